@@ -1,0 +1,1 @@
+"""From a folder or zip of meshes to a dataset."""

@@ -1,0 +1,21 @@
+"""Mistakes that the user can mend. The command line prints them without a traceback."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+
+class UserError(ValueError):
+    """The message gives the cause and the cure."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
+    """The error for a mistyped name, with the nearest match or else the choices."""
+    choices = sorted(known)
+    near = get_close_matches(name, choices, n=1)
+    cure = f"Did you mean {near[0]!r}?" if near else f"Choose from {some_of(choices, 12)}."
+    return UserError(f"Unknown {kind} {name!r}. {cure}")
+
+
+def some_of(names: Sequence[object], most: int = 3) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + rest

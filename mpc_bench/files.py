@@ -1,0 +1,67 @@
+"""Writing files so that a kill, a full disk or a second process loses nothing."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from mpc_bench.errors import UserError
+
+
+@contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """Yields a name to write to. Afterwards `path` holds all that was written, or what it held before."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
+    try:
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(draft)):
+            raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
+        raise
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with drafting(path) as draft:
+        draft.write_bytes(content)
+
+
+def write_new(path: Path, content: bytes, overwrite: bool) -> None:
+    """As `write_atomically`, but refuses to replace other content unless asked to."""
+    if not (path.is_file() and path.read_bytes() == content):
+        refuse_existing(path, overwrite)
+        write_atomically(path, content)
+
+
+def refuse_existing(path: Path, overwrite: bool) -> None:
+    if path.exists() and not overwrite:
+        raise UserError(f"{path} already exists. Choose another --out, or pass --overwrite.")
+
+
+def file_digest(path: Path, algorithm: str = "sha256") -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, algorithm).hexdigest()
+
+
+@contextmanager
+def exclusive(folder: Path, activity: str) -> Iterator[None]:
+    """Create `folder` and keep other processes out of it. The lock dies with its process."""
+    from filelock import FileLock, Timeout
+
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"Another {activity} is writing to {folder}. Wait for it, or choose another --out.") from None
+    try:
+        yield
+    finally:
+        lock.release()

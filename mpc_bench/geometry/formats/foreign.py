@@ -1,0 +1,103 @@
+"""PLY, STL and GLB through trimesh, with the checks for missing data that it lacks. No texture is loaded."""
+
+import codecs
+import io
+import math
+import re
+from collections import Counter
+
+import numpy as np
+from trimesh import load_scene
+from trimesh.exchange import ply, stl
+
+from mpc_bench.geometry.mesh import Mesh, MeshError, check_size, join
+from mpc_bench.geometry.polygons import triangulate
+from mpc_bench.geometry.transforms import rotate
+
+
+def read_with_trimesh(content: bytes, suffix: str) -> Mesh:
+    try:
+        return {".ply": _read_ply, ".stl": _read_stl, ".glb": _read_glb}[suffix](content)
+    except (MeshError, MemoryError):
+        raise
+    except Exception as error:  # trimesh has no error type of its own for a damaged file
+        raise MeshError(f"it is cut short or is not valid {suffix[1:].upper()} ({error!r})") from error
+
+
+def _read_ply(content: bytes) -> Mesh:
+    content = content.removeprefix(codecs.BOM_UTF8)
+    header, end, body = content.partition(b"end_header")
+    if not end:
+        raise MeshError("it has no PLY header")
+    counts = {name: int(count) for name, count in re.findall(rb"(?m)^element\s+(\S+)\s+(\d+)", header)}
+    check_size(counts.get(b"vertex", 0), counts.get(b"face", 0))
+    if not counts.get(b"face"):
+        raise MeshError("it has no faces")
+    if re.search(rb"format\s+ascii", header):
+        body = re.sub(rb"\n\s*\n", b"\n", body).rstrip()
+        if (lines := body.count(b"\n")) != sum(counts.values()):
+            raise MeshError(f"it is cut short or miscounted: {lines:,} lines follow, not {sum(counts.values()):,}")
+        content = header + end + body
+    del body
+    try:
+        loaded = ply.load_ply(io.BytesIO(content), skip_materials=True, fix_texture=False)
+    except ValueError as error:
+        if "unexpected length" not in str(error):
+            raise
+        raise MeshError("it is cut short, or is binary PLY with faces of mixed sizes: save those as ASCII") from error
+    polygons = loaded["faces"]
+    raw = loaded["metadata"]["_ply_raw"]["face"]["data"]
+    if isinstance(raw, dict):  # trimesh has already cut faces of mixed sizes into fans, so take the originals
+        polygons = raw["vertex_indices" if "vertex_indices" in raw else "vertex_index"]
+    if polygons.dtype == object:
+        return triangulate(loaded["vertices"], np.concatenate(polygons), np.array([len(row) for row in polygons]))
+    return _from_table(loaded["vertices"], np.atleast_2d(polygons))
+
+
+def _read_stl(content: bytes) -> Mesh:
+    faces = int.from_bytes(content[80:84], "little")
+    if len(content) != 84 + 50 * faces:
+        if b"endsolid" not in content[-1000:].rstrip().rpartition(b"\n")[2].lower():
+            raise MeshError("it is cut short: neither a whole binary STL nor text that ends with endsolid")
+        faces = content.count(b"endfacet")
+    check_size(0, faces)
+    loaded = stl.load_stl(io.BytesIO(content))
+    solids = loaded["geometry"].values() if "geometry" in loaded else [loaded]
+    return _join([(solid["vertices"], solid["faces"]) for solid in solids])
+
+
+def _read_glb(content: bytes) -> Mesh:
+    if content[:4] == b"glTF" and len(content) < int.from_bytes(content[8:12], "little"):
+        raise MeshError("it is cut short")
+    scene = load_scene(io.BytesIO(content), file_type="glb", skip_materials=True, process=False)
+    # Sorted by content, because trimesh gives nameless nodes random names.
+    order = {name: position for position, name in enumerate(scene.geometry)}
+    placed = sorted(
+        (order[name], _without_last_bits(matrix).tolist(), name)
+        for matrix, name in map(scene.graph.get, scene.graph.nodes_geometry)
+        if name is not None and hasattr(scene.geometry[name], "faces")
+    )
+    copies = [(scene.geometry[name], count) for name, count in Counter(name for _, _, name in placed).items()]
+    check_size(sum(len(mesh.vertices) * n for mesh, n in copies), sum(len(mesh.faces) * n for mesh, n in copies))
+    parts = []
+    for _, rows, name in placed:
+        matrix, part = np.array(rows), scene.geometry[name]
+        parts.append((rotate(np.asarray(part.vertices), matrix[:3, :3]) + matrix[:3, 3], np.asarray(part.faces)))
+    return _join(parts)
+
+
+def _without_last_bits(matrix: np.ndarray) -> np.ndarray:
+    """trimesh multiplies transforms with BLAS, whose last bits depend on the CPU. 32 are kept; the file has 24."""
+    step = math.ldexp(1, math.frexp(np.abs(matrix[:3, :3]).max())[1] - 32)
+    return np.round(matrix / step) * step + 0.0
+
+
+def _join(parts: list[tuple[np.ndarray, np.ndarray]]) -> Mesh:
+    meshes = [_from_table(vertices, faces) for vertices, faces in parts if len(faces)]
+    if not meshes:
+        raise MeshError("it has no faces")
+    return join(meshes)
+
+
+def _from_table(vertices: np.ndarray, faces: np.ndarray) -> Mesh:
+    return triangulate(vertices, faces.ravel(), np.full(len(faces), faces.shape[1], np.int32))

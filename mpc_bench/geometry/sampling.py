@@ -1,0 +1,46 @@
+"""Poisson-disk points on a surface."""
+
+import numpy as np
+
+from mpc_bench.geometry.mesh import Mesh, MeshError, face_normals
+from mpc_bench.geometry.randomness import uniform
+from mpc_bench.kernels import compiled
+from mpc_bench.kernels.fps import farthest_points
+
+
+def poisson_disk(mesh: Mesh, count: int, candidates_per_point: int, seed: int) -> np.ndarray:
+    """(count, 3) float64: the farthest points among area-weighted candidates.
+
+    Unlike sample elimination this needs no radius, which doubled faces and thin walls would falsify.
+    """
+    area_so_far = np.cumsum(face_normals(*mesh)[1])
+    if not area_so_far[-1] > 0:
+        raise MeshError("its faces have no area")
+    draws = uniform(seed, 3 * count * candidates_per_point).reshape(-1, 3)
+    candidates = _scatter(mesh.vertices, mesh.faces, area_so_far, draws)
+    # About a candidate rather than the mesh's centre, which one far-off speck could pull away from all of them.
+    return candidates[farthest_points((candidates - candidates[0]).astype(np.float32), count)]
+
+
+def normalisation(points: np.ndarray) -> tuple[np.ndarray, float]:
+    """The centroid, and the distance from it to the farthest point."""
+    center = np.cumsum(points, axis=0)[-1] / len(points)  # a running sum has one order of addition
+    x, y, z = (points - center).T
+    return center, float(np.sqrt((x * x + y * y + z * z).max()))
+
+
+@compiled
+def _scatter(vertices: np.ndarray, faces: np.ndarray, area_so_far: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """One uniform point from each of len(draws) equal shares of the area."""
+    points, face = np.empty((len(draws), 3)), 0
+    for point in range(len(draws)):
+        area = (point + draws[point, 0]) / len(draws) * area_so_far[-1]
+        while face < len(faces) - 1 and area_so_far[face] <= area:
+            face += 1
+        u, v = draws[point, 1], draws[point, 2]
+        if u + v > 1:
+            u, v = 1 - u, 1 - v
+        for axis in range(3):
+            a, b, c = vertices[faces[face, 0], axis], vertices[faces[face, 1], axis], vertices[faces[face, 2], axis]
+            points[point, axis] = a + u * (b - a) + v * (c - a)
+    return points

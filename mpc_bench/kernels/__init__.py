@@ -1,0 +1,32 @@
+"""Point-set kernels on NumPy arrays, compiled by Numba."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import TypeVar, cast
+
+import numba
+
+_Function = TypeVar("_Function", bound=Callable)
+
+
+def compiled(function: _Function) -> _Function:
+    """Compile once per machine, free of the GIL, and without fast-math: results must not depend on the CPU."""
+    # Numba names its cache file after the function, and would not notice a changed helper or constant in another file.
+    function.__qualname__ += f"_{_sources_digest()}"
+    return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def inlined(function: _Function) -> _Function:
+    """For a helper in a hot loop. Numba's own inlining would leave reference counts that stop vectorisation."""
+    return cast(_Function, numba.njit(forceinline=True, error_model="numpy")(function))
+
+
+@cache
+def _sources_digest() -> str:
+    package = Path(__file__).parent.parent
+    paths = [
+        path for name in ("protocol", "kernels", "geometry", "renderers") for path in (package / name).rglob("*.py")
+    ]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()[:8]

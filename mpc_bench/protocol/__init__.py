@@ -1,0 +1,7 @@
+"""The benchmark's rules as plain data: categories, splits, tasks, cameras and the recipe."""
+
+PROTOCOL_VERSION = 1
+
+# Compared with the squared distance, so the radius is 0.0316.
+FSCORE_THRESHOLD = 0.001
+METRICS = ("cd_l2", "cd_l1", "fscore")

@@ -1,0 +1,70 @@
+"""Where the cameras stand, and how a point lands in an image."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+# (azimuth, elevation) in degrees, in the authors' order, whose irregularity is theirs.
+PROTOCOL_ANGLES = (
+    (0, 90), (0, -90),
+    (0, 0), (0, 45), (0, -45), (36, 0), (36, 45), (36, -45), (72, 0), (72, 45), (72, -45),
+    (108, 0), (108, -45), (108, 45), (144, 0), (144, -45), (144, 45), (180, 0), (180, -45), (180, 45),
+    (216, 0), (216, -45), (216, 45), (252, 0), (252, -45), (252, 45),
+    (288, 0), (288, 45), (288, -45), (324, 0), (324, 45), (324, -45),
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Rig:
+    """Cameras that look at the origin from `distance`."""
+
+    rotations: np.ndarray  # (V, 3, 3), with the rows right, up and back
+    distance: float
+    fov_degrees: float
+
+    def focal_length(self, size: int) -> float:
+        """In pixels, for an image of `size` x `size`."""
+        sine, cosine = _sin_cos(self.fov_degrees / 2)
+        return size / 2 * cosine / sine
+
+    def project(self, rotated: np.ndarray, size: int) -> np.ndarray:
+        """(N, 3) points in a camera's frame to (N, 2) columns and rows, with pixel centres at +0.5."""
+        zoom = self.focal_length(size) / (self.distance - rotated[:, 2:])
+        return size / 2 + rotated[:, :2] * zoom * (1, -1)
+
+
+def rotation_at(azimuth: float, elevation: float) -> np.ndarray:
+    return _rotation(*_sin_cos(azimuth), *_sin_cos(elevation))
+
+
+def protocol_rotations() -> np.ndarray:
+    return np.stack([rotation_at(*angles) for angles in PROTOCOL_ANGLES])
+
+
+def even_rotations(count: int) -> np.ndarray:
+    """A Fibonacci spiral from top to bottom: each camera has an equal share of the sphere."""
+    golden_angle = 180 * (3 - math.sqrt(5))
+    heights = [1 - (2 * view + 1) / count for view in range(count)]
+    return np.stack(
+        [_rotation(*_sin_cos(golden_angle * view), z, math.sqrt(1 - z * z)) for view, z in enumerate(heights)]
+    )
+
+
+def _rotation(sin_a: float, cos_a: float, sin_e: float, cos_e: float) -> np.ndarray:
+    right = (-sin_a, cos_a, 0.0)
+    up = (-sin_e * cos_a, -sin_e * sin_a, cos_e)
+    back = (cos_e * cos_a, cos_e * sin_a, sin_e)
+    return np.array([right, up, back]) + 0.0  # no negative zeros
+
+
+def _sin_cos(degrees: float) -> tuple[float, float]:
+    """By Taylor series, because the C library's last bit depends on the CPU. Exact at right angles."""
+    quarter = round(degrees / 90)
+    angle = (degrees - 90 * quarter) * math.pi / 180
+    sine = cosine = 1.0
+    for order in range(20, 0, -2):
+        sine = 1 - sine * angle * angle / (order * (order + 1))
+        cosine = 1 - cosine * angle * angle / (order * (order - 1))
+    sine *= angle
+    return [(sine, cosine), (cosine, -sine), (-sine, -cosine), (-cosine, sine)][quarter % 4]

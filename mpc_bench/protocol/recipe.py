@@ -1,0 +1,72 @@
+"""Everything that decides what a dataset holds, apart from its meshes."""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from mpc_bench.documents import Record
+from mpc_bench.protocol.cameras import Rig, even_rotations, protocol_rotations
+from mpc_bench.protocol.catalogue import UNSEEN
+from mpc_bench.protocol.splits import SplitRule
+
+MAX_VIEWS = 256
+
+
+class Recipe(Record):
+    """The defaults are the protocol. docs/building.md describes each field."""
+
+    seed: Annotated[int, Field(ge=0)] = 0
+    up: Literal["z", "y"] = "z"
+    geometry: Literal["native", "open3d"] = "native"
+    points: Annotated[int, Field(ge=32, le=16_384)] = 2048
+    candidates_per_point: Annotated[int, Field(ge=1, le=32)] = 8
+    views: Literal["protocol"] | int = "protocol"
+    camera_distance: Annotated[float, Field(ge=1.5, le=20)] = 3.0
+    fov_degrees: Annotated[float, Field(ge=1, le=120)] = 40.0
+    flip_radius: Annotated[float, Field(le=1e6)] = 100.0
+    flip_doublings: Annotated[int, Field(ge=0, le=20)] = 10
+    min_share: Annotated[float, Field(gt=0, le=1)] = 0.1
+    max_share: Annotated[float, Field(gt=0, le=1)] = 0.4
+    noise: Annotated[float, Field(ge=0, le=1)] = 0.02
+    renderer: Literal["raster", "pyrender"] = "raster"
+    image_size: Annotated[int, Field(ge=16, le=1024)] = 224
+    split: SplitRule = "auto"
+    unseen: tuple[str, ...] = UNSEEN
+    validation_share: Annotated[float, Field(ge=0, le=0.5)] = 0.05
+
+    @field_validator("views", mode="before")
+    @classmethod
+    def _check_views(cls, views: Any) -> Any:
+        if views != "protocol" and not (str(views).isdecimal() and 1 <= int(views) <= MAX_VIEWS):
+            raise ValueError(f"give 'protocol' or a number from 1 to {MAX_VIEWS}")
+        return views
+
+    @field_validator("unseen")
+    @classmethod
+    def _sort_unseen(cls, unseen: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(sorted(set(unseen)))
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        fewest, most = self.partial_sizes
+        if fewest > most:
+            raise ValueError("no whole number of points lies between min_share and max_share")
+        if self.flip_radius < self.camera_distance + 1:
+            raise ValueError("flip_radius must be at least camera_distance + 1, to reach past the cloud")
+        return self
+
+    @property
+    def partial_sizes(self) -> tuple[int, int]:
+        """The fewest and the most points in a partial cloud."""
+        # Rounding first keeps a product such as 0.07 * 100 from landing just past a whole number.
+        fewest, most = round(self.min_share * self.points, 6), round(self.max_share * self.points, 6)
+        return max(1, math.ceil(fewest)), math.floor(most)
+
+    def changes(self) -> dict[str, Any]:
+        """The fields that differ from the protocol. The split rule shows in the id lists instead."""
+        return self.model_dump(mode="json", exclude_defaults=True, exclude={"split"})
+
+    def rig(self) -> Rig:
+        rotations = protocol_rotations() if self.views == "protocol" else even_rotations(self.views)
+        return Rig(rotations, self.camera_distance, self.fov_degrees)

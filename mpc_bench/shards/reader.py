@@ -1,0 +1,151 @@
+"""Reading a dataset.
+
+HDF5 is asked once per shard where its arrays lie; after that a read is a plain seek. No file stays open, so a reader
+can be forked, pickled or shared between threads at any time, and it takes no locks.
+"""
+
+import os
+import zlib
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import h5py
+import numpy as np
+
+from mpc_bench.errors import UserError, unknown
+from mpc_bench.protocol.cameras import Rig
+from mpc_bench.protocol.catalogue import name_of
+from mpc_bench.shards.manifest import ShardEntry, read_manifest
+
+CloudKind = Literal["partial", "noisy"]
+
+
+def _damaged(path: Path | str, problem: str) -> UserError:
+    return UserError(f"{path} {problem}. Run the same `mpc-bench build` again to restore it.")
+
+
+def size_problem(folder: Path, entry: ShardEntry) -> str | None:
+    if not (folder / entry.file).is_file():
+        return "is missing"
+    size = (folder / entry.file).stat().st_size
+    if size != entry.bytes:
+        return f"is {'cut short' if size < entry.bytes else 'altered'}: {size:,} bytes, not {entry.bytes:,}"
+    return None
+
+
+class Shard:
+    """Where everything lies in one file."""
+
+    def __init__(self, path: Path, entry: ShardEntry) -> None:
+        self.path = str(path)
+        try:
+            with h5py.File(path, "r", locking=False) as file:
+                self._index(file)
+                if list(file["id"].asstr()) != [item.id for item in entry.objects]:
+                    raise _damaged(path, "holds other objects than the manifest lists")
+        except (OSError, KeyError, RuntimeError) as error:
+            raise _damaged(path, f"cannot be read ({error})") from error
+
+    def _index(self, file: h5py.File) -> None:
+        self.points = file["complete"].shape[1]
+        count, self.views, *self.image_shape = file["image"].shape
+        self.starts = {kind: file[f"{kind}/points"].id.get_offset() for kind in ("partial", "noisy")}
+        self.starts["complete"] = file["complete"].id.get_offset()
+        self.offsets = {kind: file[f"{kind}/offsets"][:] for kind in ("partial", "noisy")}
+        self.center, self.scale, self.resampled = file["center"][:], file["scale"][:], file["resampled"][:]
+        camera = file["camera"]
+        self.rig = Rig(camera["rotation"][:], float(camera.attrs["distance"]), float(camera.attrs["fov_degrees"]))
+        self.sample_rotations = file["sample/rotation"][:]
+        chunks: list[tuple[int, ...]] = []
+        file["image"].id.chunk_iter(lambda c: chunks.append((*c.chunk_offset[:2], c.byte_offset, c.size)))
+        rows, views, starts, sizes = np.array(chunks).T
+        self.chunks = np.zeros((count, self.views, 2), np.int64)
+        self.chunks[rows, views, 0], self.chunks[rows, views, 1] = starts, sizes
+
+    def read(self, start: int, size: int) -> bytearray:
+        content = bytearray(size)
+        with open(self.path, "rb", buffering=0) as file:  # noqa: PTH123
+            file.seek(start)
+            if file.readinto(content) < size:
+                raise _damaged(self.path, "is cut short")
+        return content
+
+    def cloud(self, name: str, first: int, stop: int) -> np.ndarray:
+        return np.frombuffer(self.read(self.starts[name] + 12 * first, 12 * (stop - first)), "<f4").reshape(-1, 3)
+
+
+class Store:
+    """A dataset's arrays by object id. Clouds are (N, 3) float32 in the object's own frame."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.manifest = read_manifest(Path(folder))
+        self.folder = Path(folder).absolute()
+        for entry in self.manifest.shards:
+            if problem := size_problem(self.folder, entry):
+                raise _damaged(Path(folder) / entry.file, problem)
+        self._places = {
+            item.id: (number, row)
+            for number, entry in enumerate(self.manifest.shards)
+            for row, item in enumerate(entry.objects)
+        }
+        self._shards: dict[int, Shard] = {}
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return list(self._places)
+
+    @cached_property
+    def rig(self) -> Rig:
+        return self._locate(self.ids[0])[0].rig
+
+    @cached_property
+    def sample_rotations(self) -> np.ndarray:
+        return self._locate(self.ids[0])[0].sample_rotations
+
+    @property
+    def views(self) -> int:
+        return len(self.sample_rotations)
+
+    def find(self, name: str) -> str:
+        """The id for an id, or for a name that only one object has."""
+        matches = [object_id for object_id in self.ids if name in (object_id, name_of(object_id))]
+        if len(matches) != 1:
+            raise unknown("object", name, matches or self.ids)
+        return matches[0]
+
+    def complete(self, object_id: str) -> np.ndarray:
+        shard, row = self._locate(object_id)
+        return shard.cloud("complete", row * shard.points, (row + 1) * shard.points)
+
+    def partial(self, object_id: str, view: int, kind: CloudKind = "partial") -> np.ndarray:
+        shard, row = self._locate(object_id)
+        return shard.cloud(kind, *shard.offsets[kind][row * shard.views + view :][:2].tolist())
+
+    def partials(self, object_id: str, kind: CloudKind = "partial") -> list[np.ndarray]:
+        """Those of all views, in one read."""
+        shard, row = self._locate(object_id)
+        offsets = shard.offsets[kind][row * shard.views :][: shard.views + 1]
+        return np.split(shard.cloud(kind, int(offsets[0]), int(offsets[-1])), offsets[1:-1] - offsets[0])
+
+    def image(self, object_id: str, view: int) -> np.ndarray:
+        """(H, W, C) uint8, read-only."""
+        shard, row = self._locate(object_id)
+        height, width, channels = shard.image_shape
+        try:
+            pixels = zlib.decompress(shard.read(*shard.chunks[row, view].tolist()), bufsize=height * width * channels)
+        except zlib.error as error:
+            raise _damaged(shard.path, f"has a damaged image of {object_id}") from error
+        return np.frombuffer(pixels, np.uint8).reshape(height, width, channels)
+
+    def resampled(self, object_id: str) -> np.ndarray:
+        """`cd_l2`, `cd_l1` and `fscore` of a second sampling of the surface."""
+        shard, row = self._locate(object_id)
+        return shard.resampled[row]
+
+    def _locate(self, object_id: str) -> tuple[Shard, int]:
+        number, row = self._places[object_id]
+        if number not in self._shards:
+            entry = self.manifest.shards[number]
+            self._shards[number] = Shard(self.folder / entry.file, entry)
+        return self._shards[number], row

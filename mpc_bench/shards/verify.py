@@ -1,0 +1,30 @@
+"""Is a dataset still what its manifest says?"""
+
+from pathlib import Path
+
+from mpc_bench.files import file_digest
+from mpc_bench.progress import Progress
+from mpc_bench.shards.manifest import MANIFEST, ShardEntry, fingerprint, read_manifest
+from mpc_bench.shards.reader import size_problem
+
+
+def shard_problem(folder: Path, entry: ShardEntry) -> str | None:
+    if problem := size_problem(folder, entry):
+        return problem
+    return None if file_digest(folder / entry.file) == entry.sha256 else "is altered: its SHA-256 has changed"
+
+
+def verify(folder: Path) -> list[str]:
+    """A line for each file that is missing, cut short, altered or foreign."""
+    manifest = read_manifest(folder)
+    problems = []
+    key = manifest.derived_key()
+    if key != manifest.benchmark_key or fingerprint(manifest.objects, manifest.recipe.rig()) != manifest.fingerprint:
+        problems.append(f"{MANIFEST} is altered: its fingerprint or benchmark key does not follow from its contents")
+    with Progress("Verifying shards", len(manifest.shards)) as progress:
+        for entry in manifest.shards:
+            if problem := shard_problem(folder, entry):
+                problems.append(f"{entry.file} {problem}")
+            progress.advance()
+    strays = {path.name for path in folder.glob("shard-*.h5")} - {entry.file for entry in manifest.shards}
+    return problems + [f"{name} is not in the manifest" for name in sorted(strays)]
