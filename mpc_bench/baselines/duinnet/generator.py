@@ -1,0 +1,28 @@
+"""Section III-D: the blocks of one path of the adaptive point generator."""
+
+import torch
+from torch import Tensor, nn
+
+from mpc_bench.baselines.layers import BlockLinear, block_layers
+
+
+class PointGenerator(nn.Module):
+    """(B, T, width) tokens to (B, blocks * points, 3)."""
+
+    def __init__(self, blocks: int, points: int, width: int, hidden: int, mapped: int, weights: int) -> None:
+        super().__init__()
+        self.map = block_layers(blocks, [width, hidden, hidden, hidden, mapped])  # LBR1 to LBR4
+        self.weigh = block_layers(blocks, [mapped, mapped, weights])  # LBR5 and LBR6
+        self.to_weights = BlockLinear(blocks, weights, points, bias=False)  # Linear1; the softmax would cancel a bias
+        self.to_points = BlockLinear(blocks, mapped, 3)  # Linear2
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        per_sample = tokens.shape[:2]
+        mapped = self.map(tokens.flatten(0, 1).T)  # Step 1: (G, mapped, B * T)
+        logits = self.to_weights(self.weigh(mapped)).unflatten(2, per_sample)  # Step 2: (G, points, B, T)
+        # Step 3. The weights sum to 1, so Linear2 may come first, which leaves 3 channels to mix in place of 64.
+        # Coordinates need more digits than half precision has.
+        with torch.autocast(tokens.device.type, enabled=False):
+            anchors = self.to_points(mapped.float()).unflatten(2, per_sample)  # (G, 3, B, T)
+            weights = logits.softmax(dim=3, dtype=torch.float32)
+            return (weights.permute(2, 0, 1, 3) @ anchors.permute(2, 0, 3, 1)).flatten(1, 2)

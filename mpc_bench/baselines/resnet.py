@@ -1,0 +1,91 @@
+"""ResNet-18 up to its third stage, under torchvision's parameter names."""
+
+from pathlib import Path
+from pickle import UnpicklingError
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mpc_bench.errors import UserError
+
+_IMAGENET = "timm/resnet18.tv_in1k"
+
+
+class _Block(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.conv1, self.bn1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs)
+        self.conv2, self.bn2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False), nn.BatchNorm2d(outputs)
+        self.downsample: nn.Module = nn.Identity()
+        if stride > 1:
+            self.downsample = nn.Sequential(nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs))
+
+    def forward(self, features: Tensor) -> Tensor:
+        change = self.bn2(self.conv2(self.bn1(self.conv1(features)).relu_()))
+        return (change + self.downsample(features)).relu_()
+
+
+class ImageEncoder(nn.Module):
+    """(B, 3, H, W) images in [0, 1] to (B, 4 * width, size / 16, size / 16) features."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, width: int, size: int) -> None:
+        super().__init__()
+        self.size = size
+        self.conv1, self.bn1 = nn.Conv2d(3, width, 7, 2, 3, bias=False), nn.BatchNorm2d(width)
+        self.layer1 = nn.Sequential(_Block(width, width, 1), _Block(width, width, 1))
+        self.layer2 = nn.Sequential(_Block(width, 2 * width, 2), _Block(2 * width, 2 * width, 1))
+        self.layer3 = nn.Sequential(_Block(2 * width, 4 * width, 2), _Block(4 * width, 4 * width, 1))
+        for module in self.modules():
+            if isinstance(module, nn.Conv2d):
+                nn.init.kaiming_normal_(module.weight, mode="fan_out", nonlinearity="relu")
+        # ImageNet's statistics, which pre-trained weights expect.
+        self.register_buffer("mean", torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1), persistent=False)
+        self.register_buffer("deviation", torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1), persistent=False)
+
+    def load_pretrained(self, name: str) -> None:
+        """`name` is "imagenet", a ResNet-18 repository on the Hugging Face hub as "hf:owner/name", or a local file."""
+        path = _fetch(name)
+        try:
+            weights = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+            wanted = {key for key in self.state_dict() if not key.endswith("num_batches_tracked")}
+            self.load_state_dict({key: weights[key] for key in wanted}, strict=False)
+        except (KeyError, TypeError, RuntimeError, EOFError, UnpicklingError, SafetensorError) as error:
+            raise UserError(
+                f"{path} does not hold ResNet-18 weights that fit this encoder ({type(error).__name__}). "
+                "They need torchvision's names, and the `paper` preset's width."
+            ) from error
+
+    def forward(self, image: Tensor) -> Tensor:
+        if image.shape[-2:] != (self.size, self.size):
+            image = functional.interpolate(image, self.size, mode="bilinear")
+        image = ((image - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
+        features = functional.max_pool2d(self.bn1(self.conv1(image)), 3, 2, 1).relu()  # the two commute
+        return self.layer3(self.layer2(self.layer1(features)))
+
+
+def _fetch(name: str) -> Path:
+    if name != "imagenet" and not name.startswith("hf:"):
+        return Path(name)
+    repository = _IMAGENET if name == "imagenet" else name.removeprefix("hf:")
+    try:
+        from huggingface_hub import hf_hub_download
+    except ImportError:
+        raise UserError('Weights from the hub need `pip install ".[hub]"` in the mpc-bench folder.') from None
+    try:
+        return Path(hf_hub_download(repository, "model.safetensors"))
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"Cannot get {repository} from the Hugging Face hub ({type(error).__name__}).\n"
+            "Download its model.safetensors another way, and set network.image_weights to that file."
+        ) from error
+
+
+def to_tokens(features: Tensor) -> Tensor:
+    """(B, C, H, W) to (B, H * W, C)."""
+    return features.permute(0, 2, 3, 1).flatten(1, 2)

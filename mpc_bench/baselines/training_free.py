@@ -1,0 +1,63 @@
+"""Baselines that need no training."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mpc_bench import ops
+from mpc_bench.datasets.samples import Samples
+from mpc_bench.progress import Progress
+
+_GRID = 14
+
+
+class Input(nn.Module):
+    """The partial cloud itself."""
+
+    def forward(self, partial: Tensor, image: Tensor) -> Tensor:
+        return partial
+
+
+class Mirror(nn.Module):
+    """The partial cloud with its reflection through the origin."""
+
+    def forward(self, partial: Tensor, image: Tensor) -> Tensor:
+        return ops.merge(partial, -partial, count=partial.shape[1])
+
+
+class Retrieval(nn.Module):
+    """The cloud of the training image that looks most alike, in that image's frame, merged with the partial."""
+
+    descriptors: Tensor
+    half_norms: Tensor
+
+    def __init__(self, training: Samples) -> None:
+        super().__init__()
+        training.require(())
+        self._training = training
+        descriptors = []
+        with Progress("Indexing training images", len(training.ids)) as progress:
+            for object_id, views in training.members.items():
+                pixels = np.stack([training.source.image(object_id, view) for view in views])
+                descriptors.append(_describe(torch.from_numpy(pixels).float()))
+                progress.advance()
+        self.register_buffer("descriptors", torch.cat(descriptors), persistent=False)
+        self.register_buffer("half_norms", self.descriptors.square().sum(dim=1) / 2, persistent=False)
+
+    def forward(self, partial: Tensor, image: Tensor) -> Tensor:
+        with torch.autocast(image.device.type, enabled=False):
+            queries = _describe((image * 255).round_())
+            gaps = torch.addmm(self.half_norms, queries, self.descriptors.T, alpha=-1)
+        found = [self._training.choose(index) for index in gaps.cpu().numpy().argmin(axis=1).tolist()]
+        clouds = np.stack([self._training.read(match._replace(image_view=match.view)).complete for match in found])
+        return ops.merge(partial, torch.from_numpy(clouds).to(partial.device), count=partial.shape[1])
+
+
+def _describe(pixels: Tensor) -> Tensor:
+    """How dark each cell of a coarse grid is, from (B, C, H, W) greys in 0..255.
+
+    Small whole numbers keep every sum in the search exact, so the match is the same on any device or batch size.
+    """
+    grey = pixels if pixels.shape[1] == 1 else pixels.sum(dim=1, keepdim=True).div_(pixels.shape[1]).round_()
+    return (255 - functional.adaptive_avg_pool2d(grey, _GRID)).flatten(1).round()

@@ -1,0 +1,1 @@
+"""A task's samples, as torch Datasets."""

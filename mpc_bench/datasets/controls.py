@@ -1,0 +1,66 @@
+"""Test samples changed on purpose, to learn whether the image matters and how robust a model is."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from mpc_bench.datasets.samples import Arrays, Samples
+from mpc_bench.datasets.source import Choice
+from mpc_bench.documents import Record
+from mpc_bench.errors import UserError
+from mpc_bench.geometry.randomness import gaussian, uniform
+from mpc_bench.protocol.draws import draw
+
+
+class Control(Record):
+    control: Literal["blank-image", "other-image", "best-view", "random-view", "worst-view"] | None = None
+    noise: Annotated[float, Field(gt=0, le=1)] | None = None
+    input_points: PositiveInt | None = None
+
+    def label(self) -> str | None:
+        parts = (
+            self.control,
+            self.noise and f"noise={self.noise:g}",
+            self.input_points and f"points={self.input_points}",
+        )
+        return ", ".join(str(part) for part in parts if part) or None
+
+
+class ControlledSamples(Samples):
+    """Every change is drawn from the seed and the sample alone."""
+
+    def __init__(self, plain: Samples, control: Control) -> None:
+        self.__dict__.update(plain.__dict__)
+        self.control = control
+        self._strangers = list(self.source.members(self.task, self.split))
+        if control.control == "other-image" and len(self._strangers) < 2:
+            raise UserError("The other-image control needs at least two objects.")
+
+    def choose(self, index: int, epoch: int | None = None) -> Choice:
+        return super().choose(index, 0 if self.control.control == "random-view" else epoch)
+
+    def read(self, choice: Choice) -> Arrays:
+        partial, pixels, complete = super().read(choice)
+        if self.control.control == "blank-image":
+            pixels = np.full_like(pixels, self.source.background)
+        elif self.control.control == "other-image":
+            other = self._strangers[draw("stranger", self.seed, choice) % (len(self._strangers) - 1)]
+            other = self._strangers[-1] if other == choice.id else other
+            views = self.source.image_views(other)
+            pixels = self.source.image(other, choice.image_view if choice.image_view in views else views[0])
+        if self.control.noise or self.control.input_points:
+            partial = self._degrade(partial, choice)
+        return Arrays(partial, pixels, complete)
+
+    def _degrade(self, padded: np.ndarray, choice: Choice) -> np.ndarray:
+        """Acts on the distinct points, so that the copies of one point stay copies."""
+        points = padded[np.sort(np.unique(padded, axis=0, return_index=True)[1])]
+        if self.control.input_points:
+            shuffled = np.argsort(uniform(draw("fewer", self.seed, choice), len(points)), kind="stable")
+            points = points[np.sort(shuffled[: self.control.input_points])]
+        if self.control.noise:
+            points = points + self.control.noise * gaussian(draw("noise", self.seed, choice), points.size).reshape(
+                -1, 3
+            )
+        return np.resize(points.astype(np.float32), padded.shape)

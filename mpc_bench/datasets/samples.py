@@ -1,0 +1,141 @@
+"""One sample for each object and view: a partial cloud, an image, and the complete cloud."""
+
+import os
+from bisect import bisect_right
+from collections.abc import Collection, Iterator
+from itertools import accumulate
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from mpc_bench.datasets.sharded import ShardedSource
+from mpc_bench.datasets.source import Choice, Source
+from mpc_bench.errors import UserError, unknown
+from mpc_bench.protocol.catalogue import category_of
+from mpc_bench.protocol.draws import draw, fixed_image_view
+from mpc_bench.protocol.tasks import check_task
+from mpc_bench.shards import DEFAULT_DATA
+from mpc_bench.shards.reader import Store
+
+
+class Sample(TypedDict):
+    partial: Tensor  # (N, 3) float32, in the frame of the image's camera
+    image: Tensor  # (3, H, W) float32 in [0, 1]
+    complete: Tensor  # (N, 3) float32, in the same frame
+    id: str
+    category: str
+    view: int
+    image_view: int
+
+
+class Arrays(NamedTuple):
+    partial: np.ndarray
+    pixels: np.ndarray  # (C, H, W) uint8
+    complete: np.ndarray
+
+
+class Samples(Dataset[Sample]):
+    """Ordered by object id, then view."""
+
+    def __init__(self, source: Source, task: str, split: str, seed: int = 0, categories: Collection[str] = ()) -> None:
+        self.source, self.task, self.split, self.seed = source, check_task(task), split, seed
+        members = source.members(task, split)
+        self.members = {i: views for i, views in members.items() if not categories or category_of(i) in categories}
+        self.ids = list(self.members)
+        self._starts = list(accumulate(map(len, self.members.values()), initial=0))
+        self._rank = torch.distributed.get_rank() if _is_distributed() else 0
+        # How often each item was read stands in for the epoch. Shared memory makes that hold across loader workers.
+        self._reads = torch.zeros(len(self), dtype=torch.int32).share_memory_() if self.for_training else None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if self._reads is not None:
+            self._reads.share_memory_()  # a copy made by pickle or deepcopy is private at first
+
+    @property
+    def for_training(self) -> bool:
+        return self.split in ("train", "trainval")
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __iter__(self) -> Iterator[Sample]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, index: int) -> Sample:
+        index = range(len(self))[index]
+        epoch = None
+        if self._reads is not None:
+            reads = self._reads.numpy()
+            epoch = int(reads[index]) + (self._rank << 32)
+            reads[index] += 1
+        choice = self.choose(index, epoch)
+        partial, pixels, complete = self.read(choice)
+        image = np.empty((3, *pixels.shape[1:]), np.float32)
+        np.divide(pixels, np.float32(255), out=image[: len(pixels)])
+        image[len(pixels) :] = image[0]
+        return Sample(
+            partial=torch.from_numpy(partial),
+            image=torch.from_numpy(image),
+            complete=torch.from_numpy(complete),
+            id=choice.id,
+            category=category_of(choice.id),
+            view=choice.view,
+            image_view=choice.image_view,
+        )
+
+    def set_epoch(self, epoch: int) -> None:
+        """Optional: makes a resumed loop draw the images that an unbroken one would."""
+        if self._reads is not None:
+            self._reads.fill_(epoch)
+
+    def choose(self, index: int, epoch: int | None = None) -> Choice:
+        """With the image for that epoch of training, or else the fixed one of validation and test."""
+        row = bisect_right(self._starts, index) - 1
+        object_id = self.ids[row]
+        view = self.members[object_id][index - self._starts[row]]
+        views = self.source.image_views(object_id)
+        if epoch is None:
+            return Choice(object_id, view, views[fixed_image_view(object_id, view, len(views))])
+        return Choice(object_id, view, views[draw("image", self.seed, epoch, object_id, view) % len(views)])
+
+    def interleaved(self) -> list[Choice]:
+        """Every sample, with its fixed image, in rounds that hold each object once. Any prefix is a fair subset."""
+        rows = sorted(range(len(self.ids)), key=lambda row: draw("order", self.ids[row]))
+        counts = [len(self.members[self.ids[row]]) for row in rows]
+        return [
+            self.choose(self._starts[row] + (turn + place) % counts[place])
+            for turn in range(max(counts, default=0))
+            for place, row in enumerate(rows)
+            if turn < counts[place]
+        ]
+
+    def read(self, choice: Choice) -> Arrays:
+        partial, complete = self.source.clouds(choice, self.task == "denoise", self.for_training)
+        return Arrays(partial, self.source.image(choice.id, choice.image_view), complete)
+
+    def require(self, categories: Collection[str]) -> None:
+        """Raises UserError unless there are samples, and some of each of `categories`."""
+        present = {category_of(object_id) for object_id in self.source.members(self.task, self.split)}
+        if not present:
+            raise UserError(f"{self.task} has no {self.split} objects in this dataset. See `mpc-bench inspect`.")
+        for category in set(categories) - present:
+            raise unknown(f"{self.task} {self.split} category", category, present)
+
+
+def open_source(data: str | os.PathLike[str]) -> Source:
+    return ShardedSource(Store(data))
+
+
+def load(
+    data: str | os.PathLike[str] = DEFAULT_DATA, task: str = "supervised", split: str = "test", *, seed: int = 0
+) -> Samples:
+    """A task's `train`, `val`, `trainval` or `test` samples. `seed` decides the training images."""
+    return Samples(open_source(data), task, split, seed)
+
+
+def _is_distributed() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()

@@ -1,0 +1,1 @@
+"""Training, evaluation, and the runs and results that they store."""

@@ -1,0 +1,71 @@
+"""Point-set operations on tensors of any device. Clouds are (B, N, 3), and indices are int64.
+
+Each op has one meaning and up to three implementations: `cpu` (Numba), `cuda` (Triton) and `twins` (plain torch).
+Indices carry no gradient; `gather` does.
+"""
+
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+from mpc_bench.errors import UserError
+from mpc_bench.ops import cpu, twins
+
+
+def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """(B, N) indices of each a's nearest point in `b`, and (B, M) of each b's nearest in `a`."""
+    a, b = _prepare(a, b)
+    return _backend(a).nearest(a, b)
+
+
+def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
+    """(B, Q, k) indices of each query's k nearest `points`, nearest first."""
+    queries, points = _prepare(queries, points)
+    _check_count(k, points)
+    return _backend(points).knn(queries, points, k)
+
+
+def fps(points: Tensor, count: int) -> Tensor:
+    """(B, count) distinct indices: 0, then always the point farthest from those chosen, the lowest if tied."""
+    (points,) = _prepare(points.float())
+    _check_count(count, points)
+    return _backend(points).fps(points, count)
+
+
+def gather(values: Tensor, indices: Tensor) -> Tensor:
+    """Rows of (B, N, C) `values` by (B, ...) `indices`, as (B, ..., C)."""
+    batch, rows, channels = values.shape
+    starts = torch.arange(batch, device=values.device)[:, None] * rows
+    return (
+        values.reshape(-1, channels)
+        .index_select(0, (indices.flatten(1) + starts).flatten())
+        .view(*indices.shape, channels)
+    )
+
+
+def merge(*clouds: Tensor, count: int) -> Tensor:
+    """The `count` farthest points of several clouds together."""
+    points = torch.cat(clouds, dim=1)
+    return gather(points, fps(points, count))
+
+
+def _prepare(*clouds: Tensor) -> list[Tensor]:
+    shapes = [tuple(cloud.shape) for cloud in clouds]
+    if any(len(shape) != 3 or shape[2] != 3 or not shape[1] or shape[0] != shapes[0][0] for shape in shapes):
+        raise UserError(f"Clouds must be (B, N, 3) with one B and N > 0, not {' and '.join(map(str, shapes))}.")
+    if len({cloud.device for cloud in clouds}) > 1:
+        raise UserError(f"Clouds must be on one device, not {' and '.join(str(cloud.device) for cloud in clouds)}.")
+    dtype = torch.float64 if any(cloud.dtype == torch.float64 for cloud in clouds) else torch.float32
+    return [cloud.detach().to(dtype).contiguous() for cloud in clouds]
+
+
+def _check_count(count: int, points: Tensor) -> None:
+    if not 1 <= count <= points.shape[1]:
+        raise UserError(f"Cannot pick {count} of {points.shape[1]} points.")
+
+
+def _backend(points: Tensor) -> ModuleType:
+    if not len(points):
+        return twins
+    return cpu if points.device.type == "cpu" else twins

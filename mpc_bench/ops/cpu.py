@@ -1,0 +1,49 @@
+"""The Numba kernels over a batch, on as many threads as torch may use."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mpc_bench.kernels.fps import farthest_points
+from mpc_bench.kernels.knn import nearest_k
+from mpc_bench.kernels.nearest import nearest_rows
+
+
+def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    forward, backward = zip(*_each(nearest_rows, [a, b]), strict=True)
+    return _stack(forward), _stack(backward)
+
+
+def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
+    return _stack(_each(nearest_k, [queries, points], k))
+
+
+def fps(points: Tensor, count: int) -> Tensor:
+    return _stack(_each(farthest_points, [points], count))
+
+
+def _each(kernel: Callable, batches: list[Tensor], *options: Any) -> list:
+    samples = list(zip(*(batch.numpy() for batch in batches), strict=True))
+    share = -(-len(samples) // torch.get_num_threads())
+
+    def run(start: int) -> list:
+        return [kernel(*sample, *options) for sample in samples[start : start + share]]
+
+    others = [_threads(os.getpid()).submit(run, start) for start in range(share, len(samples), share)]
+    return run(0) + [result for future in others for result in future.result()]
+
+
+@cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    """A pool for each process, since threads do not survive a fork. Numba's own pool aborts after one."""
+    return ThreadPoolExecutor(os.cpu_count())
+
+
+def _stack(arrays: Any) -> Tensor:
+    return torch.from_numpy(np.stack(arrays))
