@@ -38,9 +38,13 @@ class Document(Record):
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        return cls.parse(path.read_bytes(), path)
+
+    @classmethod
+    def parse(cls, content: bytes, path: Path) -> Self:
         try:
-            values = json.loads(path.read_bytes())
-        except ValueError as error:
+            values = json.loads(content)
+        except (ValueError, RecursionError) as error:
             raise UserError(f"{path} is not valid JSON ({error}), so it is no {cls.KIND}.") from None
         version = values.get("format_version") if isinstance(values, dict) else None
         if not isinstance(version, int):
@@ -52,8 +56,11 @@ class Document(Record):
         except ValidationError as error:
             raise UserError(f"{path} is not a valid {cls.KIND}: {_first_problem(error)}.") from None
 
+    def encode(self) -> bytes:
+        return self.model_dump_json(indent=1).encode() + b"\n"
+
     def write(self, path: Path) -> None:
-        write_atomically(path, self.model_dump_json(indent=1).encode() + b"\n")
+        write_atomically(path, self.encode())
 
 
 def _first_problem(error: ValidationError) -> str:

@@ -42,7 +42,7 @@ def write_new(path: Path, content: bytes, overwrite: bool) -> None:
 
 def refuse_existing(path: Path, overwrite: bool) -> None:
     if path.exists() and not overwrite:
-        raise UserError(f"{path} already exists. Choose another --out, or pass --overwrite.")
+        raise UserError(f"{path} already exists. Write somewhere else, or pass --overwrite.")
 
 
 def file_digest(path: Path, algorithm: str = "sha256") -> str:

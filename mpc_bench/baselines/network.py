@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from mpc_bench.documents import Record
+from mpc_bench.ops.distances import chamfer_l1
 
 PRESETS = ("paper", "small")
 
@@ -31,6 +32,7 @@ class Network(nn.Module):
     """`forward(partial, image)` gives the completed (B, points, 3) clouds."""
 
     Settings: ClassVar[type[Record]]
+    uses_image = True
 
     def __init__(self, settings: Any, points: int) -> None:
         super().__init__()
@@ -47,3 +49,12 @@ class Network(nn.Module):
     def loss(self, partial: Tensor, image: Tensor, complete: Tensor, progress: float) -> dict[str, Tensor]:
         """Weighted scalar terms, which the trainer logs and sums. `progress` runs from 0 to 1 over the schedule."""
         raise NotImplementedError
+
+
+def loss_terms(
+    network: nn.Module, partial: Tensor, image: Tensor, complete: Tensor, progress: float
+) -> dict[str, Tensor]:
+    """Any module's loss: its own `loss` method, which gives a tensor or named tensors, or else `cd_l1`."""
+    own: Any = getattr(network, "loss", None)
+    terms = own(partial, image, complete, progress) if own else {"cd_l1": chamfer_l1(network(partial, image), complete)}
+    return {name: term.mean() for name, term in (terms if isinstance(terms, dict) else {"total": terms}).items()}

@@ -15,12 +15,16 @@ _GRID = 14
 class Input(nn.Module):
     """The partial cloud itself."""
 
+    uses_image = False
+
     def forward(self, partial: Tensor, image: Tensor) -> Tensor:
         return partial
 
 
 class Mirror(nn.Module):
     """The partial cloud with its reflection through the origin."""
+
+    uses_image = False
 
     def forward(self, partial: Tensor, image: Tensor) -> Tensor:
         return ops.merge(partial, -partial, count=partial.shape[1])

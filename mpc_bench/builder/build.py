@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from mpc_bench.builder.authors.lists import read_lists
 from mpc_bench.builder.download import is_modelnet40
-from mpc_bench.builder.jobs import Job, Receipt, build_shard, make_jobs, recheck
+from mpc_bench.builder.jobs import Job, Maker, Receipt, build_shard, make_jobs, recheck
 from mpc_bench.builder.pipeline import Pipeline
 from mpc_bench.builder.scheduling import run_all
 from mpc_bench.builder.sources import find_sources, is_shapenet, select
@@ -15,13 +17,22 @@ from mpc_bench.files import exclusive
 from mpc_bench.progress import Progress, say
 from mpc_bench.protocol.catalogue import DEMO_PREFIX, name_of
 from mpc_bench.protocol.recipe import Recipe
-from mpc_bench.shards.manifest import Manifest, Origin, SourceEntry, make_manifest
+from mpc_bench.protocol.tasks import GivenSplit
+from mpc_bench.shards.manifest import Conventions, Manifest, Origin, SourceEntry, make_manifest
 
 _RULES = {
+    "lists": "the list files",
     "catalogue": "the ModelNet40 catalogue",
     "folders": "their train and test folders",
     "hash": "a hash of the id",
 }
+
+
+class Blueprint(NamedTuple):
+    maker: Maker
+    entries: list[SourceEntry]
+    origin: Origin
+    given_split: GivenSplit | None
 
 
 def build(
@@ -29,6 +40,7 @@ def build(
     out: Path,
     recipe: Recipe,
     *,
+    lists: Path | None = None,
     include: Sequence[str] = (),
     categories: Collection[str] = (),
     limit: int | None = None,
@@ -37,15 +49,22 @@ def build(
     overwrite: bool = False,
 ) -> Manifest:
     """Build, resume or repair the dataset at `out`. Bad meshes are listed in the manifest's `failures`."""
-    entries = select(find_sources(source, recipe.split, include), categories, limit)
+    given = read_lists(lists) if lists else None
+    entries = select(find_sources(source, recipe.split, include, given), categories, limit)
+    pipeline = Pipeline(source.absolute(), recipe, Conventions())
     if not scheduler:
-        Pipeline(recipe)  # a missing back end stops the build before it touches anything
-    plan = Plan(recipe=recipe, sides={entry.id: entry.split for entry in entries})
-    jobs = make_jobs(entries, recipe, source, out)
+        pipeline.check_backends()
+    return assemble(Blueprint(pipeline, entries, _origin(source, entries), given), out, workers, scheduler, overwrite)
+
+
+def assemble(blueprint: Blueprint, out: Path, workers: int | None, scheduler: str | None, overwrite: bool) -> Manifest:
+    maker, entries, origin, given = blueprint
+    plan = Plan(recipe=maker.recipe, conventions=maker.conventions, sides={entry.id: entry.split for entry in entries})
+    jobs = make_jobs(entries, maker, out)
     workspace = Workspace(out)
     with exclusive(out, "build"):
         receipts = workspace.earlier_work(plan, jobs, overwrite)
-        _announce(entries, recipe)
+        _announce(entries, maker.recipe)
         receipts, changed = _still_valid(receipts, jobs, workers, scheduler)
         if changed and not overwrite:
             raise workspace.refusal(f"{some_of(changed)} changed since")
@@ -70,9 +89,9 @@ def build(
         if not shards:
             workspace.discard_state()
             causes = some_of([f"\n  {failure.source}: {failure.cause}" for failure in failures], 20)
-            raise UserError(f"No mesh could be built:{causes}")
-        manifest = make_manifest(recipe, _origin(source, entries), shards, failures)
-        workspace.finish(manifest)
+            raise UserError(f"No object could be made:{causes}")
+        manifest = make_manifest(maker.recipe, maker.conventions, origin, given, shards, failures)
+        workspace.finish(manifest, overwrite)
     return manifest
 
 
@@ -93,7 +112,7 @@ def _still_valid(
 
 def _announce(entries: list[SourceEntry], recipe: Recipe) -> None:
     rules = Counter(entry.split_rule for entry in entries)
-    say(f"Found {len(entries):,} meshes. Split: {', '.join(f'{n:,} by {_RULES[rule]}' for rule, n in rules.items())}.")
+    say(f"Found {len(entries):,} objects. Split: {', '.join(f'{n:,} by {_RULES[rule]}' for rule, n in rules.items())}.")
     if recipe.up == "z" and any(e.source.lower().endswith(".glb") or is_shapenet(e.source) for e in entries):
         say("GLB and ShapeNet meshes usually have y up. If these do, build with --up y.")
 

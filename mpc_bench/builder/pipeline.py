@@ -1,8 +1,14 @@
 """One mesh to one object, by the protocol."""
 
+import hashlib
+from pathlib import PurePosixPath
+
 import numpy as np
 
+from mpc_bench.builder.jobs import Maker, ObjectError
+from mpc_bench.builder.sources import read_source
 from mpc_bench.geometry.backends import get_backend
+from mpc_bench.geometry.formats import read_mesh
 from mpc_bench.geometry.mesh import Mesh, MeshError, clean, to_unit_box, y_up_to_z_up
 from mpc_bench.geometry.randomness import gaussian
 from mpc_bench.geometry.sampling import normalisation
@@ -10,18 +16,36 @@ from mpc_bench.geometry.transforms import rotate
 from mpc_bench.geometry.visibility import partial_rows
 from mpc_bench.kernels.scores import score_pair
 from mpc_bench.protocol.draws import draw
-from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.protocol.splits import Side
 from mpc_bench.renderers import get_renderer
+from mpc_bench.shards.manifest import SourceEntry
 from mpc_bench.shards.objects import StoredObject, pack_images
 
 
-class Pipeline:
-    def __init__(self, recipe: Recipe) -> None:
-        self.recipe, self.rig = recipe, recipe.rig()
-        self._geometry, self._render = get_backend(recipe.geometry), get_renderer(recipe.renderer)
+class Pipeline(Maker):
+    def check_backends(self) -> None:
+        """Raises UserError, saying what to install, if the recipe's back ends cannot run here."""
+        get_backend(self.recipe.geometry)
+        get_renderer(self.recipe.renderer)
 
-    def make_object(self, object_id: str, split: Side, mesh: Mesh) -> StoredObject:
+    def source_hash(self, entry: SourceEntry) -> str | None:
+        try:
+            return hashlib.sha256(read_source(self.source, entry.source)).hexdigest()
+        except MeshError:
+            return None
+
+    def make(self, entry: SourceEntry) -> tuple[str, StoredObject]:
+        sha256 = None
+        try:
+            content = read_source(self.source, entry.source)
+            sha256 = hashlib.sha256(content).hexdigest()
+            mesh = read_mesh(content, PurePosixPath(entry.source).suffix)
+            del content
+            return sha256, self._make_object(entry.id, entry.split, mesh)
+        except MeshError as error:
+            raise ObjectError(str(error), sha256) from error
+
+    def _make_object(self, object_id: str, split: Side, mesh: Mesh) -> StoredObject:
         mesh, box_center, box_scale = to_unit_box(clean(y_up_to_z_up(mesh) if self.recipe.up == "y" else mesh))
         points = self._sample(mesh, object_id, "complete")
         center, radius = normalisation(points)
@@ -30,7 +54,9 @@ class Pipeline:
         complete = ((points - center) / radius).astype(np.float32)
         second = (self._sample(mesh, object_id, "resampled") - center) / radius
         partial = self._partials(complete)
-        images = self._render(Mesh((mesh.vertices - center) / radius, mesh.faces), self.rig, self.recipe.image_size)
+        images = get_renderer(self.recipe.renderer)(
+            Mesh((mesh.vertices - center) / radius, mesh.faces), self.rig, self.recipe.image_size
+        )
         return StoredObject(
             id=object_id,
             split=split,
@@ -45,13 +71,14 @@ class Pipeline:
 
     def _sample(self, mesh: Mesh, object_id: str, purpose: str) -> np.ndarray:
         seed = draw(self.recipe.seed, object_id, purpose)
-        return self._geometry.poisson_disk(mesh, self.recipe.points, self.recipe.candidates_per_point, seed)
+        return get_backend(self.recipe.geometry).poisson_disk(
+            mesh, self.recipe.points, self.recipe.candidates_per_point, seed
+        )
 
     def _partials(self, complete: np.ndarray) -> list[np.ndarray]:
-        return [
-            complete.take(partial_rows(rotate(complete, rotation), self.recipe, self._geometry.visible_points), axis=0)
-            for rotation in self.rig.rotations
-        ]
+        visibility = get_backend(self.recipe.geometry).visible_points
+        rows = (partial_rows(rotate(complete, rotation), self.recipe, visibility) for rotation in self.rig.rotations)
+        return [complete.take(visible, axis=0) for visible in rows]
 
     def _add_noise(self, clouds: list[np.ndarray], object_id: str) -> list[np.ndarray]:
         points = np.concatenate(clouds)

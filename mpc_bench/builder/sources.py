@@ -17,13 +17,16 @@ from mpc_bench.geometry.formats import SUFFIXES
 from mpc_bench.geometry.mesh import MAX_FILE_BYTES, MeshError
 from mpc_bench.protocol.catalogue import category_of
 from mpc_bench.protocol.splits import Side, SplitRule, assign_side, catalogue_split
+from mpc_bench.protocol.tasks import GivenSplit
 from mpc_bench.shards.manifest import SourceEntry
 
 _SIDES: dict[str, Side] = {"train": "train", "val": "train", "test": "test"}
 _NO_CATEGORY = "object"
 
 
-def find_sources(source: Path, rule: SplitRule, include: Sequence[str] = ()) -> list[SourceEntry]:
+def find_sources(
+    source: Path, rule: SplitRule, include: Sequence[str] = (), given: GivenSplit | None = None
+) -> list[SourceEntry]:
     """Every mesh whose path within `source` matches one of the `include` globs, sorted by id."""
     paths = sorted(path for path in _list_files(source) if _is_mesh(path))
     if not paths:
@@ -32,16 +35,23 @@ def find_sources(source: Path, rule: SplitRule, include: Sequence[str] = ()) -> 
     if not chosen:
         raise UserError(f"--include matches none of the {len(paths):,} meshes. Their paths look like {paths[0]}.")
     found: dict[str, SourceEntry] = {}
+    listed = set(given.ids() if given else ())
     for path in chosen:
-        if any(unicodedata.category(letter) in ("Cs", "Cc") for letter in path):
-            raise UserError(f"The name {path!r} is not valid UTF-8, or has a control character. Rename the file.")
+        if any(unicodedata.category(letter) in ("Cs", "Cc") or letter == "\\" for letter in path):
+            raise UserError(
+                f"The name {path!r} is not valid UTF-8, or has a backslash or control character. Rename the file."
+            )
         object_id, folder = identify(path)
         if object_id in found:
             raise UserError(
                 f"{found[object_id].source} and {path} would both be {object_id}.\n"
                 f"Rename one, or choose with --include GLOB, such as --include '*{PurePosixPath(path).suffix}'."
             )
-        side, applied = assign_side(object_id, folder, rule)
+        if given and object_id not in listed:
+            raise UserError(
+                f"The list files do not name {object_id}. Leave it out with --include or build without them."
+            )
+        side, applied = (given.side(object_id), "lists") if given else assign_side(object_id, folder, rule)
         found[object_id] = SourceEntry(id=object_id, source=path, split=side, split_rule=applied)
     return [found[object_id] for object_id in sorted(found)]
 
@@ -90,9 +100,24 @@ def read_source(source: Path, path: str) -> bytes:
         raise MeshError(f"it cannot be read ({getattr(error, 'strerror', None) or error})") from error
 
 
+def has_file(source: Path, path: str) -> bool:
+    return (source / path).is_file() if source.is_dir() else path in _open_zip(source).NameToInfo
+
+
+def find_folder(source: Path, name: str) -> str | None:
+    """What comes before the folder `name`, which may lie up to two levels down in a folder or zip."""
+    if source.is_dir():
+        found = (path for depth in range(3) for path in sorted(source.glob("*/" * depth + name)))
+        paths: Iterator[str] = (f"{path.relative_to(source).as_posix()}/" for path in found if path.is_dir())
+    else:
+        paths = _list_files(source)
+    matches = (re.match(rf"((?:(?!__MACOSX/)[^/]+/){{0,2}}?){name}/", path) for path in paths)
+    return next((match[1] for match in matches if match), None)
+
+
 def _list_files(source: Path) -> Iterator[str]:
     if not source.exists():
-        raise UserError(f"{source} does not exist. Give a folder or zip of meshes, or nothing to download ModelNet40.")
+        raise UserError(f"{source} does not exist.")
     if not source.is_dir():
         yield from (info.filename for info in _open_zip(source).infolist() if not info.is_dir())
     else:

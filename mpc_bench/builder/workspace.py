@@ -14,7 +14,7 @@ from mpc_bench.errors import UserError, some_of
 from mpc_bench.protocol import PROTOCOL_VERSION
 from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.protocol.splits import Side
-from mpc_bench.shards.manifest import FORMAT_VERSION, MANIFEST, UNFINISHED, Manifest, SourceEntry
+from mpc_bench.shards.manifest import FORMAT_VERSION, MANIFEST, UNFINISHED, Conventions, Manifest, SourceEntry
 
 
 class Plan(Document):
@@ -23,12 +23,15 @@ class Plan(Document):
     format_version: int = FORMAT_VERSION
     protocol_version: int = PROTOCOL_VERSION
     recipe: Recipe
+    conventions: Conventions
     sides: dict[str, Side]
 
     def changes_since(self, old: "Plan") -> list[str]:
         changes = list(map(str, differences(old.recipe.model_dump(), self.recipe.model_dump())))
         if old.protocol_version != self.protocol_version:
             changes.append(f"the protocol was version {old.protocol_version}")
+        if old.conventions != self.conventions:
+            changes.append("one is built and the other imported")
         for verb, ids in (
             ("added", self.sides.keys() - old.sides.keys()),
             ("removed", old.sides.keys() - self.sides.keys()),
@@ -59,7 +62,12 @@ class Workspace:
             manifest = Manifest.read(self._manifest)
             entries: list[SourceEntry] = [*manifest.objects, *manifest.failures]
             sides = {entry.id: entry.split for entry in entries}
-            old = Plan(protocol_version=manifest.protocol_version, recipe=manifest.recipe, sides=sides)
+            old = Plan(
+                protocol_version=manifest.protocol_version,
+                recipe=manifest.recipe,
+                conventions=manifest.conventions,
+                sides=sides,
+            )
             receipts = _receipts_in(manifest, jobs)
         elif self._plan.exists():
             old = Plan.read(self._plan)
@@ -95,8 +103,11 @@ class Workspace:
             (self._state / draft).replace(self.folder / file)
         self._write_receipt(file, receipt)
 
-    def finish(self, manifest: Manifest) -> None:
-        if not self._manifest.exists() or Manifest.read(self._manifest) != manifest:
+    def finish(self, manifest: Manifest, overwrite: bool) -> None:
+        old = Manifest.read(self._manifest) if self._manifest.exists() else None
+        if old and old.benchmark_key != manifest.benchmark_key and not overwrite:
+            raise self.refusal("the same objects, but from another source or with other lists")
+        if old != manifest:
             manifest.write(self._manifest)
         self.discard_state()
 

@@ -43,7 +43,7 @@ class ControlledSamples(Samples):
     def read(self, choice: Choice) -> Arrays:
         partial, pixels, complete = super().read(choice)
         if self.control.control == "blank-image":
-            pixels = np.full_like(pixels, self.source.background)
+            pixels = np.full_like(pixels, self.source.images.background)
         elif self.control.control == "other-image":
             other = self._strangers[draw("stranger", self.seed, choice) % (len(self._strangers) - 1)]
             other = self._strangers[-1] if other == choice.id else other

@@ -4,6 +4,7 @@ import os
 from bisect import bisect_right
 from collections.abc import Collection, Iterator
 from itertools import accumulate
+from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch.utils.data import Dataset
 
 from mpc_bench.datasets.sharded import ShardedSource
 from mpc_bench.datasets.source import Choice, Source
+from mpc_bench.datasets.vipc import VipcSource, is_vipc
 from mpc_bench.errors import UserError, unknown
 from mpc_bench.protocol.catalogue import category_of
 from mpc_bench.protocol.draws import draw, fixed_image_view
@@ -127,7 +129,7 @@ class Samples(Dataset[Sample]):
 
 
 def open_source(data: str | os.PathLike[str]) -> Source:
-    return ShardedSource(Store(data))
+    return VipcSource(Path(data)) if is_vipc(Path(data)) else ShardedSource(Store(data))
 
 
 def load(

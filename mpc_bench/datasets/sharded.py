@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mpc_bench.datasets.source import Choice, DatasetInfo, Source
+from mpc_bench.datasets.source import Choice, DatasetInfo, ImageFormat, Source
+from mpc_bench.geometry.sampling import normalisation, repeat_in_place
+from mpc_bench.kernels.fps import farthest_points
 from mpc_bench.shards.reader import Store
 
 
@@ -12,6 +14,12 @@ class ShardedSource(Source):
     def __init__(self, store: Store) -> None:
         self.store, manifest = store, store.manifest
         self.points = manifest.recipe.points
+        size, _, channels = store.image(store.ids[0], 0).shape
+        conventions = manifest.conventions
+        self.images = ImageFormat(
+            size=size, channels=channels, background=conventions.background, frame=conventions.frame
+        )
+        self._turns = np.ascontiguousarray(store.sample_rotations.transpose(0, 2, 1))
         self._views = range(store.views)
         self._files = {entry.id: entry.source_sha256 for entry in manifest.objects}
         self.info = DatasetInfo(
@@ -31,14 +39,25 @@ class ShardedSource(Source):
 
     def clouds(self, choice: Choice, noisy: bool, training: bool) -> tuple[np.ndarray, np.ndarray]:
         partial = self.store.partial(choice.id, choice.view, "noisy" if noisy else "partial")
-        turn = self.store.sample_rotations[choice.image_view].T
-        partial, complete = (
-            (cloud.astype(np.float64) @ turn).astype(np.float32) for cloud in (partial, self.store.complete(choice.id))
-        )
+        complete = self.store.train_truth(choice.id) if training else None
+        if complete is None:
+            complete = self.store.complete(choice.id)
+        else:  # the authors' loader places both clouds by whichever truth it reads
+            center, radius = normalisation(complete.astype(np.float64))
+            partial, complete = (((cloud - center) / radius).astype(np.float32) for cloud in (partial, complete))
+            complete = complete[farthest_points(complete, self.points)]
+        turn = self._turns[choice.image_view]
+        partial, complete = ((cloud.astype(np.float64) @ turn).astype(np.float32) for cloud in (partial, complete))
+        if self.store.manifest.conventions.padding == "in_place":
+            return repeat_in_place(partial, self.points), complete
         return np.resize(partial, complete.shape), complete
 
     def image(self, object_id: str, view: int) -> np.ndarray:
-        return self.store.image(object_id, view).transpose(2, 0, 1)
+        pixels = self.store.image(object_id, view).transpose(2, 0, 1)
+        return pixels if self.images.background else pixels * (pixels != 255)
+
+    def upright(self, choice: Choice) -> np.ndarray:
+        return self._turns[choice.image_view]
 
     def file_hash(self, object_id: str) -> str:
         return self._files[object_id]

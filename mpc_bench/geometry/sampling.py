@@ -29,6 +29,11 @@ def normalisation(points: np.ndarray) -> tuple[np.ndarray, float]:
     return center, float(np.sqrt((x * x + y * y + z * z).max()))
 
 
+def repeat_in_place(points: np.ndarray, count: int) -> np.ndarray:
+    """The padding in the published loaders: each point several times over, cut off at `count`, losing the last."""
+    return np.repeat(points, count // len(points) + 1, axis=0)[:count]
+
+
 @compiled
 def _scatter(vertices: np.ndarray, faces: np.ndarray, area_so_far: np.ndarray, draws: np.ndarray) -> np.ndarray:
     """One uniform point from each of len(draws) equal shares of the area."""

@@ -19,7 +19,7 @@ from mpc_bench.documents import json_digest
 from mpc_bench.errors import UserError
 from mpc_bench.files import file_digest
 from mpc_bench.harness.averaging import Averages, ObjectTotals, combine
-from mpc_bench.harness.exchange import read_predictions
+from mpc_bench.harness.exchange import model_of, read_predictions
 from mpc_bench.harness.metrics import parse_extra
 from mpc_bench.harness.models import ModelInfo, ModelSource, OpenModel, open_model
 from mpc_bench.harness.predicting import Completed, evaluating, predict
@@ -119,8 +119,7 @@ class Evaluation:
             raise UserError("A control changes a model's input, so it needs --model, not --predictions.")
         whole = sum(map(len, self.samples.source.members(self.samples.task, self.samples.split).values()))
         with open_predictions(path, whole) as file:
-            info = ModelInfo.from_settings(file.notes.get("model") or {"model": path.stem})
-            setup = self._setup(info, name, file.notes.get("seed", self.seed), file_digest(path))
+            setup = self._setup(model_of(file, path), name, file.notes.get("seed", self.seed), file_digest(path))
             announce(setup)
             with Progress("Scoring samples", len(self.choices), quiet=not self.world.leads) as progress:
                 scored = self._score(read_predictions(file, path, self.samples, self.choices, self.world), progress)
@@ -154,7 +153,7 @@ class Evaluation:
             task=samples.task,
             split=samples.split,
             control=self.control.label(),
-            seed=seed,
+            seed=info.training.seed if info.training else seed,
             samples=len(self.choices),
             whole_test_set=samples.split == "test" and len(self.choices) == test_set.total(),
             selection=json_digest(list(map(str, self.choices))),

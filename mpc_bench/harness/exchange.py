@@ -10,7 +10,7 @@ import torch
 from mpc_bench.datasets.samples import Samples
 from mpc_bench.datasets.source import Choice
 from mpc_bench.errors import UserError, some_of
-from mpc_bench.harness.models import OpenModel
+from mpc_bench.harness.models import ModelInfo, OpenModel
 from mpc_bench.harness.predicting import Completed, check_prediction, evaluating, predict
 from mpc_bench.harness.world import World
 from mpc_bench.progress import Progress
@@ -49,6 +49,11 @@ def write_predictions(
     with Progress("Predicting", len(choices)) as progress, evaluating(opened.model, world.device):
         notes = {"model": opened.info.model_dump(mode="json"), "seed": seed}
         write_rows(path, sample_keys(samples, choices), blocks(progress), notes, compress=False)
+
+
+def model_of(file: Predictions, path: Path) -> ModelInfo:
+    """What `predict` noted about the model, or else just the file's name."""
+    return ModelInfo.from_settings(file.notes.get("model") or {"model": path.stem})
 
 
 def read_predictions(

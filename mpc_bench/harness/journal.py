@@ -42,6 +42,7 @@ class Journal:
         self._run = Run(
             settings=settings,
             points=source.points,
+            images=source.images,
             fingerprint=source.info.fingerprint,
             benchmark_key=source.info.benchmark_key,
             train_ids={object_id: source.file_hash(object_id) for object_id in training.ids},

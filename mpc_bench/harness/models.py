@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from mpc_bench.baselines import NETWORKS
+from mpc_bench.baselines.normalising import PartialNormalised
 from mpc_bench.baselines.training_free import Input, Mirror, Retrieval
 from mpc_bench.datasets.samples import Samples
 from mpc_bench.documents import Record
@@ -45,6 +46,11 @@ class OpenModel(NamedTuple):
 
 def make_network(settings: TrainSettings, points: int, fresh: bool = False) -> nn.Module:
     """A `fresh` network is about to be trained from its first step."""
+    network = _bare_network(settings, points, fresh)
+    return PartialNormalised(network) if settings.normalise == "partial" else network
+
+
+def _bare_network(settings: TrainSettings, points: int, fresh: bool) -> nn.Module:
     if is_spec(settings.model):
         own = call_spec(settings.model, settings.network)
         if not isinstance(own, nn.Module) or not list(own.parameters()):

@@ -2,7 +2,9 @@
 
 import io
 import os
+import re
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -15,6 +17,7 @@ from mpc_bench.errors import UserError
 from mpc_bench.files import write_atomically
 from mpc_bench.harness.averaging import Averages, Interval
 from mpc_bench.harness.models import ModelInfo
+from mpc_bench.harness.runs import RUNS
 
 
 class ExtraScore(Record):
@@ -45,6 +48,10 @@ class Setup(Document, ModelInfo):
 
     def identity(self) -> str:
         return json_digest(self.model_dump(mode="json", include=set(Setup.model_fields)))
+
+    def default_path(self) -> Path:
+        name = re.sub(r"[^\w.]+", "-", f"{self.task} {self.title()[:80]} {self.identity()[:8]}")
+        return RUNS / "results" / f"{name}.json"
 
     def title(self) -> str:
         return self.model + (f" [{self.control}]" if self.control else "")
@@ -106,6 +113,20 @@ class Result(Averages, Setup):
 
     def _scores_digest(self) -> str:
         return json_digest([self.selection, self.mean.model_dump()])
+
+
+def check_seeds(results: Sequence[Result]) -> None:
+    """Raises UserError unless these are one model with different seeds, and so may be averaged."""
+    title = results[0].title()
+    free = {"seed", "accumulate", "name"}
+    if len({json_digest(r.training and r.training.model_dump(mode="json", exclude=free)) for r in results}) > 1:
+        raise UserError(
+            f"The results for {title} were trained with different settings. Tell them apart with `evaluate --name`."
+        )
+    if len({result.seed for result in results}) < len(results):
+        raise UserError(
+            f"Two results for {title} have one seed. Drop one, or tell them apart with `evaluate --name` or --seed."
+        )
 
 
 def samples_path(result: Path) -> Path:

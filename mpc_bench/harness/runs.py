@@ -1,11 +1,13 @@
 """A run folder: `run.json`, the best weights, and the state to resume from."""
 
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import ClassVar
 
 from mpc_bench import __version__
 from mpc_bench.datasets.samples import Samples
+from mpc_bench.datasets.source import ImageFormat
 from mpc_bench.documents import Document
 from mpc_bench.errors import UserError, some_of
 from mpc_bench.harness.settings import TrainSettings
@@ -24,6 +26,7 @@ class Run(Document):
     written_by: str = f"mpc-bench {__version__}"
     settings: TrainSettings
     points: int
+    images: ImageFormat
     fingerprint: str
     benchmark_key: str
     steps: int = 0
@@ -44,17 +47,15 @@ def read_run(folder: Path) -> Run:
     return Run.read(folder / RECORD)
 
 
-def newest_run(task: str, fingerprint: str) -> Path | None:
-    """The last run under runs/ to have finished on that task and dataset."""
+def finished_runs() -> list[tuple[Path, Run]]:
+    """Those under runs/, the last to finish first."""
     found = []
     for path in RUNS.rglob(RECORD):
-        try:
+        with suppress(UserError):  # another tool's file
             run = Run.read(path)
-        except UserError:
-            continue  # another tool's file
-        if run.finished and run.settings.task == task and run.fingerprint == fingerprint:
-            found.append((run.finished, path.parent))
-    return max(found)[1] if found else None
+            if run.finished:
+                found.append((run.finished, path.parent, run))
+    return [(folder, run) for _, folder, run in sorted(found, key=lambda item: item[:2], reverse=True)]
 
 
 def refuse_leaks(run: Run, name: str, samples: Samples) -> None:

@@ -35,6 +35,7 @@ class TrainSettings(Record):
     decay: _Share = 1
     decay_at: tuple[_Share, ...] = ()
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    normalise: Literal["truth", "partial"] = "truth"
     network: dict[str, Any] = Field(default_factory=dict)
 
     @model_validator(mode="after")

@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from itertools import count, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from mpc_bench.baselines.network import loss_terms
 from mpc_bench.datasets.batches import Batch, read_batches
 from mpc_bench.datasets.samples import Samples
 from mpc_bench.datasets.source import Choice, Source
@@ -25,12 +25,11 @@ from mpc_bench.files import exclusive
 from mpc_bench.geometry.randomness import uniform
 from mpc_bench.harness.journal import Journal
 from mpc_bench.harness.models import make_network
-from mpc_bench.harness.runs import RESUME, Run
 from mpc_bench.harness.predicting import NonFinitePredictionError, evaluating, predict
+from mpc_bench.harness.runs import RESUME, Run
 from mpc_bench.harness.scoring import score_all
 from mpc_bench.harness.settings import TrainSettings
 from mpc_bench.harness.world import World
-from mpc_bench.ops.distances import chamfer_l1
 from mpc_bench.progress import Progress, say
 from mpc_bench.protocol.draws import draw
 
@@ -45,11 +44,7 @@ class _Objective(nn.Module):
         self.network = network
 
     def forward(self, partial: Tensor, image: Tensor, complete: Tensor, progress: float) -> dict[str, Tensor]:
-        own_loss: Any = getattr(self.network, "loss", None)
-        if own_loss is None:
-            return {"cd_l1": chamfer_l1(self.network(partial, image), complete).mean()}
-        terms = own_loss(partial, image, complete, progress)
-        return {name: term.mean() for name, term in (terms if isinstance(terms, dict) else {"total": terms}).items()}
+        return loss_terms(self.network, partial, image, complete, progress)
 
 
 class Trainer:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from mpc_bench.errors import UserError
-from mpc_bench.ops import cpu, twins
+from mpc_bench.ops import cpu, cuda, twins
 
 
 def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -31,6 +31,28 @@ def fps(points: Tensor, count: int) -> Tensor:
     (points,) = _prepare(points.float())
     _check_count(count, points)
     return _backend(points).fps(points, count)
+
+
+def spanning_tree(points: Tensor) -> Tensor:
+    """(B, N) parents in the minimum spanning tree. Point 0 is the root, and its own parent."""
+    (points,) = _prepare(points.float())
+    return _backend(points).spanning_tree(points)
+
+
+def match(a: Tensor, b: Tensor, eps: float, rounds: int | None) -> Tensor:
+    """(B, N) indices into `b` that pair each point of `a` with a near one, by auction.
+
+    With `rounds=None` the auction runs to its end: a bijection whose mean distance is within `eps` of the least
+    possible. Cut short, the points still unmatched take their cheapest partner, so some partners repeat.
+    """
+    a, b = _prepare(a.float(), b.float())
+    if a.shape != b.shape or not eps > 0 or (rounds is not None and rounds < 1):
+        raise UserError(
+            f"Matching needs clouds of one size, eps > 0 and rounds > 0, not {a.shape[1]} and {b.shape[1]} points, {eps} and {rounds}."
+        )
+    if rounds is None and len(a) and not torch.maximum(a.abs().max(), b.abs().max()) < 1e5 * eps:
+        raise UserError("To end, an auction needs finite points, and an eps of at least 1e-5 of their coordinates.")
+    return _backend(a).match(a, b, eps, rounds)
 
 
 def gather(values: Tensor, indices: Tensor) -> Tensor:
@@ -68,4 +90,6 @@ def _check_count(count: int, points: Tensor) -> None:
 def _backend(points: Tensor) -> ModuleType:
     if not len(points):
         return twins
-    return cpu if points.device.type == "cpu" else twins
+    if points.is_cuda and points.dtype == torch.float32:
+        return cuda
+    return cpu if points.is_cpu else twins

@@ -10,9 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mpc_bench.kernels.auction import auction
 from mpc_bench.kernels.fps import farthest_points
 from mpc_bench.kernels.knn import nearest_k
 from mpc_bench.kernels.nearest import nearest_rows
+from mpc_bench.kernels.spanning_tree import tree_parents
 
 
 def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -26,6 +28,14 @@ def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
 
 def fps(points: Tensor, count: int) -> Tensor:
     return _stack(_each(farthest_points, [points], count))
+
+
+def spanning_tree(points: Tensor) -> Tensor:
+    return _stack(_each(tree_parents, [points]))
+
+
+def match(a: Tensor, b: Tensor, eps: float, rounds: int | None) -> Tensor:
+    return _stack(_each(auction, [a, b], float(eps), rounds or 2**62))
 
 
 def _each(kernel: Callable, batches: list[Tensor], *options: Any) -> list:

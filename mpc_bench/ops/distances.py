@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mpc_bench.ops import gather, nearest
+from mpc_bench.ops import gather, match, nearest
 from mpc_bench.protocol import FSCORE_THRESHOLD
 
 Clouds = Tensor | np.ndarray
@@ -28,6 +28,11 @@ def fscore(a: Clouds, b: Clouds, threshold: float = FSCORE_THRESHOLD) -> Tensor:
     given = _as_tensor(a)
     value = fscore_of(exact_squared_distances(given, b), threshold)
     return value.to(given.device, torch.promote_types(given.dtype, torch.float32))
+
+
+def emd(a: Tensor, b: Tensor, eps: float = 0.005, rounds: int | None = 50) -> Tensor:
+    """The mean distance under `ops.match`, for batches. With MSN's defaults it reads low, so use it as a loss only."""
+    return torch.linalg.vector_norm(a - gather(b, match(a, b, eps, rounds)), dim=-1).mean(dim=-1)
 
 
 def nearest_offsets(a: Clouds, b: Clouds, least: torch.dtype = torch.float32) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,7 @@
 """Each op in plain torch: slow, obvious, and at home on any device. Tests hold the fast ones to these."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import repeat
 
 import torch
 from torch import Tensor
@@ -29,6 +30,50 @@ def fps(points: Tensor, count: int) -> Tensor:
         gaps = torch.fmin(gaps, _squared_distances(last, points)[:, 0]).scatter(1, chosen[-1], -1)
         chosen.append(gaps.argmax(dim=1, keepdim=True))
     return torch.cat(chosen, dim=1)
+
+
+def spanning_tree(points: Tensor) -> Tensor:
+    gaps = torch.full(points.shape[:2], torch.inf, device=points.device)
+    parents, outside = torch.zeros_like(gaps, dtype=torch.int64), torch.ones_like(gaps, dtype=torch.bool)
+    newest = parents[:, :1]
+    for _ in range(points.shape[1] - 1):
+        outside = outside.scatter(1, newest, False)
+        squared = _squared_distances(points.gather(1, newest[..., None].expand(-1, 1, 3)), points)[:, 0]
+        closer = outside & (squared < gaps)
+        gaps, parents = torch.where(closer, squared, gaps), torch.where(closer, newest, parents)
+        newest = torch.where(outside, gaps, torch.inf).argmin(dim=1, keepdim=True)
+    return parents
+
+
+def _bid(a: Tensor, b: Tensor, prices: Tensor, waiting: Tensor, wanted: Tensor, margins: Tensor) -> None:
+    """In place, for each waiting bidder: its cheapest item, and how much dearer the next one is."""
+    picks, gaps = [], []
+    for squared in _distance_blocks(a, b):
+        costs = squared.sqrt() + prices[:, None]
+        least, pick = costs.min(dim=2)
+        picks.append(pick)
+        gaps.append(costs.scatter(2, pick[..., None], torch.inf).amin(dim=2) - least)
+    wanted.copy_(torch.where(waiting, torch.cat(picks, dim=1), wanted))
+    margins.copy_(torch.cat(gaps, dim=1))
+
+
+def match(a: Tensor, b: Tensor, eps: float, rounds: int | None, bid: Callable[..., None] = _bid) -> Tensor:
+    prices, margins = torch.zeros_like(a[..., 0]).contiguous(), torch.zeros_like(a[..., 0]).contiguous()
+    wanted, owners = torch.zeros_like(prices, dtype=torch.int64), torch.full_like(prices, -1, dtype=torch.int64)
+    bidders = torch.arange(a.shape[1], device=a.device).expand_as(wanted)
+    for _ in repeat(None) if rounds is None else range(rounds):
+        waiting = owners.gather(1, wanted) != bidders
+        if rounds is None and not waiting.any():  # asking would stall a GPU, so a fixed number of rounds never does
+            break
+        bid(a, b, prices, waiting, wanted, margins)
+        # The highest raise wins an item, and then the lowest bidder: a positive float sorts like its bits.
+        raises = margins + eps
+        offers = torch.where(waiting, raises.view(torch.int32).long() * 2**32 + (2**32 - 1 - bidders), -1)
+        best = torch.full_like(offers, -1).scatter_reduce_(1, wanted, offers, "amax")
+        sold = best >= 0
+        owners = torch.where(sold, 2**32 - 1 - best % 2**32, owners)
+        prices = prices + torch.where(sold, raises.gather(1, owners.clamp(min=0)), 0)
+    return wanted
 
 
 def _squared_distances(a: Tensor, b: Tensor) -> Tensor:

@@ -42,6 +42,25 @@ def protocol_rotations() -> np.ndarray:
     return np.stack([rotation_at(*angles) for angles in PROTOCOL_ANGLES])
 
 
+def authors_rotation_at(azimuth: float, elevation: float) -> np.ndarray:
+    """How the authors' loader turns a sample's clouds. For most views that is not the upright camera's rotation."""
+    turn = about_y(-azimuth)
+    for step in about_x(elevation), about_y(-90), about_x(-90):
+        turn = sum(turn[:, [inner]] * step[inner] for inner in range(3)) + np.zeros((3, 3))  # `@` would use BLAS
+    return turn
+
+
+def about_x(degrees: float) -> np.ndarray:
+    """Right-handed, on column vectors."""
+    sine, cosine = _sin_cos(degrees)
+    return np.array([[1, 0, 0], [0, cosine, -sine], [0, sine, cosine]])
+
+
+def about_y(degrees: float) -> np.ndarray:
+    sine, cosine = _sin_cos(degrees)
+    return np.array([[cosine, 0, sine], [0, 1, 0], [-sine, 0, cosine]])
+
+
 def even_rotations(count: int) -> np.ndarray:
     """A Fibonacci spiral from top to bottom: each camera has an equal share of the sphere."""
     golden_angle = 180 * (3 - math.sqrt(5))

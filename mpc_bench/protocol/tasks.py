@@ -1,6 +1,7 @@
 """The three tasks, and the objects that each trains, validates and tests on."""
 
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from mpc_bench.documents import Record
 from mpc_bench.errors import unknown
@@ -31,13 +32,35 @@ def check_task(task: str) -> str:
     return task
 
 
-def task_lists(task: str, sides: Mapping[str, Side], unseen: Collection[str], validation_share: float) -> TaskLists:
+class GivenSplit(NamedTuple):
+    """A split that comes from list files, in place of the protocol's rules."""
+
+    train: frozenset[str]
+    test: frozenset[str]
+    zeroshot: tuple[frozenset[str], frozenset[str]] | None  # its own training and test objects, if it has them
+
+    def ids(self) -> list[str]:
+        return sorted(self.train.union(self.test, *self.zeroshot or ()))
+
+    def side(self, object_id: str) -> Side:
+        return "train" if object_id in self.train else "test"
+
+
+def hold_out(trainval: Collection[str], test: Collection[str], share: float) -> TaskLists:
+    """Validation takes that share of the training objects: at least one, but never the last."""
+    count = max(0, min(max(1, round(share * len(trainval))) if share else 0, len(trainval) - 1))
+    shuffled = sorted(trainval, key=lambda name: draw("val", name))
+    return TaskLists(train=sorted(shuffled[count:]), val=sorted(shuffled[:count]), test=sorted(test))
+
+
+def task_lists(
+    task: str, sides: Mapping[str, Side], unseen: Collection[str], share: float, given: GivenSplit | None = None
+) -> TaskLists:
     """Zeroshot tests on every object of the unseen categories, whatever its side."""
     withheld = unseen if task == "zeroshot" else ()
-    trainval = {name for name, side in sides.items() if side == "train" and category_of(name) not in withheld}
-    held_out = max(1, round(validation_share * len(trainval))) if validation_share else 0
-    held_out = max(0, min(held_out, len(trainval) - 1))
-    shuffled = sorted(trainval, key=lambda name: draw("val", name))
-    return TaskLists(
-        train=sorted(shuffled[held_out:]), val=sorted(shuffled[:held_out]), test=sorted(sides.keys() - trainval)
-    )
+    train: Collection[str] = {name for name, side in sides.items() if side == "train"}
+    test: Collection[str] = sides.keys() - train
+    if given:
+        train, test = given.zeroshot if given.zeroshot and task == "zeroshot" else (given.train, given.test)
+    trainval = {name for name in train if name in sides and category_of(name) not in withheld}
+    return hold_out(trainval, (sides.keys() & {*train, *test}) - trainval, share)

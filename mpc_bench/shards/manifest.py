@@ -1,35 +1,35 @@
 """`manifest.json`: what a dataset holds and how it was made. It is written last, so it marks a whole dataset."""
 
 import hashlib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
+import numpy as np
 from pydantic import Field
 
 from mpc_bench import __version__
 from mpc_bench.documents import Document, Record, json_digest
 from mpc_bench.errors import UserError
 from mpc_bench.protocol import PROTOCOL_VERSION
-from mpc_bench.protocol.cameras import Rig
+from mpc_bench.protocol.cameras import PROTOCOL_ANGLES, Rig, authors_rotation_at
 from mpc_bench.protocol.catalogue import ARCHIVE_MD5
 from mpc_bench.protocol.keys import benchmark_key
 from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.protocol.splits import Side, SplitRule
-from mpc_bench.protocol.tasks import TASKS, TaskLists, task_lists
+from mpc_bench.protocol.tasks import TASKS, GivenSplit, TaskLists, task_lists
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 UNFINISHED = "unfinished"  # the folder in which a build keeps its state
 
-Origin = Literal["modelnet40", "demo", "meshes"]
+Origin = Literal["modelnet40", "demo", "meshes", "authors", "export"]
 
 
 class SourceEntry(Record):
-    id: str
+    id: Annotated[str, Field(pattern=r"^[^/\\.][^/\\]*/[^/\\.][^/\\]*$")]
     source: str  # the path within the source folder or zip
     split: Side
-    split_rule: SplitRule
+    split_rule: SplitRule | Literal["lists"]
 
 
 class ObjectEntry(SourceEntry):
@@ -52,10 +52,19 @@ class ShardEntry(Record):
 class Conventions(Record):
     """How samples are made and averaged."""
 
-    padding: Literal["cyclic"] = "cyclic"
-    frame: Literal["image_camera"] = "image_camera"
+    padding: Literal["cyclic", "in_place"] = "cyclic"
+    frame: Literal["camera", "authors"] = "camera"
+    background: Literal[255, 0] = 255  # what a stored 255 is read as
     image_view: Literal["sha256"] = "sha256"
     average: Literal["samples"] = "samples"
+
+    def sample_rotations(self, rig: Rig) -> np.ndarray:
+        if self.frame == "camera":
+            return rig.rotations
+        return np.stack([authors_rotation_at(*angles) for angles in PROTOCOL_ANGLES])
+
+
+AUTHORS_CONVENTIONS = Conventions(padding="in_place", frame="authors", background=0)
 
 
 class Manifest(Document):
@@ -77,30 +86,48 @@ class Manifest(Document):
     def objects(self) -> list[ObjectEntry]:
         return [entry for shard in self.shards for entry in shard.objects]
 
-    def derived_key(self) -> str:
-        sources = ARCHIVE_MD5 if self.origin == "modelnet40" else [(e.id, e.source_sha256) for e in self.objects]
+    def given_split(self) -> GivenSplit:
+        plain, zeroshot = (
+            (frozenset(t.ids("trainval")), frozenset(t.test))
+            for t in (self.tasks["supervised"], self.tasks["zeroshot"])
+        )
+        return GivenSplit(*plain, zeroshot)
+
+    def sealed(self) -> "Manifest":
+        """With the fingerprint and benchmark key that follow from the rest."""
+        rig, objects = self.recipe.rig(), self.objects
+        turns = np.stack([rig.rotations, self.conventions.sample_rotations(rig)]).astype("<f8")
+        cameras = hashlib.sha256(turns.data).hexdigest(), rig.distance, rig.fov_degrees
+        sources = ARCHIVE_MD5 if self.origin == "modelnet40" else [(e.id, e.source_sha256) for e in objects]
         settings = self.recipe.changes() | self.conventions.model_dump(exclude_defaults=True)
-        return benchmark_key(self.protocol_version, settings, sources, self.tasks)
+        if self.origin == "export":
+            settings["origin"] = self.origin  # the authors' data, exported and imported, stays off their board
+        seals = {
+            "fingerprint": json_digest([cameras, [entry.digest for entry in objects]]),
+            "benchmark_key": benchmark_key(self.protocol_version, settings, sources, self.tasks),
+        }
+        return self.model_copy(update=seals)
 
 
-def make_manifest(recipe: Recipe, origin: Origin, shards: list[ShardEntry], failures: list[Failure]) -> Manifest:
-    objects = [entry for shard in shards for entry in shard.objects]
-    sides = {entry.id: entry.split for entry in objects}
-    manifest = Manifest(
+def make_manifest(
+    recipe: Recipe,
+    conventions: Conventions,
+    origin: Origin,
+    given: GivenSplit | None,
+    shards: list[ShardEntry],
+    failures: list[Failure],
+) -> Manifest:
+    sides = {entry.id: entry.split for shard in shards for entry in shard.objects}
+    return Manifest(
         origin=origin,
-        fingerprint=fingerprint(objects, recipe.rig()),
+        fingerprint="",
         benchmark_key="",
         recipe=recipe,
+        conventions=conventions,
         failures=failures,
-        tasks={task: task_lists(task, sides, recipe.unseen, recipe.validation_share) for task in TASKS},
+        tasks={task: task_lists(task, sides, recipe.unseen, recipe.validation_share, given) for task in TASKS},
         shards=shards,
-    )
-    return manifest.model_copy(update={"benchmark_key": manifest.derived_key()})
-
-
-def fingerprint(objects: Sequence[ObjectEntry], rig: Rig) -> str:
-    cameras = hashlib.sha256(rig.rotations.astype("<f8").data).hexdigest(), rig.distance, rig.fov_degrees
-    return json_digest([cameras, [entry.digest for entry in objects]])
+    ).sealed()
 
 
 def read_manifest(folder: Path) -> Manifest:

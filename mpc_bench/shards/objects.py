@@ -38,14 +38,17 @@ class StoredObject:
     partial: list[np.ndarray]  # for each view, (n, 3) float32
     noisy: list[np.ndarray]
     images: Images
-    resampled: np.ndarray  # (3,) float64
+    resampled: np.ndarray | None  # (3,) float64
+    train_truth: np.ndarray | None = None  # (n, 3) float32, in the frame of `complete`
 
     def digest(self) -> str:
         """Of the decoded values, so it does not depend on zlib, HDF5 or the object's place in a shard."""
-        clouds = [self.complete, *self.partial, *self.noisy]
+        clouds = [self.complete, *self.partial, *self.noisy, *([] if self.train_truth is None else [self.train_truth])]
         layout = self.id, self.split, self.images.shape, [len(cloud) for cloud in clouds]
         digest = hashlib.sha256(ascii(layout).encode())
         digest.update(np.concatenate(clouds).astype("<f4", copy=False).data)
-        digest.update(np.array([*self.center, self.scale, *self.resampled], "<f8").data)
+        digest.update(
+            np.array([*self.center, self.scale, *([] if self.resampled is None else self.resampled)], "<f8").data
+        )
         digest.update(self.images.sha256)
         return digest.hexdigest()

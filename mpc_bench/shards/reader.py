@@ -22,7 +22,7 @@ CloudKind = Literal["partial", "noisy"]
 
 
 def _damaged(path: Path | str, problem: str) -> UserError:
-    return UserError(f"{path} {problem}. Run the same `mpc-bench build` again to restore it.")
+    return UserError(f"{path} {problem}. Run the same `mpc-bench build` or `import` again to restore it.")
 
 
 def size_problem(folder: Path, entry: ShardEntry) -> str | None:
@@ -50,10 +50,12 @@ class Shard:
     def _index(self, file: h5py.File) -> None:
         self.points = file["complete"].shape[1]
         count, self.views, *self.image_shape = file["image"].shape
-        self.starts = {kind: file[f"{kind}/points"].id.get_offset() for kind in ("partial", "noisy")}
+        ragged = [kind for kind in ("partial", "noisy", "train_truth") if kind in file]
+        self.starts = {kind: file[f"{kind}/points"].id.get_offset() for kind in ragged}
         self.starts["complete"] = file["complete"].id.get_offset()
-        self.offsets = {kind: file[f"{kind}/offsets"][:] for kind in ("partial", "noisy")}
-        self.center, self.scale, self.resampled = file["center"][:], file["scale"][:], file["resampled"][:]
+        self.offsets = {kind: file[f"{kind}/offsets"][:] for kind in ragged}
+        self.center, self.scale = file["center"][:], file["scale"][:]
+        self.resampled = file["resampled"][:] if "resampled" in file else None
         camera = file["camera"]
         self.rig = Rig(camera["rotation"][:], float(camera.attrs["distance"]), float(camera.attrs["fov_degrees"]))
         self.sample_rotations = file["sample/rotation"][:]
@@ -138,10 +140,22 @@ class Store:
             raise _damaged(shard.path, f"has a damaged image of {object_id}") from error
         return np.frombuffer(pixels, np.uint8).reshape(height, width, channels)
 
-    def resampled(self, object_id: str) -> np.ndarray:
+    def train_truth(self, object_id: str) -> np.ndarray | None:
+        """Imported data's separate truth for training."""
+        shard, row = self._locate(object_id)
+        if "train_truth" not in shard.offsets:
+            return None
+        return shard.cloud("train_truth", *shard.offsets["train_truth"][row : row + 2].tolist())
+
+    def placement(self, object_id: str) -> tuple[np.ndarray, float]:
+        """The centre and scale that take a stored point back to the source's coordinates."""
+        shard, row = self._locate(object_id)
+        return shard.center[row], float(shard.scale[row])
+
+    def resampled(self, object_id: str) -> np.ndarray | None:
         """`cd_l2`, `cd_l1` and `fscore` of a second sampling of the surface."""
         shard, row = self._locate(object_id)
-        return shard.resampled[row]
+        return None if shard.resampled is None else shard.resampled[row]
 
     def _locate(self, object_id: str) -> tuple[Shard, int]:
         number, row = self._places[object_id]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from mpc_bench.files import file_digest
 from mpc_bench.progress import Progress
-from mpc_bench.shards.manifest import MANIFEST, ShardEntry, fingerprint, read_manifest
+from mpc_bench.shards.manifest import MANIFEST, ShardEntry, read_manifest
 from mpc_bench.shards.reader import size_problem
 
 
@@ -18,8 +18,7 @@ def verify(folder: Path) -> list[str]:
     """A line for each file that is missing, cut short, altered or foreign."""
     manifest = read_manifest(folder)
     problems = []
-    key = manifest.derived_key()
-    if key != manifest.benchmark_key or fingerprint(manifest.objects, manifest.recipe.rig()) != manifest.fingerprint:
+    if manifest.sealed() != manifest:
         problems.append(f"{MANIFEST} is altered: its fingerprint or benchmark key does not follow from its contents")
     with Progress("Verifying shards", len(manifest.shards)) as progress:
         for entry in manifest.shards:

@@ -51,7 +51,7 @@ class DuInNet(Network):
 
     def __init__(self, settings: DuInNetSettings, points: int) -> None:
         super().__init__(settings, points)
-        width = settings.width
+        width, self.uses_image = settings.width, settings.inputs != "points"
         self.image_encoder = ImageEncoder(width // 4, settings.image_size) if settings.inputs != "points" else None
         self.point_encoder = (
             PointEncoder(width, settings.centers, settings.neighbours) if settings.inputs != "image" else None

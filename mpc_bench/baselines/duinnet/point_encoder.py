@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from mpc_bench import ops
-from mpc_bench.baselines.layers import mlp
+from mpc_bench.baselines.layers import max_over_neighbours, mlp
 
 
 class SetAbstraction(nn.Module):
@@ -17,7 +17,7 @@ class SetAbstraction(nn.Module):
         centers = ops.gather(points, ops.fps(points, min(self.centers, points.shape[1])))
         near = ops.knn(centers, points, min(self.neighbours, points.shape[1]))
         grouped = torch.cat([ops.gather(points, near) - centers[:, :, None], ops.gather(features, near)], dim=-1)
-        return centers, self.mlp(grouped).max(dim=2).values
+        return centers, max_over_neighbours(self.mlp(grouped))
 
 
 class PointTransformer(nn.Module):

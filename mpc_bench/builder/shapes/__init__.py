@@ -4,6 +4,7 @@ import random
 from pathlib import Path
 
 from mpc_bench.builder.shapes.designs import DESIGNS
+from mpc_bench.files import write_new
 from mpc_bench.geometry.mesh import Mesh, join
 from mpc_bench.protocol.catalogue import DEMO_PREFIX
 from mpc_bench.protocol.draws import draw
@@ -27,5 +28,4 @@ def write_shapes(folder: Path, category: str, train: int, test: int, seed: int =
         path = (
             folder / category / ("train" if number <= train else "test") / f"{DEMO_PREFIX}{category}_{number:03d}.off"
         )
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(to_off(make_shape(category, number, seed)))
+        write_new(path, to_off(make_shape(category, number, seed)), overwrite=False)

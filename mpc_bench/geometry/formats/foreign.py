@@ -5,6 +5,9 @@ import io
 import math
 import re
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from trimesh import load_scene
@@ -16,35 +19,53 @@ from mpc_bench.geometry.transforms import rotate
 
 
 def read_with_trimesh(content: bytes, suffix: str) -> Mesh:
-    try:
+    with _naming_damage(suffix[1:].upper()):
         return {".ply": _read_ply, ".stl": _read_stl, ".glb": _read_glb}[suffix](content)
-    except (MeshError, MemoryError):
+
+
+def read_ply_points(content: bytes) -> np.ndarray:
+    with _naming_damage("PLY"):
+        return _load_ply(content, b"vertex")["vertices"]
+
+
+@contextmanager
+def _naming_damage(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except MeshError:
         raise
     except Exception as error:  # trimesh has no error type of its own for a damaged file
-        raise MeshError(f"it is cut short or is not valid {suffix[1:].upper()} ({error!r})") from error
+        raise MeshError(f"it is cut short or is not valid {kind} ({error!r:.200})") from error
 
 
-def _read_ply(content: bytes) -> Mesh:
-    content = content.removeprefix(codecs.BOM_UTF8)
-    header, end, body = content.partition(b"end_header")
+def _load_ply(content: bytes, needed: bytes) -> dict[str, Any]:
+    header, end, body = content.removeprefix(codecs.BOM_UTF8).partition(b"end_header")
     if not end:
         raise MeshError("it has no PLY header")
+    header = re.sub(rb"(?m)^(comment|obj_info)\b.*\n|^\s*\n", b"", header)  # trimesh trips over some comments
     counts = {name: int(count) for name, count in re.findall(rb"(?m)^element\s+(\S+)\s+(\d+)", header)}
-    check_size(counts.get(b"vertex", 0), counts.get(b"face", 0))
-    if not counts.get(b"face"):
-        raise MeshError("it has no faces")
+    if not counts.get(needed):
+        raise MeshError(f"it has no {'faces' if needed == b'face' else 'points'}")
+    if needed == b"face":
+        check_size(counts.get(b"vertex", 0), counts[b"face"])
     if re.search(rb"format\s+ascii", header):
         body = re.sub(rb"\n\s*\n", b"\n", body).rstrip()
         if (lines := body.count(b"\n")) != sum(counts.values()):
             raise MeshError(f"it is cut short or miscounted: {lines:,} lines follow, not {sum(counts.values()):,}")
-        content = header + end + body
+        # Text has all its digits whatever type it declares, and a cloud far from the origin needs them.
+        header = re.sub(rb"property\s+float(32)?\s", b"property double ", header)
+    content = header + end + body
     del body
     try:
-        loaded = ply.load_ply(io.BytesIO(content), skip_materials=True, fix_texture=False)
+        return ply.load_ply(io.BytesIO(content), skip_materials=True, fix_texture=False)
     except ValueError as error:
         if "unexpected length" not in str(error):
             raise
         raise MeshError("it is cut short, or is binary PLY with faces of mixed sizes: save those as ASCII") from error
+
+
+def _read_ply(content: bytes) -> Mesh:
+    loaded = _load_ply(content, b"face")
     polygons = loaded["faces"]
     raw = loaded["metadata"]["_ply_raw"]["face"]["data"]
     if isinstance(raw, dict):  # trimesh has already cut faces of mixed sizes into fans, so take the originals

@@ -1,0 +1,66 @@
+"""PCN (Yuan et al. 2018): the points-only control, and the shortest example of adding a network."""
+
+from typing import Any
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from mpc_bench.baselines.layers import PointNorm, max_of_linear, max_over_neighbours, mlp
+from mpc_bench.baselines.network import BENCHMARK_SCHEDULE, SMALL_SCHEDULE, Network
+from mpc_bench.documents import Record
+from mpc_bench.ops.distances import chamfer_l1
+
+_PATCH = [[-0.05, -0.05], [-0.05, 0.05], [0.05, -0.05], [0.05, 0.05]]
+# The fine cloud's weight, and the share of the schedule at which it starts.
+_FINE_WEIGHTS = (0.01, 0), (0.1, 1 / 30), (0.5, 1 / 15), (1.0, 1 / 6)
+
+
+class PCNSettings(Record):
+    width: PositiveInt = 128
+    code_width: PositiveInt = 1024
+
+
+class PCN(Network):
+    Settings = PCNSettings
+    uses_image = False
+    patch: Tensor
+
+    def __init__(self, settings: PCNSettings, points: int) -> None:
+        super().__init__(settings, points)
+        width, code = settings.width, settings.code_width
+        self.local = mlp(3, width, 2 * width, bias=False)
+        self.overall = nn.Sequential(nn.Linear(4 * width, 4 * width, bias=False), PointNorm(4 * width), nn.ReLU(True))
+        self.to_code = nn.Linear(4 * width, code)
+        seeds = -(-points // len(_PATCH))
+        self.coarse = nn.Sequential(
+            nn.Linear(code, code), nn.ReLU(), nn.Linear(code, code), nn.ReLU(), nn.Linear(code, 3 * seeds)
+        )
+        # The folding's first layer, on (code, seed, grid), in three parts so that none is repeated for every point.
+        self.from_code = nn.Linear(code, 4 * width)
+        self.from_seed, self.from_patch = nn.Linear(3, 4 * width, bias=False), nn.Linear(2, 4 * width, bias=False)
+        self.fold = nn.Sequential(
+            nn.ReLU(True), nn.Linear(4 * width, 4 * width), nn.ReLU(True), nn.Linear(4 * width, 3)
+        )
+        self.register_buffer("patch", torch.tensor(_PATCH), persistent=False)
+
+    @staticmethod
+    def preset(name: str, task: str) -> dict[str, Any]:
+        return BENCHMARK_SCHEDULE if name == "paper" else SMALL_SCHEDULE | {"network": {"width": 16, "code_width": 256}}
+
+    def generate(self, partial: Tensor) -> tuple[Tensor, Tensor]:
+        """The coarse and the fine cloud."""
+        local = self.local(partial)
+        pooled = max_over_neighbours(local[:, None]).expand_as(local)
+        code = max_of_linear(self.to_code, self.overall(torch.cat([local, pooled], dim=2)))
+        coarse = self.coarse(code).unflatten(1, (-1, 3)).float()
+        hidden = (self.from_code(code)[:, None] + self.from_seed(coarse))[:, :, None] + self.from_patch(self.patch)
+        return coarse, (coarse[:, :, None] + self.fold(hidden)).flatten(1, 2)[:, : self.points]
+
+    def forward(self, partial: Tensor, image: Tensor) -> Tensor:
+        return self.generate(partial)[1]
+
+    def loss(self, partial: Tensor, image: Tensor, complete: Tensor, progress: float) -> dict[str, Tensor]:
+        coarse, fine = self.generate(partial)
+        weight = max(weight for weight, start in _FINE_WEIGHTS if progress >= start)
+        return {"coarse": chamfer_l1(coarse, complete).mean(), "fine": weight * chamfer_l1(fine, complete).mean()}

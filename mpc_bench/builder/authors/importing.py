@@ -1,0 +1,174 @@
+"""The authors' dataset, or one of our exports, to shards."""
+
+import hashlib
+import io
+import warnings
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from PIL import Image
+
+from mpc_bench.builder.authors import layout
+from mpc_bench.builder.authors.lists import read_lists
+from mpc_bench.builder.build import Blueprint, assemble
+from mpc_bench.builder.jobs import Maker, ObjectError
+from mpc_bench.builder.sources import find_folder, has_file, read_source, select
+from mpc_bench.errors import UserError
+from mpc_bench.geometry.mesh import MeshError
+from mpc_bench.geometry.sampling import normalisation
+from mpc_bench.kernels.fps import farthest_points
+from mpc_bench.progress import say
+from mpc_bench.protocol.recipe import Recipe
+from mpc_bench.shards.manifest import AUTHORS_CONVENTIONS, Manifest, Origin, SourceEntry
+from mpc_bench.shards.objects import StoredObject, pack_images
+
+_Parsed = TypeVar("_Parsed")
+
+
+def import_dataset(
+    source: Path,
+    out: Path,
+    *,
+    lists: Path | None = None,
+    categories: Collection[str] = (),
+    limit: int | None = None,
+    workers: int | None = None,
+    overwrite: bool = False,
+) -> Manifest:
+    """Import, resume or repair. Each missing or broken file is named in the manifest's `failures`."""
+    root = find_folder(source, "GT")
+    if root is None:
+        raise UserError(f"{source} has no GT folder, so it is not in the authors' layout. For meshes, use `build`.")
+    exported = has_file(source, root + layout.EXPORT_RECORD)
+    if exported:
+        record = layout.ExportRecord.parse(
+            read_source(source, root + layout.EXPORT_RECORD), source / layout.EXPORT_RECORD
+        )
+        old = record.manifest
+        if not record.finished:
+            raise UserError(f"The export at {source} did not finish. Run `mpc-bench export` again.")
+        if lists:
+            raise UserError(f"{source} is an export, which carries its own split. Leave out --split-lists.")
+        say("This is an export of an mpc-bench dataset, and is imported as that dataset.")
+        entries = [SourceEntry(**entry.model_dump(include=set(SourceEntry.model_fields))) for entry in old.objects]
+        origin: Origin = "export" if old.origin == "authors" else old.origin
+        recipe, conventions, split = old.recipe, old.conventions, old.given_split()
+    else:
+        split = read_lists(lists) if lists else read_lists(source, root)
+        entries = [SourceEntry(id=i, source=f"GT/{i}", split=split.side(i), split_rule="lists") for i in split.ids()]
+        origin, recipe, conventions = "authors", Recipe(), AUTHORS_CONVENTIONS
+    maker = _Importer(source.absolute(), recipe, conventions, root, exported)
+    entries = select(entries, categories, limit)
+    if not exported and (
+        marked := next((e for e in entries if has_file(source, root + layout.object_record(e.id))), None)
+    ):
+        raise UserError(
+            f"{marked.id} was exported by mpc-bench, but {layout.EXPORT_RECORD} is gone. Put it back beside GT."
+        )
+    return assemble(Blueprint(maker, entries, origin, split), out, workers, None, overwrite)
+
+
+class _Files:
+    """Reads an object's files, hashes them, and notes every one that is missing or broken."""
+
+    def __init__(self, source: Path, root: str) -> None:
+        self._source, self._root = source, root
+        self.digest, self.problems = hashlib.sha256(), list[str]()
+
+    def read(self, path: str, parse: Callable[[bytes], _Parsed]) -> _Parsed | None:
+        try:
+            if not has_file(self._source, self._root + path):
+                raise MeshError("it is missing")
+            content = read_source(self._source, self._root + path)
+            self.digest.update(hashlib.sha256(content).digest())
+            return parse(content)
+        except UserError as error:
+            self.problems.append(f"{path}: {error}")
+            return None
+
+
+@dataclass(frozen=True)
+class _Importer(Maker):
+    root: str
+    exported: bool
+
+    def source_hash(self, entry: SourceEntry) -> str | None:
+        if self.exported:  # its files count as unchanged for as long as they decode to the exported object
+            try:
+                return self.make(entry)[0]
+            except ObjectError as error:
+                return error.sha256
+        files = _Files(self.source, self.root)
+        views = (path for view in range(self.views) for path in layout.view_files(entry.id, view))
+        for path in layout.test_truth(entry.id), layout.train_truth(entry.id), *views:
+            files.read(path, len)
+        return files.digest.hexdigest()
+
+    def make(self, entry: SourceEntry) -> tuple[str, StoredObject]:
+        files = _Files(self.source, self.root)
+        truths = [files.read(path(entry.id), self._parse_truth) for path in (layout.test_truth, layout.train_truth)]
+        parsers = self._parse_partial, self._parse_partial, self._parse_image
+        views = [list(map(files.read, layout.view_files(entry.id, view), parsers)) for view in range(self.views)]
+        record = None
+        if self.exported:
+            record = files.read(
+                layout.object_record(entry.id), lambda text: layout.ObjectRecord.parse(text, Path("it"))
+            )
+        test, train = truths
+        if files.problems or test is None or train is None:
+            raise ObjectError("; ".join(files.problems), files.digest.hexdigest())
+
+        center, scale = (np.zeros(3), 1.0) if record else normalisation(test)
+
+        def normal(cloud: np.ndarray) -> np.ndarray:
+            return ((cloud - center) / scale).astype(np.float32)
+
+        partial, noisy, images = zip(*views, strict=True)
+        stored = StoredObject(
+            id=entry.id,
+            split=entry.split,
+            complete=normal(test) if record else normal(test)[farthest_points(normal(test), self.recipe.points)],
+            center=np.array(record.center) if record else center,
+            scale=record.scale if record else scale,
+            partial=list(map(normal, partial)),
+            noisy=list(map(normal, noisy)),
+            images=pack_images(
+                np.ascontiguousarray(image[..., : record.channels if record else 3]) for image in images
+            ),
+            resampled=np.array(record.resampled) if record and record.resampled else None,
+            train_truth=normal(train) if not record or record.two_truths else None,
+        )
+        if record and stored.digest() != record.entry.digest:
+            raise ObjectError("its files have been altered since the export", files.digest.hexdigest())
+        return record.entry.source_sha256 if record else files.digest.hexdigest(), stored
+
+    def _parse_partial(self, content: bytes) -> np.ndarray:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # an empty file is reported below
+                points = np.loadtxt(io.BytesIO(content), ndmin=2, encoding="utf-8-sig")
+        except ValueError as error:
+            raise MeshError(f"it is cut short or not three columns of numbers ({str(error)[:80]})") from None
+        if points.shape[1:] != (3,) or not len(points) or not np.isfinite(points).all():
+            raise MeshError("it is empty, or not three columns of finite numbers")
+        return points
+
+    def _parse_truth(self, content: bytes) -> np.ndarray:
+        points = self._parse_partial(content)
+        if len(points) < self.recipe.points or not np.ptp(points, axis=0).any():
+            raise MeshError(
+                f"it has {len(np.unique(points, axis=0)):,} distinct points, not {self.recipe.points:,} or more"
+            )
+        return points
+
+    def _parse_image(self, content: bytes) -> np.ndarray:
+        size = self.recipe.image_size
+        try:
+            with Image.open(io.BytesIO(content), formats=["PNG"]) as image:
+                if image.size != (size, size) or image.mode not in ("RGB", "L", "P") or image.has_transparency_data:
+                    raise MeshError(f"it is {image.width} x {image.height} {image.mode}, not {size} x {size} RGB")
+                return np.asarray(image.convert("RGB"))
+        except (OSError, SyntaxError, Image.DecompressionBombError):
+            raise MeshError("it is cut short or not a PNG image") from None

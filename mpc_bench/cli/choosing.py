@@ -1,0 +1,37 @@
+"""The task and model that a command means when it is not told."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from mpc_bench.datasets.samples import Samples
+from mpc_bench.documents import read_settings
+from mpc_bench.harness.models import TRAINING_FREE, OpenModel, open_model
+from mpc_bench.harness.runs import RECORD, finished_runs, read_run
+from mpc_bench.progress import say
+
+
+def default_task(task: str | None, *models: str | None) -> str:
+    runs = [
+        Path(model) for model in models if model and model not in TRAINING_FREE and (Path(model) / RECORD).is_file()
+    ]
+    return task or (read_run(runs[0]).settings.task if runs else "supervised")
+
+
+def choose_model(
+    model: str | None, samples: Samples, data: Path, arguments: Sequence[str], network: str | None
+) -> OpenModel:
+    if model is None:
+        fits = samples.task, samples.source.info.fingerprint
+        model = next(
+            (str(folder) for folder, run in finished_runs() if (run.settings.task, run.fingerprint) == fits), None
+        )
+        if model:
+            say(f"Using {model}, the newest finished run for this task and data.")
+        else:
+            model = "retrieval"
+            say(
+                "Using the retrieval baseline, since runs/ has no finished run for this task and data. To train a network:\n"
+                f"  mpc-bench train --model duinnet --task {samples.task} --data {shlex.quote(str(data))} --preset small"
+            )
+    return open_model(model, samples, read_settings(None, arguments), network)

@@ -1,0 +1,23 @@
+from pathlib import Path
+
+import click
+
+from mpc_bench.cli import options
+
+
+@click.command("export")
+@options.data_argument
+@click.option("--out", type=options.PATH, required=True, help="A new or empty folder.")
+@options.workers
+def command(data: Path, out: Path, workers: int | None) -> None:
+    """Write a dataset in the authors' layout, with list files.
+
+    \b
+    Example:
+      mpc-bench export data/modelnet-mpc --out data/exported
+    """
+    from mpc_bench.builder.authors.exporting import export_dataset
+    from mpc_bench.builder.authors.layout import LISTS
+
+    export_dataset(data, out, workers)
+    click.echo(f"Wrote {out}. Its lists are in {out / LISTS}.")

@@ -1,0 +1,21 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mpc_bench.cli import options
+
+
+@click.command("import")
+@click.argument("source", type=click.Path(path_type=Path, exists=True))
+@options.making_a_dataset
+def command(source: Path, out: Path, **given: Any) -> None:
+    """Import the authors' ModelNet-MPC, or an export, from its zip or folder.
+
+    \b
+    Example:
+      mpc-bench import ModelNetMPC.zip --split-lists DuInNet/TrainTest_List/ModelNetMPC --out data/authors
+    """
+    from mpc_bench.builder.authors.importing import import_dataset
+
+    options.report_dataset(import_dataset(source, out, **given), out)

@@ -1,0 +1,105 @@
+"""Options and output that several commands share."""
+
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from mpc_bench.shards import DEFAULT_DATA
+
+if TYPE_CHECKING:
+    from mpc_bench.reports.tables import Table
+    from mpc_bench.shards.manifest import Manifest
+
+PATH = click.Path(path_type=Path)
+FILE = click.Path(path_type=Path, exists=True, dir_okay=False)
+POSITIVE = click.IntRange(min=1)
+TASK = click.Choice(["supervised", "denoise", "zeroshot"])
+
+
+def _split_commas(context: click.Context, parameter: click.Parameter, values: Sequence[str]) -> list[str]:
+    return [name.strip() for value in values for name in value.split(",") if name.strip()]
+
+
+def together(*decorators: Callable) -> Callable:
+    def apply(function: Callable) -> Any:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+data_argument = click.argument("data", type=PATH, default=DEFAULT_DATA)
+results_argument = click.argument("results", type=FILE, nargs=-1, required=True)
+data = click.option("--data", type=PATH, default=DEFAULT_DATA, help="A dataset, or the root of ShapeNet-ViPC.")
+categories = click.option(
+    "--categories", multiple=True, callback=_split_commas, metavar="A,B", help="Only these categories."
+)
+device = click.option("--device", help="Such as cpu or cuda:1.  [default: CUDA where present, else the CPU]")
+overwrite = click.option("--overwrite", is_flag=True, help="Replace different work that is already there.")
+workers = click.option("--workers", type=POSITIVE, help="Processes.  [default: one for each core]")
+network = click.option("--network", metavar="FILE.py:NAME", help="The code of a run that trained your own network.")
+model_arguments = click.option(
+    "--model-arg", "arguments", multiple=True, metavar="KEY=VALUE", help="For the function in --model."
+)
+leaderboard = click.option("--leaderboard", "folder", type=PATH, default="leaderboard", help="The folder of entries.")
+task = click.option("--task", type=TASK, help="[default: the run's own task, else supervised]")
+MODEL_HELP = "A run folder; input, mirror or retrieval; or a function that returns a model, as file.py:name or package.module:name."
+
+making_a_dataset = together(
+    click.option("--out", type=PATH, default=DEFAULT_DATA, help="The dataset's folder."),
+    workers,
+    categories,
+    click.option("--limit", type=POSITIVE, help="Only so many objects, taken from each category in turn."),
+    click.option(
+        "--split-lists", "lists", type=PATH, help="The folder of the authors' list files, to use their split."
+    ),
+    overwrite,
+)
+choosing_samples = together(
+    task,
+    data,
+    click.option(
+        "--split", type=click.Choice(["test", "val", "train", "trainval"]), default="test", help="Which objects."
+    ),
+    categories,
+    click.option("--limit", type=POSITIVE, help="Only so many samples, spread over the objects."),
+)
+running_a_model = together(
+    click.option("--model", help=f"{MODEL_HELP}  [default: the newest run for this task and data, else retrieval]"),
+    model_arguments,
+    network,
+    click.option("--batch-size", type=POSITIVE, default=32, help="Samples in one call of the model."),
+    click.option(
+        "--seed", type=click.IntRange(min=0), default=0, help="For a model that draws random numbers, and for controls."
+    ),
+    device,
+)
+
+
+def print_tables(tables: Sequence["Table"]) -> None:
+    from mpc_bench.reports.tables import to_terminal
+
+    click.echo(to_terminal(tables, sys.stdout.isatty()), nl=False)
+
+
+def report_dataset(manifest: "Manifest", out: Path) -> None:
+    """Exits with status 1 if any source failed."""
+    size = sum(shard.bytes for shard in manifest.shards)
+    click.echo(f"{out}: {len(manifest.objects):,} objects, {size / 1e6:,.0f} MB. Fingerprint {manifest.fingerprint}")
+    for failure in manifest.failures:
+        click.echo(f"Failed: {failure.source}: {failure.cause}", err=True)
+    if manifest.failures:
+        raise click.ClickException(
+            f"{len(manifest.failures):,} could not be used, and the dataset is whole without them. "
+            "To add them, mend their files and run the same command again."
+        )
+
+
+def with_suffix(out: Path, *suffixes: str) -> Path:
+    if out.suffix.lower() not in suffixes:
+        raise click.ClickException(f"Cannot write {out}: its name must end in {' or '.join(suffixes)}.")
+    return out

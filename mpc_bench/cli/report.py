@@ -1,0 +1,26 @@
+from pathlib import Path
+
+import click
+
+from mpc_bench.cli import options
+
+
+@click.command("report")
+@options.results_argument
+@click.option("--out", type=options.PATH, default="report.html", help="An HTML file.")
+@options.overwrite
+def command(results: list[Path], out: Path, overwrite: bool) -> None:
+    """Write a result as one HTML file, with clouds that turn.
+
+    The first of RESULTS is shown in full. The others, such as its controls, stand beside it.
+
+    \b
+    Example:
+      mpc-bench report mine.json mine-blank.json mirror.json --out report.html
+    """
+    from mpc_bench.files import write_new
+    from mpc_bench.harness.results import Result
+    from mpc_bench.reports.pages import report_page
+
+    write_new(out, report_page(list(map(Result.read, results))).encode(), overwrite)
+    click.echo(f"Wrote {out}.")

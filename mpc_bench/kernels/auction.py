@@ -1,0 +1,99 @@
+"""Matching two clouds by auction (Bertsekas), with all bids of a round placed at once, as in MSN."""
+
+import numpy as np
+
+from mpc_bench.kernels import compiled
+from mpc_bench.kernels.buckets import LARGEST, box_gap, float_bits, make_buckets, point_gap
+
+_BUCKET = 32
+
+
+@compiled
+def auction(bidders: np.ndarray, items: np.ndarray, eps: float, rounds: int) -> np.ndarray:
+    """Each bidder's row of `items`; both are (N, 3) float32. An item costs its distance plus its price.
+
+    Bidders that hold nothing after `rounds` rounds get the item that they last bid for.
+    """
+    count = len(bidders)
+    xyz, source, low, high = make_buckets(items, _BUCKET)
+    buckets, size = source.shape
+    prices = np.zeros((buckets, size), np.float32)
+    for slot in range(count - (buckets - 1) * size, size):
+        prices[-1, slot] = np.inf
+    cheapest = np.zeros(buckets, np.float32)  # with a box's distance, a lower bound on the costs in it
+    bounds, costs = np.empty(buckets, np.int32), np.empty(size, np.int32)
+    pending = np.empty(buckets + 1, np.int32)
+    # Items are known by their place, bucket * size + slot.
+    owner, winner = np.full(buckets * size, -1, np.int32), np.full(buckets * size, -1, np.int32)
+    wanted, raises = np.zeros(count, np.int32), np.zeros(count, np.float32)
+    waiting, next_waiting = np.empty(count, np.int32), np.empty(count, np.int32)
+    for bidder in range(count):
+        waiting[bidder] = bidder
+    waiting_count = count
+
+    for _ in range(rounds):
+        for turn in range(waiting_count):
+            bidder = waiting[turn]
+            x, y, z = bidders[bidder, 0], bidders[bidder, 1], bidders[bidder, 2]
+            for bucket in range(buckets):
+                bounds[bucket] = float_bits(np.sqrt(box_gap(low, high, bucket, x, y, z)) + cheapest[bucket])
+            best = second = best_row = LARGEST
+            best_place = home = pending[0] = wanted[bidder] // _BUCKET  # where it bid last, which bounds the rest
+            visits, visited = 1, 0
+            while visited < visits:
+                bucket = np.uint32(pending[visited])
+                visited += 1
+                if bounds[bucket] > second:
+                    continue
+                least = LARGEST
+                for slot in range(size):
+                    costs[slot] = float_bits(np.sqrt(point_gap(xyz, bucket, slot, x, y, z)) + prices[bucket, slot])
+                    least = min(least, costs[slot])
+                if least <= best:
+                    tagged = LARGEST  # the lowest row that costs the least, with its slot
+                    for slot in range(size):
+                        tag = np.int32(source[bucket, slot] * _BUCKET + slot)
+                        tagged = min(tagged, tag if costs[slot] == least else LARGEST)
+                    runner_up = best
+                    for slot in range(size):
+                        cost = costs[slot]
+                        runner_up = min(runner_up, cost if np.int32(slot) != np.int32(tagged & 31) else LARGEST)
+                    if least < best or tagged // _BUCKET < best_row:
+                        best_row, best_place = np.int32(tagged // _BUCKET), bucket * _BUCKET + tagged % _BUCKET
+                    best, second = least, runner_up
+                else:
+                    second = min(second, least)
+                if visited == 1:
+                    for other in range(buckets):
+                        pending[np.uint32(visits)] = other
+                        visits += (bounds[other] <= second) & (other != home)
+            wanted[bidder] = best_place
+            gap = np.int32(second).view(np.float32) - np.int32(best).view(np.float32)
+            raises[bidder] = gap + np.float32(eps)
+            rival = winner[best_place]
+            if rival < 0 or raises[bidder] > raises[rival] or (raises[bidder] == raises[rival] and bidder < rival):
+                winner[best_place] = bidder
+
+        next_count = 0
+        for turn in range(waiting_count):
+            bidder = loser = waiting[turn]
+            place = wanted[bidder]
+            if winner[place] == bidder:
+                loser, owner[place], winner[place] = owner[place], bidder, -1
+                bucket = np.uint32(place // _BUCKET)
+                prices[bucket, place % _BUCKET] += raises[bidder]
+                least = LARGEST
+                for slot in range(size):
+                    least = min(least, float_bits(prices[bucket, slot]))
+                cheapest[bucket] = np.int32(least).view(np.float32)
+            if loser >= 0:
+                next_waiting[next_count] = loser
+                next_count += 1
+        waiting, next_waiting, waiting_count = next_waiting, waiting, next_count
+        if not waiting_count:
+            break
+
+    rows = np.empty(count, np.int64)
+    for bidder in range(count):
+        rows[bidder] = source[wanted[bidder] // _BUCKET, wanted[bidder] % _BUCKET]
+    return rows

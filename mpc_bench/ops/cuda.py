@@ -1,0 +1,105 @@
+"""Launching the Triton kernels, which compile themselves at first use. Nothing here waits for the GPU."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor
+
+from mpc_bench.ops import twins
+from mpc_bench.progress import say
+
+_MOST_IN_REGISTERS = 16_384  # points; the kernels that hold a whole cloud leave larger ones to the twins
+_Op = TypeVar("_Op", bound=Callable)
+failures: dict[str, Exception] = {}  # by op: why its kernel is not used
+
+
+def _or_twin(op: _Op) -> _Op:
+    """The op's twin serves, with one notice, where Triton is absent or cannot launch."""
+
+    @wraps(op)
+    def run(*arguments: Any) -> Any:
+        if op.__name__ not in failures:
+            try:
+                return op(*arguments)
+            except torch.cuda.OutOfMemoryError:
+                raise
+            except Exception as error:  # noqa: BLE001 - no package, no C compiler, an old GPU or driver: all differ
+                failures[op.__name__] = error
+                cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:120]}"
+                say(f"Triton cannot run {op.__name__} ({cause}). Plain torch gives the same results, more slowly.")
+        return getattr(twins, op.__name__)(*arguments)
+
+    return cast(_Op, run)
+
+
+def _launch(kernel: str, programs: int, *arguments: Any, warps: int = 4, **sizes: int) -> None:
+    from mpc_bench.ops import triton_kernels
+
+    with torch.cuda.device(arguments[0].device) if arguments[0].is_cuda else nullcontext():
+        # Fused multiply-adds would round differently from the twins, and FPS would pick other points.
+        getattr(triton_kernels, kernel)[(programs,)](*arguments, **sizes, num_warps=warps, enable_fp_fusion=False)
+
+
+def _indices(like: Tensor, *shape: int) -> Tensor:
+    return torch.empty((len(like), *shape), dtype=torch.int64, device=like.device)
+
+
+def _blocks(rows: Tensor, size: int) -> int:
+    return len(rows) * -(-rows.shape[1] // size)
+
+
+def _whole(points: Tensor) -> dict[str, int]:
+    """The block size and warps for a kernel that holds a whole cloud."""
+    columns = max(32, 1 << (points.shape[1] - 1).bit_length())
+    return {"COLUMNS": columns, "warps": min(16, max(1, columns // 512))}
+
+
+@_or_twin
+def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    def one_way(queries: Tensor, points: Tensor) -> Tensor:
+        found, counts = _indices(queries, queries.shape[1]), (queries.shape[1], points.shape[1])
+        _launch("nearest", _blocks(queries, 128), queries, points, found, *counts, ROWS=128, COLUMNS=16)
+        return found
+
+    return one_way(a, b), one_way(b, a)
+
+
+@_or_twin
+def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
+    if points.shape[1] > _MOST_IN_REGISTERS:
+        return twins.knn(queries, points, k)
+    found, sizes = _indices(queries, queries.shape[1], k), _whole(points)
+    rows, counts = max(1, 1024 // sizes["COLUMNS"]), (queries.shape[1], points.shape[1])
+    _launch("knn", _blocks(queries, rows), queries, points, found, *counts, k, ROWS=rows, **sizes)
+    return found
+
+
+@_or_twin
+def fps(points: Tensor, count: int) -> Tensor:
+    if points.shape[1] > _MOST_IN_REGISTERS:
+        return twins.fps(points, count)
+    chosen = _indices(points, count)
+    _launch("fps", len(points), points, chosen, points.shape[1], count, **_whole(points))
+    return chosen
+
+
+@_or_twin
+def spanning_tree(points: Tensor) -> Tensor:
+    if points.shape[1] > _MOST_IN_REGISTERS:
+        return twins.spanning_tree(points)
+    parents = _indices(points, points.shape[1])
+    _launch("spanning_tree", len(points), points, parents, points.shape[1], **_whole(points))
+    return parents
+
+
+@_or_twin
+def match(a: Tensor, b: Tensor, eps: float, rounds: int | None) -> Tensor:
+    return twins.match(a, b, eps, rounds, _bid)
+
+
+def _bid(a: Tensor, b: Tensor, prices: Tensor, waiting: Tensor, wanted: Tensor, margins: Tensor) -> None:
+    arguments = a, b, prices, waiting.view(torch.uint8), wanted, margins, a.shape[1]
+    _launch("bid", _blocks(a, 16), *arguments, ROWS=16, COLUMNS=64)

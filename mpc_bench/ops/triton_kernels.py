@@ -1,0 +1,116 @@
+"""The Triton kernels. Clouds are contiguous (B, N, 3) float32, and ties go to the lowest index, as in the twins."""
+
+import triton
+import triton.language as tl
+
+# Triton reads annotations: any but `tl.constexpr` would be taken for a type of its own.
+# mypy: disable-error-code="no-untyped-def"
+
+
+@triton.jit
+def _load(cloud, rows, count):
+    """Rows past the end repeat the last one."""
+    at = cloud + 3 * tl.minimum(rows, count - 1)
+    return tl.load(at), tl.load(at + 1), tl.load(at + 2)
+
+
+@triton.jit
+def _squared(ax, ay, az, bx, by, bz):
+    x, y, z = ax - bx, ay - by, az - bz
+    return x * x + y * y + z * z
+
+
+@triton.jit
+def _place(count, ROWS: tl.constexpr):
+    """This program's cloud, and its block of rows. One axis, because a grid's others end at 65,535."""
+    blocks = tl.cdiv(count, ROWS)
+    return (tl.program_id(0) // blocks).to(tl.int64), tl.program_id(0) % blocks * ROWS + tl.arange(0, ROWS)
+
+
+@triton.jit
+def nearest(queries, points, found, query_count, point_count, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    cloud, rows = _place(query_count, ROWS)
+    x, y, z = _load(queries + cloud * query_count * 3, rows[:, None], query_count)
+    lanes = tl.arange(0, COLUMNS)[None, :]
+    # Each lane keeps its own best, so the loop has no reduction.
+    best = tl.full((ROWS, COLUMNS), float("inf"), tl.float32)
+    best_start = tl.zeros((ROWS, COLUMNS), tl.int32)
+    for start in range(0, point_count, COLUMNS):
+        px, py, pz = _load(points + cloud * point_count * 3, start + lanes, point_count)
+        squared = _squared(x, y, z, px, py, pz)
+        closer = squared < best
+        best, best_start = tl.where(closer, squared, best), tl.where(closer, start, best_start)
+    columns = tl.where(best == tl.min(best, 1)[:, None], best_start + lanes, point_count)
+    tl.store(found + cloud * query_count + rows, tl.minimum(tl.min(columns, 1), point_count - 1), rows < query_count)
+
+
+@triton.jit
+def knn(queries, points, found, query_count, point_count, k, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    cloud, rows = _place(query_count, ROWS)
+    columns = tl.arange(0, COLUMNS)[None, :]
+    x, y, z = _load(queries + cloud * query_count * 3, rows[:, None], query_count)
+    px, py, pz = _load(points + cloud * point_count * 3, columns, point_count)
+    squared = tl.where(columns < point_count, _squared(x, y, z, px, py, pz), float("inf"))
+    for rank in range(k):
+        pick = tl.minimum(tl.argmin(squared, 1), point_count - 1)
+        tl.store(found + (cloud * query_count + rows) * k + rank, pick, rows < query_count)
+        squared = tl.where(columns == pick[:, None], float("inf"), squared)
+
+
+@triton.jit
+def fps(points, chosen, point_count, count, COLUMNS: tl.constexpr):
+    """One program a cloud, with all of it in registers."""
+    cloud, columns = tl.program_id(0).to(tl.int64), tl.arange(0, COLUMNS)
+    points += cloud * point_count * 3
+    x, y, z = _load(points, columns, point_count)
+    gaps = tl.where(columns < point_count, float("inf"), -1.0)
+    pick = tl.zeros((), tl.int32)
+    for step in range(count):
+        tl.store(chosen + cloud * count + step, pick)
+        px, py, pz = _load(points, pick, point_count)
+        squared = _squared(px, py, pz, x, y, z)
+        gaps = tl.where(columns == pick, -1.0, tl.where(squared < gaps, squared, gaps))
+        pick = tl.argmax(gaps, 0).to(tl.int32)
+
+
+@triton.jit
+def spanning_tree(points, found, point_count, COLUMNS: tl.constexpr):
+    cloud, columns = tl.program_id(0).to(tl.int64), tl.arange(0, COLUMNS)
+    points += cloud * point_count * 3
+    x, y, z = _load(points, columns, point_count)
+    gaps = tl.full((COLUMNS,), float("inf"), tl.float32)
+    parents, outside = tl.zeros((COLUMNS,), tl.int32), columns < point_count
+    newest = tl.zeros((), tl.int32)
+    for _ in range(point_count - 1):
+        outside = outside & (columns != newest)
+        px, py, pz = _load(points, newest, point_count)
+        squared = _squared(px, py, pz, x, y, z)
+        closer = outside & (squared < gaps)
+        gaps, parents = tl.where(closer, squared, gaps), tl.where(closer, newest, parents)
+        newest = tl.argmin(tl.where(outside, gaps, float("inf")), 0).to(tl.int32)
+    tl.store(found + cloud * point_count + columns, parents, columns < point_count)
+
+
+@triton.jit
+def bid(bidders, items, prices, waiting, wanted, margins, count, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    """For each waiting bidder, its cheapest item and how much dearer the next is. Other rows are left alone."""
+    cloud, rows = _place(count, ROWS)
+    active = tl.load(waiting + cloud * count + rows, rows < count, 0) != 0
+    if tl.max(active.to(tl.int32), 0) > 0:
+        x, y, z = _load(bidders + cloud * count * 3, rows[:, None], count)
+        lanes = tl.arange(0, COLUMNS)[None, :]
+        best = tl.full((ROWS, COLUMNS), float("inf"), tl.float32)
+        second = tl.full((ROWS, COLUMNS), float("inf"), tl.float32)
+        best_start = tl.zeros((ROWS, COLUMNS), tl.int32)
+        for start in range(0, count, COLUMNS):
+            px, py, pz = _load(items + cloud * count * 3, start + lanes, count)
+            price = tl.load(prices + cloud * count + start + lanes, start + lanes < count, float("inf"))
+            cost = tl.sqrt_rn(_squared(x, y, z, px, py, pz)) + price
+            cheaper = cost < best
+            second = tl.where(cheaper, best, tl.minimum(second, cost))
+            best, best_start = tl.where(cheaper, cost, best), tl.where(cheaper, start, best_start)
+        least, columns = tl.min(best, 1), best_start + lanes
+        pick = tl.min(tl.where(best == least[:, None], columns, count), 1)
+        runner_up = tl.min(tl.where(columns == pick[:, None], second, best), 1)
+        tl.store(wanted + cloud * count + rows, tl.minimum(pick, count - 1), active)
+        tl.store(margins + cloud * count + rows, runner_up - least, active)

@@ -1,0 +1,42 @@
+"""The per-category tables of the DuInNet and CDPNet papers, as printed."""
+
+import csv
+from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
+
+PAPERS = {"DuInNet": "https://arxiv.org/abs/2407.07374", "CDPNet": None}
+
+# The printed means on ModelNet-MPC that do not follow from their own category rows, by task and method.
+_INCONSISTENT = {
+    ("denoise", "PCN"): "CD",
+    ("denoise", "PoinTr"): "FS",
+    ("denoise", "AdaPoinTr"): "FS",
+    ("supervised", "XMFNet"): "FS",
+}
+
+
+class Reported(NamedTuple):
+    paper: str
+    dataset: str
+    task: str
+    method: str
+    # (CD x 1000, FS) by category, and by mean, mean_seen and mean_unseen
+    scores: dict[str, tuple[float, float]]
+
+    @property
+    def note(self) -> str | None:
+        metric = _INCONSISTENT.get((self.task, self.method)) if self.dataset == "ModelNet-MPC" else None
+        return (
+            metric
+            and f"{self.method}'s mean {metric} on {self.task} is as printed, but does not follow from its categories."
+        )
+
+
+@cache
+def reported() -> list[Reported]:
+    found: dict[tuple[str, str, str, str], dict[str, tuple[float, float]]] = {}
+    for row in csv.DictReader(files("mpc_bench.protocol").joinpath("published.csv").read_text("utf-8").splitlines()):
+        scores = found.setdefault((row["paper"], row["dataset"], row["task"], row["method"]), {})
+        scores[row["category"]] = float(row["cd_l2_x1000"]), float(row["fscore"])
+    return [Reported(*key, scores) for key, scores in found.items()]

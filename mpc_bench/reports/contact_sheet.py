@@ -1,0 +1,43 @@
+"""Everything that a dataset holds about one object, on one sheet."""
+
+from PIL import Image, ImageDraw, ImageFont
+
+from mpc_bench.geometry.transforms import rotate
+from mpc_bench.protocol.cameras import rotation_at
+from mpc_bench.reports import drawing
+from mpc_bench.shards.reader import Store
+
+_TILE, _ACROSS, _MARGIN, _HEAD, _LABEL = 168, 11, 84, 64, 26
+_ROWS = "image", "cloud on\nimage", "partial", "noisy"
+
+
+def contact_sheet(store: Store, object_id: str) -> Image.Image:
+    """A column for each view. Partials are all drawn from one camera, since from its own a partial looks whole."""
+    bands, band_height = -(-store.views // _ACROSS), _LABEL + len(_ROWS) * _TILE
+    sheet = Image.new(
+        "RGB", (_MARGIN + max(5, min(_ACROSS, store.views)) * _TILE, _HEAD + bands * band_height), "white"
+    )
+    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(15)
+    pen.text((12, 8), object_id, "black", ImageFont.load_default(24))
+    pen.text((12, 38), "Partials are all drawn from one camera, over the complete cloud in light grey.", "grey", font)
+    complete, camera = store.complete(object_id), rotation_at(35, 20)
+    ghost = rotate(complete, camera), drawing.GHOST
+    for view, (partial, noisy) in enumerate(
+        zip(store.partials(object_id), store.partials(object_id, "noisy"), strict=True)
+    ):
+        left, top = _MARGIN + view % _ACROSS * _TILE, _HEAD + view // _ACROSS * band_height
+        pixels = store.image(object_id, view).transpose(2, 0, 1)
+        overlay = drawing.draw_image(pixels, 3 * _TILE)
+        dots = ImageDraw.Draw(overlay)
+        for x, y in store.rig.project(rotate(complete, store.rig.rotations[view]), 3 * _TILE).tolist():
+            dots.ellipse((x - 1.5, y - 1.5, x + 1.5, y + 1.5), drawing.PREDICTION)
+        tiles = [drawing.draw_image(pixels, _TILE), overlay.reduce(3)]
+        for cloud, colour in (partial, drawing.INPUT), (noisy, drawing.NOISY):
+            tiles.append(drawing.draw_clouds([ghost, (rotate(cloud, camera), colour)], _TILE))
+        pen.text((left + _TILE / 2, top + 16), f"view {view}: {len(partial)} points", "black", font, "mm")
+        for row, (name, tile) in enumerate(zip(_ROWS, tiles, strict=True)):
+            sheet.paste(tile, (left, top + _LABEL + row * _TILE))
+            if view % _ACROSS == 0:
+                pen.text((12, top + _LABEL + (row + 0.45) * _TILE), name, "black", font)
+                pen.line((0, top, sheet.width, top), "lightgrey")
+    return sheet

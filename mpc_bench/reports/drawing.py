@@ -1,0 +1,44 @@
+"""Clouds and images as small pictures."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+Colour = tuple[int, int, int]
+INPUT: Colour = (230, 126, 34)
+PREDICTION: Colour = (46, 117, 200)
+TRUTH: Colour = (110, 120, 130)
+NOISY: Colour = (200, 60, 90)
+GHOST: Colour = (228, 231, 235)
+
+
+def draw_clouds(layers: Sequence[tuple[np.ndarray, Colour]], size: int, reach: float = 1.05) -> Image.Image:
+    """Clouds in a camera's frame, seen from far away, darker with depth. GHOST lies flat behind the others."""
+    fine = 3 * size
+    picture = Image.new("RGB", (fine, fine), "white")
+    pen, radius = ImageDraw.Draw(picture), max(3, fine / 125)
+    clouds = [(np.unique(cloud, axis=0), colour) for cloud, colour in layers]
+    points = np.concatenate([cloud for cloud, _ in clouds]).clip(-100, 100) / reach
+    colours = np.concatenate([np.tile(colour, (len(cloud), 1)) for cloud, colour in clouds])
+    ghost = (colours == GHOST).all(axis=1)
+    shade = np.where(ghost, 1, np.interp(points[:, 2], (-0.7, 0.7), (0.55, 1.3)))
+    fills = (colours * shade[:, None]).clip(0, 255).astype(int)
+    for row in np.lexsort((points[:, 2], ~ghost)):
+        x, y = fine / 2 * (1 + points[row, 0]), fine / 2 * (1 - points[row, 1])
+        rim = None if ghost[row] else tuple((fills[row] * 0.7).astype(int).tolist())
+        pen.ellipse((x - radius, y - radius, x + radius, y + radius), tuple(fills[row].tolist()), rim)
+    return picture.reduce(3)
+
+
+def draw_image(pixels: np.ndarray, size: int | None = None) -> Image.Image:
+    """From (C, H, W) uint8."""
+    picture = Image.fromarray(np.broadcast_to(pixels.transpose(1, 2, 0), (*pixels.shape[1:], 3)).copy())
+    return picture.resize((size, size), Image.Resampling.LANCZOS) if size else picture
+
+
+def png_bytes(picture: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    picture.save(buffer, "PNG")
+    return buffer.getvalue()

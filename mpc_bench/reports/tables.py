@@ -1,0 +1,156 @@
+"""One table, written for a terminal, Markdown, LaTeX or CSV. In each of them a name stays plain text."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import NamedTuple
+
+
+class Cell(NamedTuple):
+    text: str = ""
+    values: tuple[float | None, ...] = ()  # unrounded, for CSV
+    bold: bool = False
+
+
+class Column(NamedTuple):
+    name: str
+    group: str = ""
+    parts: tuple[str, ...] = ()  # what a cell's further values are called in CSV
+    numeric: bool = True
+
+    @property
+    def title(self) -> str:
+        return f"{self.group} {self.name}".strip()
+
+
+@dataclass
+class Table:
+    title: str
+    columns: list[Column]
+    sections: list[list[list[Cell]]]  # runs of rows, with a rule between them
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def rows(self) -> list[list[Cell]]:
+        return [row for section in self.sections for row in section]
+
+
+def _one_line(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def to_terminal(tables: Sequence[Table], styled: bool = False) -> str:
+    from rich import box, console, table, text
+
+    # Wide enough never to cut a number short. A narrow terminal wraps instead.
+    screen = console.Console(file=io.StringIO(), width=10_000, force_terminal=styled, highlight=False, record=True)
+    for number, source in enumerate(tables):
+        drawn = table.Table(box=box.HORIZONTALS, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
+        grouped, previous = any(column.group for column in source.columns), None
+        for column in source.columns:
+            heading = [column.group if column.group != previous else ""] * grouped + [column.name]
+            drawn.add_column(
+                text.Text("\n".join(map(_one_line, heading))), justify="right" if column.numeric else "left"
+            )
+            previous = column.group
+        for section in source.sections:
+            for row in section:
+                drawn.add_row(*(text.Text(_one_line(cell.text), "bold" if cell.bold else "") for cell in row))
+            drawn.add_section()
+        screen.print(text.Text("\n" * bool(number) + _one_line(source.title), "bold"), drawn)
+        for note in source.notes:
+            screen.print(text.Text(_one_line(note), "dim"))
+    return screen.export_text(styles=styled)
+
+
+def markdown_text(text: str) -> str:
+    """Also defuses what GitHub would link or typeset by itself."""
+    return re.sub(r"[\\`*_\[\]<>|~#&$@]|(?<=www)\.|:(?=\S)", r"\\\g<0>", _one_line(text))
+
+
+def markdown_rows(columns: Sequence[Column], rows: Sequence[Sequence[str]]) -> list[str]:
+    """`rows` are Markdown already."""
+    heads = [markdown_text(column.title) for column in columns], ["--:" if c.numeric else ":--" for c in columns]
+    return [f"| {' | '.join(cells)} |" for cells in (*heads, *rows)]
+
+
+def to_markdown(tables: Sequence[Table]) -> str:
+    blocks = []
+    for table in tables:
+        rows = [
+            [f"**{markdown_text(c.text)}**" if c.bold else markdown_text(c.text) for c in row] for row in table.rows
+        ]
+        blocks += [f"**{markdown_text(table.title)}**", "\n".join(markdown_rows(table.columns, rows))]
+        blocks += map(markdown_text, table.notes)
+    return "\n\n".join(blocks) + "\n"
+
+
+_LATEX = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}",
+    ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$", "×": r"$\times$",
+}  # fmt: skip
+
+
+def _latex_text(text: str) -> str:
+    return _one_line(text).translate(str.maketrans(_LATEX))
+
+
+def to_latex(tables: Sequence[Table]) -> str:
+    """Needs the booktabs package."""
+    lines = []
+    for table in tables:
+        caption = " ".join(map(_latex_text, [f"{table.title}.", *table.notes]))
+        layout = "".join("r" if column.numeric else "l" for column in table.columns)
+        lines += [
+            r"\begin{table}",
+            r"\centering",
+            rf"\caption{{{caption}}}",
+            rf"\begin{{tabular}}{{{layout}}}",
+            r"\toprule",
+        ]
+        if any(column.group for column in table.columns):
+            groups = groupby(column.group for column in table.columns)
+            lines.append(
+                " & ".join(rf"\multicolumn{{{len(list(run))}}}{{c}}{{{_latex_text(name)}}}" for name, run in groups)
+                + r" \\"
+            )
+        lines.append(" & ".join(_latex_text(column.name) for column in table.columns) + r" \\")
+        for section in table.sections:
+            lines.append(r"\midrule")
+            for row in section:
+                lines.append(
+                    " & ".join(rf"\textbf{{{_latex_text(c.text)}}}" if c.bold else _latex_text(c.text) for c in row)
+                    + r" \\"
+                )
+        lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
+    return "\n".join(lines)
+
+
+def _csv_text(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    line = _one_line(text)
+    return f"'{line}" if line.lstrip().startswith(("=", "+", "-", "@")) else line
+
+
+def to_csv(tables: Sequence[Table]) -> str:
+    """One sheet: the tables side by side, joined on their first column, with each number unrounded in its own cell."""
+    first = tables[0].columns[0].title
+    names, rows = {first: None}, dict[str, dict[str, object]]()
+    for table in tables:
+        for row in table.rows:
+            record = rows.setdefault(row[0].text, {})
+            for column, cell in zip(table.columns, row, strict=True):
+                titles = [_csv_text(f"{column.title} {part}".strip()) for part in ("", *column.parts)]
+                names |= dict.fromkeys(titles)
+                record |= zip(titles, cell.values or [_csv_text(cell.text)], strict=False)
+    sheet = io.StringIO()
+    writer = csv.DictWriter(sheet, names, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows.values())
+    return sheet.getvalue()
+
+
+FORMATS = {"terminal": to_terminal, "markdown": to_markdown, "latex": to_latex, "csv": to_csv}

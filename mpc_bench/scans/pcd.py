@@ -1,0 +1,75 @@
+"""The Point Cloud Library's format: ascii, binary and binary_compressed."""
+
+import io
+import re
+
+import numpy as np
+
+from mpc_bench.geometry.mesh import MeshError
+from mpc_bench.kernels import compiled
+
+
+def read_pcd(content: bytes) -> np.ndarray:
+    end = re.search(rb"(?m)^DATA[ \t]+(\w+)[ \t]*\r?\n", content[:10_000])
+    if not end:
+        raise MeshError("it has no PCD header that ends in a DATA line")
+    lines = (line.split() for line in content[: end.start()].decode("utf-8-sig", "replace").splitlines())
+    header = {words[0]: words[1:] for words in lines if words}
+    try:
+        return _read_body(content[end.end() :], end[1].decode(), header)
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise MeshError(f"it is cut short, or does not match its PCD header, or has no x, y and z ({error})") from None
+
+
+def _read_body(body: bytes, encoding: str, header: dict[str, list[str]]) -> np.ndarray:
+    names = header["FIELDS"]
+    count = int(header["POINTS"][0]) if "POINTS" in header else int(header["WIDTH"][0]) * int(header["HEIGHT"][0])
+    repeats = [int(word) for word in header.get("COUNT", ["1"] * len(names))]
+    axes = [names.index(axis) for axis in "xyz"]
+    if encoding == "ascii":
+        points = np.loadtxt(io.BytesIO(body), usecols=[sum(repeats[:axis]) for axis in axes], ndmin=2)
+        if len(points) != count:
+            raise ValueError(f"{len(points):,} points, not {count:,}")
+        return points
+    types = [np.dtype(f"<{kind.lower()}{size}") for kind, size in zip(header["TYPE"], header["SIZE"], strict=True)]
+    starts = np.cumsum([0, *(kind.itemsize * repeat for kind, repeat in zip(types, repeats, strict=True))]).tolist()
+    if encoding == "binary":
+        return np.stack([np.ndarray(count, types[axis], body, starts[axis], starts[-1]) for axis in axes], axis=1)
+    if encoding != "binary_compressed":
+        raise ValueError(f"DATA {encoding}")
+    packed, size = np.frombuffer(body, "<u4", 2).tolist()
+    if size != count * starts[-1] or size > 100 * packed:  # LZF cannot compress further than that
+        raise ValueError("wrong sizes")
+    columns = np.empty(size, np.uint8)  # one field after another
+    if _inflate_lzf(np.frombuffer(body, np.uint8, packed, 8), columns) != size:
+        raise ValueError("damaged LZF data")
+    return np.stack([np.frombuffer(columns, types[axis], count, count * starts[axis]) for axis in axes], axis=1)
+
+
+@compiled
+def _inflate_lzf(packed: np.ndarray, out: np.ndarray) -> int:
+    """Returns the number of bytes written, or -1 for damaged data."""
+    at = written = 0
+    while at < len(packed):
+        control = np.int64(packed[at])
+        at += 1
+        if control < 32:  # literal bytes
+            length = control + 1
+            if at + length > len(packed) or written + length > len(out):
+                return -1
+            for offset in range(length):
+                out[written + offset] = packed[at + offset]
+            at += length
+        else:  # a copy of earlier output
+            length, extended = (control >> 5) + 2, control >> 5 == 7
+            if at + extended >= len(packed):
+                return -1
+            length += packed[at] * extended
+            start = written - ((control & 31) << 8) - packed[at + extended] - 1
+            at += 1 + extended
+            if start < 0 or written + length > len(out):
+                return -1
+            for offset in range(length):
+                out[written + offset] = out[start + offset]
+        written += length
+    return written

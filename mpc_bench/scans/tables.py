@@ -1,0 +1,88 @@
+"""Points as rows of text, the way scanners, scripts and spreadsheets save them."""
+
+import csv
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from mpc_bench.geometry.mesh import MeshError
+
+_MOST_TITLE_LINES = 50
+
+
+def read_table(content: bytes) -> np.ndarray:
+    """The columns named x, y and z, or else the first three. Lines above the first row of numbers are a header."""
+    if b"\0" in content[:200]:
+        raise MeshError("it is binary or UTF-16; save it as plain or UTF-8 text")
+    lines = content.decode("utf-8-sig", "replace").splitlines()
+    header = ""
+    for first, line in enumerate(lines):
+        delimiter = next((mark for mark in ";\t," if mark in line), " ")
+        cells = _cells(line, delimiter)
+        if (
+            not line.lstrip().startswith(("#", "//"))
+            and sum(map(_is_number, cells)) >= 3
+            and not _counts_columns(cells, first)
+        ):
+            break
+        header = line if any(cells) else header
+        if first > _MOST_TITLE_LINES:
+            break
+    else:
+        raise MeshError("it has no row of three numbers")
+    if delimiter == "," and re.fullmatch(r"\s*([-+]?\d+(,\d+)?(e[-+]?\d+)?(\s+|$)){3,}", line, re.IGNORECASE):
+        delimiter = " "  # the commas are decimal
+    columns = _columns(_cells(header.lstrip("#/ "), delimiter), len(_cells(line, delimiter)))
+    return np.fromiter(_rows(lines, first, delimiter, columns), (np.float64, 3))
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    if delimiter == " ":
+        return line.split()
+    return (
+        next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) if '"' in line else line.split(delimiter)
+    )
+
+
+def _is_number(cell: str) -> bool:
+    try:
+        float(cell.replace(",", "."))
+    except ValueError:
+        return False
+    return True
+
+
+def _counts_columns(cells: list[str], line: int) -> bool:
+    """pandas heads unnamed columns with 0, 1, 2, after an empty cell if it also writes its index."""
+    numbers = cells[1:] if not cells[0] else cells
+    return line == 0 and numbers == [str(column) for column in range(len(numbers))]
+
+
+def _columns(header: list[str], width: int) -> list[int]:
+    # Such as X, "x (mm)", pos_x and Points:0. Not nx or normal_x.
+    names = [
+        re.sub(r"\s*[(\[].*|^(pos|position|point|coord)[._ ]?|[._ ]?(m|mm|cm|coord)$", "", c.strip().lower())
+        for c in header
+    ]
+    for axes in ("x", "y", "z"), ("s:0", "s:1", "s:2"), ("0", "1", "2"):
+        if all(axis in names for axis in axes):
+            return [names.index(axis) for axis in axes]
+    if len(header) == width > 3:
+        raise MeshError(f"its columns are {', '.join(header[:8])}. Name the coordinates x, y and z")
+    return [0, 1, 2]
+
+
+def _rows(lines: list[str], first: int, delimiter: str, columns: list[int]) -> Iterator[list[float]]:
+    width = len(_cells(lines[first].rstrip(delimiter + " "), delimiter))
+    for number, line in enumerate(islice(lines, first, None), first + 1):
+        if not line.strip(' \t;,"\x1a') or line.lstrip().startswith(("#", "//")):
+            continue
+        cells = _cells(line, delimiter)
+        try:
+            if delimiter == "," and width != len(cells) and any(cell.strip() for cell in cells[width:]) and width == 3:
+                raise ValueError  # a stray comma has shifted the columns
+            yield [float(cells[column].replace(",", ".").strip() or "nan") for column in columns]
+        except (ValueError, IndexError):
+            raise MeshError(f"line {number} ({line[:60]!r}) does not have x, y and z as plain numbers") from None
