@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 
 import torch
@@ -9,6 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mpc_bench import ops
+
+
+def full_precision(tensor: Tensor) -> AbstractContextManager:
+    """Turns mixed precision off. Coordinates and distances need more digits than half precision has."""
+    return torch.autocast(tensor.device.type, enabled=False) if tensor.is_cuda or tensor.is_cpu else nullcontext()
 
 
 class PointNorm(nn.BatchNorm1d):

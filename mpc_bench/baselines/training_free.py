@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mpc_bench import ops
+from mpc_bench.baselines.layers import full_precision
 from mpc_bench.datasets.samples import Samples
 from mpc_bench.progress import Progress
 
@@ -50,7 +51,7 @@ class Retrieval(nn.Module):
         self.register_buffer("half_norms", self.descriptors.square().sum(dim=1) / 2, persistent=False)
 
     def forward(self, partial: Tensor, image: Tensor) -> Tensor:
-        with torch.autocast(image.device.type, enabled=False):
+        with full_precision(image):
             queries = _describe((image * 255).round_())
             gaps = torch.addmm(self.half_norms, queries, self.descriptors.T, alpha=-1)
         found = [self._training.choose(index) for index in gaps.cpu().numpy().argmin(axis=1).tolist()]

@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 from mpc_bench.errors import UserError
 from mpc_bench.progress import say
 
-_In, _Out = TypeVar("_In"), TypeVar("_Out")
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
 _RESUME = "Finished shards are kept: run the same command again"
 
 

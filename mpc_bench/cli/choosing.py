@@ -31,7 +31,7 @@ def choose_model(
         else:
             model = "retrieval"
             say(
-                "Using the retrieval baseline, since runs/ has no finished run for this task and data. To train a network:\n"
-                f"  mpc-bench train --model duinnet --task {samples.task} --data {shlex.quote(str(data))} --preset small"
+                "Using retrieval, since runs/ has no finished run for this task and data. To train a network:\n"
+                f"  mpc-bench train --task {samples.task} --data {shlex.quote(str(data))} --preset small"
             )
     return open_model(model, samples, read_settings(None, arguments), network)

@@ -14,8 +14,8 @@ from mpc_bench.cli import options
 def command(folder: Path, shapes: int, steps: int, device: str | None, overwrite: bool) -> None:
     """Run the whole path on procedural shapes, in a few minutes on a CPU.
 
-    It makes meshes, builds a dataset, trains the small DuInNet, scores it on zeroshot beside the baselines, and writes a
-    picture and a report, all under DIR (default: demo). It downloads nothing.
+    It makes meshes, builds a dataset, trains the small DuInNet, scores it on zeroshot beside the baselines, and writes
+    a picture and a report, all under DIR (default: demo). It downloads nothing.
 
     \b
     Example:

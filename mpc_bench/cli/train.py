@@ -71,6 +71,5 @@ def command(
         if world.leads:
             words = ["--task", settings.task, "--model", str(out), "--data", str(data)]
             words += ["--network", settings.model] * is_spec(settings.model)
-            click.echo(
-                f"{out}: {run.steps:,} steps. Curves: {save_curves(out)}. To score it:\n  mpc-bench evaluate {shlex.join(words)}"
-            )
+            click.echo(f"{out}: {run.steps:,} steps. Curves: {save_curves(out)}. To score it:")
+            click.echo(f"  mpc-bench evaluate {shlex.join(words)}")

@@ -3,7 +3,7 @@
 import os
 import signal
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +40,7 @@ class _Reader(Dataset):
 
 def read_batches(
     samples: Samples, plan: Iterable[Sequence[Choice]], device: torch.device, workers: int | None = None
-) -> Iterator[Batch]:
+) -> Generator[Batch, None, None]:
     """A batch for each entry of `plan`. A CPU needs no loader workers: reading is a small part of its step."""
     if workers is None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -36,7 +36,7 @@ def check_geometry(vertices: np.ndarray, corners: np.ndarray) -> None:
     for index in corners.min(), corners.max():
         if not 0 <= index < len(vertices):
             raise MeshError(f"vertex index {index} is out of range: there are {len(vertices):,}, counted from 0")
-    if not np.abs(vertices).max() < 1e150:
+    if not float(np.abs(vertices).max()) < 1e150:
         raise MeshError("a vertex is NaN, infinite or beyond 1e150")
 
 

@@ -106,7 +106,9 @@ class Journal:
         means = self._world.total(np.array([float(term) for term in self._sums.values()])) / self._summed
         if not np.isfinite(means).all():
             raise self.diverged()
-        self._log({"loss/total": means.sum(), "learning_rate": self._optimizer.param_groups[0]["lr"]})
+        self._log(
+            {"loss/total": means.sum(), "learning_rate": self._optimizer.param_groups[0]["lr"], "seconds": self.seconds}
+        )
         self._log({f"loss/{name}": mean for name, mean in zip(self._sums, means, strict=True) if name != "total"})
         self._sums, self._summed = {}, 0
         self.summary = f"loss {means.sum():.4f}{self._latest}"

@@ -112,7 +112,7 @@ class Result(Averages, Setup):
         self.write(path)
 
     def _scores_digest(self) -> str:
-        return json_digest([self.selection, self.mean.model_dump()])
+        return json_digest([self.selection, self.fingerprint, self.mean.model_dump()])
 
 
 def check_seeds(results: Sequence[Result]) -> None:

@@ -96,7 +96,9 @@ class Trainer:
                 with torch.autocast(self.world.device.type, torch.bfloat16) if self.half else nullcontext():
                     terms = self.objective(*piece, progress)
                 weight = len(piece[0]) / self.batch_size
-                (sum(terms.values()) * (weight * self.world.size)).backward()  # the processes' gradients are averaged
+                (
+                    torch.stack([*terms.values()]).sum() * (weight * self.world.size)
+                ).backward()  # the processes' gradients are averaged
             shares = {name: shares.get(name, 0) + weight * term.detach() for name, term in terms.items()}
         self.optimizer.step()
         return shares

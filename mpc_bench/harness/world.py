@@ -1,6 +1,8 @@
 """Where the work runs: the device, and under `torchrun` the other processes."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -58,11 +60,22 @@ def pick_device(name: str | torch.device | None) -> torch.device:
         raise UserError(f"Cannot use the device {name!r}: {str(error).splitlines()[0]}. Try --device cpu.") from None
 
 
+def _keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the system, and faulting it in again can double a CPU step's time."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
+
+
 @contextmanager
 def join_world(device_name: str | None) -> Iterator[World]:
+    """For a command, which has its process to itself."""
     device = pick_device(device_name)
     if device.type == "cuda":
         torch.cuda.set_device(device)
+    else:
+        _keep_freed_memory()
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "MASTER_ADDR" not in os.environ:
         yield World(device)
         return

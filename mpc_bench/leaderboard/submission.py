@@ -37,8 +37,8 @@ def make_entry(
         for number, result in enumerate(results):
             if result.seed == seed:
                 categories |= result.categories
-                link, file = (values[number] if values else None for values in (artifact_links, artifact_files))
-                artifacts.append(_artifact(result, link and str(link), Path(file) if file else None))
+                link = artifact_links[number] if artifact_links else None
+                artifacts.append(_artifact(result, link, artifact_files[number] if artifact_files else None))
         averages = combine(
             categories, first.dataset.unseen if first.task == "zeroshot" else None, first.dataset.average
         )

@@ -31,7 +31,7 @@ def verify_entry(
         raise UserError(f"The entry fails its checks: {'; '.join(problems)}.")
     if source.info.model_dump(exclude={"fingerprint"}) != entry.dataset.model_dump(exclude={"fingerprint"}):
         raise UserError(
-            f"The entry is on {entry.dataset.describe()} with the key {entry.dataset.benchmark_key[:12]}. --data is not."
+            f"The entry is on {entry.dataset.describe()} (key {entry.dataset.benchmark_key[:12]}). --data is not."
         )
     given = {file_digest(path): path for path in files}
     for artifact in (artifact for run in entry.runs for artifact in run.artifacts):
@@ -52,7 +52,7 @@ def verify_entry(
                 claimed = run.categories[name]
                 if not np.allclose(claimed.array(), scores.array(), rtol=_TOLERANCES[artifact.kind], atol=1e-9):
                     raise UserError(
-                        f"Not verified. On {name}, seed {run.seed}, the entry has {claimed} and its files give {scores}."
+                        f"Not verified. On {name}, seed {run.seed}, the entry has {claimed}; its files give {scores}."
                     )
             categories |= result.categories
         measured.append(combine(categories, entry.unseen, entry.dataset.average).mean)

@@ -48,7 +48,8 @@ def match(a: Tensor, b: Tensor, eps: float, rounds: int | None) -> Tensor:
     a, b = _prepare(a.float(), b.float())
     if a.shape != b.shape or not eps > 0 or (rounds is not None and rounds < 1):
         raise UserError(
-            f"Matching needs clouds of one size, eps > 0 and rounds > 0, not {a.shape[1]} and {b.shape[1]} points, {eps} and {rounds}."
+            f"Matching needs clouds of one size, eps > 0 and rounds > 0, not "
+            f"{a.shape[1]} and {b.shape[1]} points, {eps} and {rounds}."
         )
     if rounds is None and len(a) and not torch.maximum(a.abs().max(), b.abs().max()) < 1e5 * eps:
         raise UserError("To end, an auction needs finite points, and an eps of at least 1e-5 of their coordinates.")

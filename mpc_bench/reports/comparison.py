@@ -1,6 +1,7 @@
 """Several results side by side. Seeds of one model become one row, and only like is ranked with like."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 
@@ -24,7 +25,7 @@ class Comparison:
             peer = next(other for other in results if other.task == result.task)
             if result.benchmark_key != self.first.benchmark_key:
                 raise UserError(
-                    f"{self.first.title()} and {result.title()} have different benchmark keys, so they cannot be ranked.\n"
+                    f"{self.first.title()} and {result.title()} have different benchmark keys and cannot be ranked.\n"
                     f"One is on {self.first.dataset.describe()} ({self.first.benchmark_key[:12]}), the other on "
                     f"{result.dataset.describe()} ({result.benchmark_key[:12]}). Evaluate both on one dataset."
                 )
@@ -62,7 +63,7 @@ class Comparison:
             columns = [Column("Category", numeric=False)]
             for title in *models, *theirs:
                 columns += [Column(name, f"{task} " * (len(self.tasks) > 1) + title, ("sd",)) for name, _, _ in SHOWN]
-            sections = []
+            sections: list[list[list[Cell]]] = []
             for section in scopes(self._any(task), self.first.dataset.unseen):
                 sections.append([])
                 for scope in section:
@@ -129,7 +130,7 @@ class Comparison:
         return found
 
     def _reported_cells(self, found: dict[str, Reported], places: Sequence[tuple[str, str]]) -> list[Cell]:
-        cells = []
+        cells: list[Cell] = []
         for task, scope in places:
             key = scope.replace("groups/", "mean_").removeprefix("categories/")
             cells += map(number, found[task].scores.get(key, (None, None)) if task in found else (None, None))
@@ -159,5 +160,5 @@ def _paired(seeds: _Seeds, base: _Seeds) -> list[Cell]:
     means, intervals = totals.headline(base[0].dataset.average)
     return [
         Cell(f"{mean:+.3f} {interval_text(bounds, sign='+')}".strip(), (mean, *(bounds or ())))
-        for mean, bounds in zip(means.tolist(), intervals or [None] * len(SHOWN), strict=True)
+        for mean, bounds in zip_longest(means.tolist(), intervals or ())
     ]

@@ -4,7 +4,7 @@ import io
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import rc_context
@@ -18,7 +18,7 @@ from mpc_bench.kernels.scores import score_pair
 from mpc_bench.reports import drawing
 
 _TILE = 330
-_STYLE = {"text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42, "font.size": 9}  # names stay text
+_STYLE: Any = {"text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42, "font.size": 9}  # names stay text
 
 
 class FigureRow(NamedTuple):

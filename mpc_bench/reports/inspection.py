@@ -137,7 +137,8 @@ def _measurements(store: Store, surveys: dict[str, Survey]) -> Table:
     low, middle, high = (f"{size:,.0f} ({size / points:.0%})" for size in np.percentile(sizes, [0, 50, 100]))
     rows = {
         "Points in a partial": f"least {low}, median {middle}, most {high}",
-        "Views at the limits": f"{(sizes <= fewest).mean():.1%} at {fewest:,} or fewer, {(sizes >= most).mean():.1%} at {most:,} or more",
+        "Views at the limits": f"{(sizes <= fewest).mean():.1%} at {fewest:,} or fewer, "
+        f"{(sizes >= most).mean():.1%} at {most:,} or more",
         "Noise": f"sigma {np.sqrt(squares / count):.4f} per coordinate"
         if count
         else "unknown: the clouds do not pair up",

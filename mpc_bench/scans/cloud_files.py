@@ -1,7 +1,6 @@
 """Point clouds in PLY, PCD, XYZ, CSV and NPY files. Only the coordinates are read, in float64."""
 
 import io
-import re
 from pathlib import Path
 
 import numpy as np
@@ -73,7 +72,8 @@ def encode_cloud(points: np.ndarray, suffix: str) -> bytes:
             # PCL's point types are float32, so doubles are declared only where float32 would blur the shape.
             size = 4 if np.abs(rows).max() < 100 * np.ptp(rows, axis=0).max() else 8
             fields = f"FIELDS x y z\nSIZE {size} {size} {size}\nTYPE F F F\nCOUNT 1 1 1"
-            text = f"VERSION 0.7\n{fields}\nWIDTH {count}\nHEIGHT 1\nVIEWPOINT 0 0 0 1 0 0 0\nPOINTS {count}\nDATA ascii\n{text}"
+            layout = f"WIDTH {count}\nHEIGHT 1\nVIEWPOINT 0 0 0 1 0 0 0\nPOINTS {count}"
+            text = f"VERSION 0.7\n{fields}\n{layout}\nDATA ascii\n{text}"
         case ".csv":
-            text = re.sub(" ", ",", f"x y z\n{text}")
+            text = f"x y z\n{text}".replace(" ", ",")
     return text.encode()

@@ -52,9 +52,7 @@ class Completer:
         if uses_image and not image:
             raise UserError("This model needs a picture of the object. Give --image, or use a model such as pcn.")
         if uses_image and not camera:
-            say(
-                "No --camera given, so the image is taken to be from azimuth 0, elevation 0. A wrong camera harms the result."
-            )
+            say("No --camera, so the image is taken to be from azimuth 0, elevation 0. A wrong one harms the result.")
         blank = np.full((1, self.images.size, self.images.size), self.images.background, np.uint8)
         return read_photo(image, self.images) if image else blank, self.rotation(camera or (0, 0), up)
 

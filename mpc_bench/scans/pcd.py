@@ -51,7 +51,7 @@ def _inflate_lzf(packed: np.ndarray, out: np.ndarray) -> int:
     """Returns the number of bytes written, or -1 for damaged data."""
     at = written = 0
     while at < len(packed):
-        control = np.int64(packed[at])
+        control = int(np.int64(packed[at]))
         at += 1
         if control < 32:  # literal bytes
             length = control + 1

@@ -26,5 +26,5 @@ def read_photo(path: Path, wanted: ImageFormat) -> np.ndarray:
     fitted = flat.resize([max(1, round(wanted.size * length / side)) for length in flat.size], Image.Resampling.LANCZOS)
     square = Image.new(flat.mode, (wanted.size, wanted.size), "white")
     square.paste(fitted, ((wanted.size - fitted.width) // 2, (wanted.size - fitted.height) // 2))
-    pixels = np.atleast_3d(square).transpose(2, 0, 1)
+    pixels = np.atleast_3d(np.asarray(square)).transpose(2, 0, 1)
     return np.where(pixels == 255, np.uint8(wanted.background), pixels)

@@ -9,7 +9,8 @@ import numpy as np
 
 from mpc_bench.geometry.mesh import MeshError
 
-_MOST_TITLE_LINES = 50
+_MOST_TITLE_LINES = 200
+_DECIMAL_COMMAS = re.compile(r" *+([-+]?\d++(,\d++)?+([eE][-+]?\d++)?+( ++|$)){3,}+")
 
 
 def read_table(content: bytes) -> np.ndarray:
@@ -18,24 +19,26 @@ def read_table(content: bytes) -> np.ndarray:
         raise MeshError("it is binary or UTF-16; save it as plain or UTF-8 text")
     lines = content.decode("utf-8-sig", "replace").splitlines()
     header = ""
-    for first, line in enumerate(lines):
-        delimiter = next((mark for mark in ";\t," if mark in line), " ")
+    for first, line in enumerate(lines[:_MOST_TITLE_LINES]):
+        delimiter = " " if _DECIMAL_COMMAS.fullmatch(line) else next((mark for mark in ";\t," if mark in line), " ")
         cells = _cells(line, delimiter)
-        if (
-            not line.lstrip().startswith(("#", "//"))
-            and sum(map(_is_number, cells)) >= 3
-            and not _counts_columns(cells, first)
-        ):
+        if not _is_comment(line) and sum(map(_is_number, cells)) >= 3 and not _counts_columns(cells, first):
             break
-        header = line if any(cells) else header
-        if first > _MOST_TITLE_LINES:
-            break
+        header = line if any(map(str.strip, cells)) and not _is_number(line) else header
     else:
-        raise MeshError("it has no row of three numbers")
-    if delimiter == "," and re.fullmatch(r"\s*([-+]?\d+(,\d+)?(e[-+]?\d+)?(\s+|$)){3,}", line, re.IGNORECASE):
-        delimiter = " "  # the commas are decimal
-    columns = _columns(_cells(header.lstrip("#/ "), delimiter), len(_cells(line, delimiter)))
-    return np.fromiter(_rows(lines, first, delimiter, columns), (np.float64, 3))
+        raise MeshError("it has no row of three numbers near its start")
+    names = _cells(header.lstrip("#/ "), delimiter)
+    # Beside decimal points a comma could only mark thousands, and that is refused.
+    comma = "," if any("." in line and not _is_comment(line) for line in islice(lines, first, None)) else "."
+    if delimiter == "," and comma == "." and len(cells) >= 6 and len(names) != len(cells):
+        raise MeshError(
+            "its commas may be decimal ones. Add a header that names each column, or save with decimal points"
+        )
+    return np.fromiter(_rows(lines, first, delimiter, comma, _columns(names, len(cells))), (np.float64, 3))
+
+
+def _is_comment(line: str) -> bool:
+    return line.lstrip().startswith(("#", "//"))
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -74,15 +77,15 @@ def _columns(header: list[str], width: int) -> list[int]:
     return [0, 1, 2]
 
 
-def _rows(lines: list[str], first: int, delimiter: str, columns: list[int]) -> Iterator[list[float]]:
-    width = len(_cells(lines[first].rstrip(delimiter + " "), delimiter))
+def _rows(lines: list[str], first: int, delimiter: str, comma: str, columns: list[int]) -> Iterator[list[float]]:
+    width = len(_cells(lines[first], delimiter))
     for number, line in enumerate(islice(lines, first, None), first + 1):
-        if not line.strip(' \t;,"\x1a') or line.lstrip().startswith(("#", "//")):
+        if not line.strip(' \t;,"\x1a') or _is_comment(line):
             continue
         cells = _cells(line, delimiter)
         try:
-            if delimiter == "," and width != len(cells) and any(cell.strip() for cell in cells[width:]) and width == 3:
-                raise ValueError  # a stray comma has shifted the columns
-            yield [float(cells[column].replace(",", ".").strip() or "nan") for column in columns]
+            if any(map(str.strip, cells[width:])):
+                raise ValueError  # a stray separator has shifted the columns
+            yield [float(cells[column].replace(",", comma).strip() or "nan") for column in columns]
         except (ValueError, IndexError):
             raise MeshError(f"line {number} ({line[:60]!r}) does not have x, y and z as plain numbers") from None

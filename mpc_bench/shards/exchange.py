@@ -67,9 +67,10 @@ class Predictions:
 @contextmanager
 def open_predictions(path: Path, most: int) -> Iterator[Predictions]:
     """For a test set of `most` samples."""
-    try:
-        file = h5py.File(path, "r", locking=False)
-    except OSError as error:
-        raise UserError(f"{path} is missing, cut short or not HDF5 ({error}).") from None
-    with file:
-        yield Predictions(file, path, most)
+    with path.open("rb") as stream:  # given a stream, HDF5 takes no lock
+        try:
+            file = h5py.File(stream)
+        except OSError as error:
+            raise UserError(f"{path} is cut short, or is not an HDF5 file ({error}).") from None
+        with file:
+            yield Predictions(file, path, most)

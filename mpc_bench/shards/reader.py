@@ -40,7 +40,7 @@ class Shard:
     def __init__(self, path: Path, entry: ShardEntry) -> None:
         self.path = str(path)
         try:
-            with h5py.File(path, "r", locking=False) as file:
+            with path.open("rb") as stream, h5py.File(stream) as file:  # given a stream, HDF5 takes no lock
                 self._index(file)
                 if list(file["id"].asstr()) != [item.id for item in entry.objects]:
                     raise _damaged(path, "holds other objects than the manifest lists")

@@ -11,7 +11,7 @@ from mpc_bench.baselines.cdpnet.dgcnn import DGCNN
 from mpc_bench.baselines.cdpnet.first_phase import CoarseDecoder, PatchSegmentation
 from mpc_bench.baselines.cdpnet.losses import expansion_penalty, root_mean_square
 from mpc_bench.baselines.cdpnet.second_phase import FeatureFusion, PatchGenerators, PlainGenerators
-from mpc_bench.baselines.layers import max_over_neighbours
+from mpc_bench.baselines.layers import PointNorm, max_over_neighbours
 from mpc_bench.baselines.network import SMALL_SCHEDULE, Network
 from mpc_bench.baselines.resnet import ImageEncoder, to_tokens
 from mpc_bench.documents import Record
@@ -58,6 +58,7 @@ class CDPNet(Network):
             self.image_encoder = ImageEncoder(width // 4, settings.image_size)
             self.coarse_decoder = CoarseDecoder(width)
             self.segmentation = PatchSegmentation(patches, width)
+            self.norm = PointNorm(5 * width)
         self.fusion = FeatureFusion(width, 4 * width) if settings.fusion else None
         sizes = patches, -(-points // patches), (5 if settings.dual_phases else 4) * width, width
         self.generators: nn.Module = (
@@ -91,7 +92,7 @@ class CDPNet(Network):
         key_points, patch_features = self.segmentation(coarse)
         style = self.fusion(to_tokens(image_features), point_features) if self.fusion else None
         joined = torch.cat([patch_features, geometry.expand(-1, self.settings.patches, -1)], dim=2)
-        return Stages(self.generators(joined, style), coarse, key_points)
+        return Stages(self.generators(self.norm(joined), style), coarse, key_points)
 
     def forward(self, partial: Tensor, image: Tensor) -> Tensor:
         dense = self.generate(partial, image).patches.flatten(1, 2)[:, : self.points]

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mpc_bench import ops
-from mpc_bench.baselines.layers import PointNorm, max_over_neighbours
+from mpc_bench.baselines.layers import PointNorm, full_precision, max_over_neighbours
 
 
 @torch.no_grad()
@@ -16,7 +16,7 @@ def _feature_neighbours(features: Tensor, k: int) -> Tensor:
     k = min(k, features.shape[1])
     if features.shape[2] == 3:
         return ops.knn(features, features, k)
-    with torch.autocast(features.device.type, enabled=False):
+    with full_precision(features):
         rows = features.float()
         gaps = torch.baddbmm(rows.square().sum(dim=2)[:, None], rows, rows.transpose(1, 2), alpha=-2)
     return gaps.topk(k, dim=2, largest=False, sorted=False).indices

@@ -5,7 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from mpc_bench.baselines.layers import mlp
+from mpc_bench.baselines.layers import PointNorm, full_precision, mlp
 from mpc_bench.baselines.resnet import to_tokens
 
 
@@ -14,8 +14,13 @@ class CoarseDecoder(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        layers: list[nn.Module] = [nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear(16 * width, 2 * width), nn.ReLU()]
-        layers += [nn.Linear(2 * width, 16 * width), nn.ReLU(), nn.Unflatten(1, (width, 4, 4))]
+        layers: list[nn.Module] = [
+            nn.AdaptiveAvgPool2d(4),
+            nn.Flatten(),
+            nn.Linear(16 * width, 2 * width),
+            nn.LayerNorm(2 * width),
+        ]
+        layers += [nn.Linear(2 * width, 16 * width), nn.Unflatten(1, (width, 4, 4)), nn.BatchNorm2d(width), nn.ReLU()]
         for inputs, outputs in pairwise([width, width, width // 2, width // 4]):
             layers += [nn.ConvTranspose2d(inputs, outputs, 4, 2, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(True)]
         self.layers = nn.Sequential(*layers)
@@ -23,7 +28,7 @@ class CoarseDecoder(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         grid = to_tokens(self.layers(features))
-        with torch.autocast(grid.device.type, enabled=False):  # coordinates need more digits than half precision has
+        with full_precision(grid):
             return self.to_points(grid.float())
 
 
@@ -33,7 +38,8 @@ class PatchSegmentation(nn.Module):
     def __init__(self, patches: int, width: int) -> None:
         super().__init__()
         self.classify = mlp(3, width // 4, width // 2, patches)
-        self.describe = mlp(3, width // 4, width)
+        self.describe = nn.Sequential(nn.Linear(3, width, bias=False), PointNorm(width), nn.ReLU(True))
+        nn.init.uniform_(self.describe[1].bias, -1, 1)
 
     def forward(self, coarse: Tensor) -> tuple[Tensor, Tensor]:
         log_shares = self.classify(coarse).transpose(1, 2).log_softmax(dim=1, dtype=torch.float32)  # (B, M, N)

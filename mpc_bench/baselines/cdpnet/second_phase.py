@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mpc_bench import ops
-from mpc_bench.baselines.layers import BlockLinear, attend, max_over_neighbours
+from mpc_bench.baselines.layers import BlockLinear, attend, full_precision, max_over_neighbours
 
 _GRAPH_NEIGHBOURS = 4
 _STYLE_LAYERS = 3
@@ -67,7 +67,7 @@ class PatchGenerators(nn.Module):
 
     def __init__(self, patches: int, points: int, inputs: int, width: int, channels: int, styled: bool) -> None:
         super().__init__()
-        self.points, seed = points, max(4, channels // 8)
+        self.points, seed = points, max(8, channels // 8)
         self.expand = _Expansion(patches, inputs, width, points * seed)
         self.edge, self.center = _PatchLinear(patches, seed, channels), _PatchLinear(patches, seed, channels)
         self.styles = nn.ModuleList(
@@ -83,7 +83,7 @@ class PatchGenerators(nn.Module):
         features = functional.leaky_relu(self.center(seeds) + strongest, 0.2).permute(0, 3, 1, 2).contiguous()  # F^E
         for layer in self.styles:
             features = layer(features, style)
-        with torch.autocast(features.device.type, enabled=False):
+        with full_precision(features):
             return self.to_points(features.float().flatten(2)).unflatten(2, features.shape[2:]).permute(2, 0, 3, 1)
 
 

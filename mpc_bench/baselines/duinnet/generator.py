@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from mpc_bench.baselines.layers import BlockLinear, block_layers
+from mpc_bench.baselines.layers import BlockLinear, block_layers, full_precision
 
 
 class PointGenerator(nn.Module):
@@ -21,8 +21,7 @@ class PointGenerator(nn.Module):
         mapped = self.map(tokens.flatten(0, 1).T)  # Step 1: (G, mapped, B * T)
         logits = self.to_weights(self.weigh(mapped)).unflatten(2, per_sample)  # Step 2: (G, points, B, T)
         # Step 3. The weights sum to 1, so Linear2 may come first, which leaves 3 channels to mix in place of 64.
-        # Coordinates need more digits than half precision has.
-        with torch.autocast(tokens.device.type, enabled=False):
+        with full_precision(tokens):
             anchors = self.to_points(mapped.float()).unflatten(2, per_sample)  # (G, 3, B, T)
             weights = logits.softmax(dim=3, dtype=torch.float32)
             return (weights.permute(2, 0, 1, 3) @ anchors.permute(2, 0, 3, 1)).flatten(1, 2)

@@ -149,6 +149,17 @@ def table(rng: Random) -> Parts:
         yield box(inset - x, x - inset, inset - y, y - inset, 0.3 * height, 0.3 * height + 0.025)
 
 
+def vase(rng: Random) -> Parts:
+    foot, belly, neck = rng.uniform(0.14, 0.3), rng.uniform(0.3, 0.55), rng.uniform(0.13, 0.42)
+    widest, flare = rng.uniform(0.25, 0.55), rng.uniform(0, 0.12)
+    profile = []
+    for (r0, z0), (r1, z1) in pairwise([(foot, 0), (belly, widest), (neck, 0.88), (neck + flare, 1)]):
+        for step in range(1, 5):
+            eased = math.sin(math.pi * step / 8) if z0 == 0 else (1 - math.cos(math.pi * step / 4)) / 2
+            profile.append((r0 + (r1 - r0) * eased, z0 + (z1 - z0) * step / 4))
+    yield lathe([(foot, 0), *profile, *((radius - 0.03, z) for radius, z in reversed(profile))])
+
+
 DESIGNS: dict[str, Callable[[Random], Parts]] = {
-    design.__name__: design for design in (airplane, bookshelf, bottle, car, chair, cup, lamp, sofa, stool, table)
+    design.__name__: design for design in (airplane, bookshelf, bottle, car, chair, cup, lamp, sofa, stool, table, vase)
 }

@@ -1,0 +1,60 @@
+"""Can each paper-sized network learn 4 samples by heart, to within 3 times their resampling score?"""
+
+import time
+from pathlib import Path
+
+import numpy as np
+from common import arguments, head, row
+
+import mpc_bench
+from mpc_bench.baselines import NETWORKS
+from mpc_bench.datasets.batches import read_batches
+from mpc_bench.harness.predicting import evaluating
+from mpc_bench.harness.settings import resolve_settings
+from mpc_bench.harness.training import Trainer
+from mpc_bench.harness.world import join_world
+from mpc_bench.reports.gallery import choose_samples
+
+if __name__ == "__main__":
+    parser = arguments(__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", choices=NETWORKS)
+    parser.add_argument("--steps", type=int, default=400, help="the most that each may take")
+    parser.add_argument("--device")
+    given = parser.parse_args()
+    samples = mpc_bench.load(given.data, "zeroshot", "train")
+    choices = choose_samples(samples, [], 2 if given.quick else 4)
+    reference = 1000 * np.mean([samples.source.resampled(choice.id)[0] for choice in choices])
+    print(f"{', '.join(map(str, choices))}: resampling score {reference:.2f}")
+    head("Network", "Parameters", "Steps", "Minutes", "CD", "Times the resampling score")
+    with join_world(given.device) as world:
+        (batch,) = read_batches(samples, [choices], world.device, 0)
+        for name in [given.only] if given.only else NETWORKS:
+            schedule = {
+                "steps": given.steps,
+                "learning_rate": 5e-4,
+                "warmup": 0.02,
+                "decay": 0.3,
+                "decay_at": (0.7, 0.9),
+            }
+            names = {
+                "model": name,
+                "task": "zeroshot",
+                "batch_size": len(choices),
+                "preset": "small" if given.quick else "paper",
+            }
+            trainer, began = Trainer(resolve_settings(schedule, names), samples.source, world), time.monotonic()
+            for step in range(1, given.steps + 1):
+                trainer.step(batch, step, (step - 1) / given.steps)
+                if given.quick or step % 10 == 0 or step == given.steps:
+                    with evaluating(trainer.network, world.device):
+                        score = (
+                            1000
+                            * mpc_bench.chamfer(trainer.network(batch.partial, batch.image), batch.complete)
+                            .mean()
+                            .item()
+                        )
+                    if given.quick or score <= 3 * reference:
+                        break
+            size = sum(parameter.numel() for parameter in trainer.network.parameters())
+            row(name, f"{size:,}", step, f"{(time.monotonic() - began) / 60:.1f}", score, score / reference)

@@ -1,0 +1,57 @@
+"""Where one CPU training step of each small network goes, on one thread. Starts from learning.py's runs if present."""
+
+import time
+from collections import Counter
+from pathlib import Path
+
+import torch
+from common import arguments, head, procedural_dataset, row
+
+import mpc_bench
+from mpc_bench.baselines import NETWORKS
+from mpc_bench.datasets.batches import read_batches
+from mpc_bench.harness.checkpoints import load_tensors
+from mpc_bench.harness.settings import resolve_settings
+from mpc_bench.harness.training import Trainer
+from mpc_bench.harness.world import join_world
+
+KINDS = {
+    "Products and convolutions": ("mm", "conv", "attention"),
+    "Norms and softmax": ("norm", "softmax"),
+    "Copies and fills": ("copy", "fill", "cat", "zero", "clone"),
+    "Loading": ("DataLoader",),
+}
+
+if __name__ == "__main__":
+    parser = arguments(__doc__)
+    parser.add_argument("--work", type=Path, default=Path("runs/learning"))
+    given = parser.parse_args()
+    torch.set_num_threads(1)
+    source = mpc_bench.load(procedural_dataset(given.work, given.quick)).source
+    head("Network", "ms a step", *KINDS, "Other torch ops", "Point kernels and Python")
+    with join_world("cpu") as world:
+        for name in NETWORKS:
+            trainer = Trainer(resolve_settings({"model": name, "preset": "small"}), source, world)
+            if (given.work / name / "weights.safetensors").exists():  # an untrained network's auction is far longer
+                trainer.network.load_state_dict(load_tensors(given.work / name / "weights.safetensors")[0])
+            batches, steps = read_batches(trainer.samples, trainer.plan(0), world.device), 1 if given.quick else 5
+            for step in range(steps):
+                trainer.step(next(batches), step, 0.95)
+            with torch.profiler.profile() as profile:
+                began = time.perf_counter()
+                for step in range(steps):
+                    trainer.step(next(batches), step, 0.95)
+                seconds = time.perf_counter() - began
+            shares: Counter[str | None] = Counter()
+            for event in profile.key_averages():
+                kind = next(
+                    (
+                        kind
+                        for kind, words in KINDS.items()
+                        if any(word in event.key.replace("scatter", "") for word in words)
+                    ),
+                    None,
+                )
+                shares[kind] += event.self_cpu_time_total / 1e6 / seconds
+            parts = [*(shares[kind] for kind in [*KINDS, None]), 1 - shares.total()]
+            row(name, round(1000 * seconds / steps), *(f"{part:.0%}" for part in parts))

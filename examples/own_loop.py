@@ -1,0 +1,25 @@
+"""A training loop of one's own, scored from Python.
+
+python examples/own_loop.py data/modelnet-mpc 100
+"""
+
+import sys
+from itertools import islice
+
+import torch
+from tiny_network import TinyNetwork
+from torch.utils.data import DataLoader
+
+import mpc_bench
+
+if __name__ == "__main__":
+    data, steps = sys.argv[1], int(sys.argv[2])
+    torch.manual_seed(0)
+    network = TinyNetwork()
+    optimizer = torch.optim.Adam(network.parameters())
+    loader = DataLoader(mpc_bench.load(data, task="zeroshot", split="train"), batch_size=16, shuffle=True)
+    for batch in islice(loader, steps):
+        optimizer.zero_grad()
+        mpc_bench.chamfer_l1(network(batch["partial"], batch["image"]), batch["complete"]).mean().backward()
+        optimizer.step()
+    print(mpc_bench.evaluate(network, data, task="zeroshot", split="val", limit=256).mean)

@@ -1,0 +1,76 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import SMALL, TINY_NETWORK, run_cli
+
+from mpc_bench.builder.build import build
+from mpc_bench.builder.shapes import write_shapes
+from mpc_bench.protocol.recipe import Recipe
+
+_TEST_DATA = os.environ.get("MPC_BENCH_TEST_DATA") and Path(os.environ["MPC_BENCH_TEST_DATA"]).absolute()
+
+torch.set_num_threads(1)  # as in the tests' subprocesses, since sums depend on the number of threads
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+    if item.get_closest_marker("slow") and not os.environ.get("MPC_BENCH_SLOW_TESTS"):
+        pytest.skip("set MPC_BENCH_SLOW_TESTS=1")
+
+
+@pytest.fixture(autouse=True)
+def _work_in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return torch.device(request.param)
+
+
+@pytest.fixture(scope="session")
+def meshes(tmp_path_factory):
+    """18 procedural meshes. Cups are unseen."""
+    folder = tmp_path_factory.mktemp("meshes")
+    for category in "chair", "cup", "table":
+        write_shapes(folder, category, train=4, test=2)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data(meshes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    build(meshes, folder, SMALL, workers=1)
+    return folder
+
+
+@pytest.fixture
+def data_copy(data, tmp_path):
+    return Path(shutil.copytree(data, tmp_path / "copy"))
+
+
+@pytest.fixture(scope="session")
+def run(data, tmp_path_factory):
+    """A DuInNet trained for a moment on zeroshot."""
+    folder = tmp_path_factory.mktemp("run")
+    run_cli("train --task zeroshot --set steps=4 --data", data, "--out", folder, *TINY_NETWORK)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def reference_files():
+    """The folder with modelnet40-sample.zip, categories.csv and authors-unseen-test-list.txt.xz."""
+    if not _TEST_DATA:
+        pytest.skip("set MPC_BENCH_TEST_DATA")
+    return _TEST_DATA
+
+
+@pytest.fixture(scope="session")
+def sample_data(reference_files, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sample")
+    build(reference_files / "modelnet40-sample.zip", folder, Recipe(), workers=2)
+    return folder

@@ -1,0 +1,97 @@
+import os
+import shlex
+import socket
+import subprocess
+import sys
+import time
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from scipy.spatial import KDTree
+
+from mpc_bench.cli import main
+from mpc_bench.protocol.recipe import Recipe
+
+ROOT = Path(__file__).parent.parent
+SMALL = Recipe(points=256, views=4, image_size=32)
+SMALL_OPTIONS = "--points 256 --views 4 --image-size 32"
+TINY_NETWORK = shlex.split(
+    "--preset small --device cpu --set batch_size=4 --set network.width=32 --set network.image_size=32"
+)
+
+
+def _words(parts):
+    """Strings are split like a command line; anything else, such as a path, is one word."""
+    return [word for part in parts for word in (shlex.split(part) if isinstance(part, str) else [str(part)])]
+
+
+def run_cli(*parts, fails=False):
+    """Run a command in this process, and return all that it printed. A failure must be a clean one."""
+    result = CliRunner().invoke(main, _words(parts), catch_exceptions=False)
+    assert result.exit_code == int(fails), result.output
+    return result.output
+
+
+def start(*parts, module="mpc_bench", env=(), **options):
+    return subprocess.Popen(
+        [sys.executable, "-m", module, *_words(parts)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        env=os.environ | {"OMP_NUM_THREADS": "1"} | dict(env),
+        start_new_session=True,
+        **options,
+    )
+
+
+def finish(process, status=0):
+    output = process.communicate(timeout=300)[0]
+    assert process.returncode == status, output
+    assert "Traceback" not in output, output
+    return output
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.005)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def true_scores(a, b):
+    """cd_l2, cd_l1 and fscore by a float64 KD-tree."""
+    a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
+    there, back = KDTree(b).query(a)[0], KDTree(a).query(b)[0]
+    precision, recall = (there**2 < 0.001).mean(), (back**2 < 0.001).mean()
+    fscore = 2 * precision * recall / (precision + recall) if precision + recall else 0
+    return (there**2).mean() + (back**2).mean(), (there.mean() + back.mean()) / 2, fscore
+
+
+def slow_fps(points, count):
+    gaps, rows = np.full(len(points), np.inf), [0]
+    while len(rows) < count:
+        gaps = np.minimum(gaps, ((points - points[rows[-1]]) ** 2).sum(axis=1))
+        gaps[rows[-1]] = -1
+        rows.append(int(gaps.argmax()))
+    return points[rows]
+
+
+def turn(axis, degrees):
+    from scipy.spatial.transform import Rotation
+
+    return Rotation.from_euler(axis, degrees, degrees=True).as_matrix()
+
+
+def require(*packages):
+    """Skip unless they are installed, without importing them."""
+    for package in packages:
+        if not find_spec(package):
+            pytest.skip(f"{package} is not installed")

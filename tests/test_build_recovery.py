@@ -1,0 +1,179 @@
+import hashlib
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
+
+import pytest
+from helpers import SMALL_OPTIONS, finish, free_port, require, run_cli, start, wait_until
+
+from mpc_bench.builder.shapes import write_shapes
+from mpc_bench.errors import UserError
+from mpc_bench.files import exclusive
+from mpc_bench.protocol import catalogue
+from mpc_bench.protocol.keys import benchmark_key
+from mpc_bench.shards.manifest import read_manifest
+from mpc_bench.shards.reader import Store
+
+OPTIONS = "--points 512 --views 12 --image-size 64"
+
+
+@pytest.fixture(scope="module")
+def many(tmp_path_factory):
+    """Meshes for eight shards, and the fingerprint of an undisturbed build."""
+    folder = tmp_path_factory.mktemp("many")
+    write_shapes(folder / "meshes", "table", 200, 50)
+    run_cli("build", folder / "meshes", "--workers 1 --out", folder / "data", OPTIONS)
+    return folder / "meshes", read_manifest(folder / "data").fingerprint
+
+
+def receipts():
+    return sorted(Path("out/unfinished").glob("shard-*.json"))
+
+
+def processes_of(leader):
+    lines = subprocess.run(["ps", "-A", "-ww", "-o", "pid=,pgid=,stat=,args="], capture_output=True, text=True).stdout
+    rows = [line.split(None, 3) for line in lines.splitlines()]
+    return {int(row[0]): row[3] for row in rows if int(row[1]) == leader and not row[2].startswith("Z")}
+
+
+@pytest.mark.parametrize("how", ["kill", "ctrl-c", "dead worker"])
+def test_a_stopped_build_keeps_its_shards_and_ends_the_same(many, how):
+    meshes, fingerprint = many
+    process = start("build", meshes, "--out out --workers 2", OPTIONS)
+    workers = []
+    wait_until(
+        lambda: (
+            workers.extend(pid for pid, line in processes_of(process.pid).items() if "LokyProcess" in line) or workers
+        )
+    )
+    wait_until(receipts)
+    if how == "kill":
+        process.kill()
+        process.communicate(timeout=60)  # returns once the orphaned workers have gone too
+    elif how == "ctrl-c":
+        os.killpg(process.pid, signal.SIGINT)
+        finish(process, 1)
+    else:
+        os.kill(workers[0], signal.SIGKILL)
+        assert "A worker died" in finish(process, 1)
+    with pytest.raises(UserError, match="has not finished"):
+        Store("out")
+    kept = {path.stem: Path("out", path.stem).stat().st_mtime_ns for path in receipts()}
+    assert "seed was 0, now 1" in run_cli("build", meshes, "--out out --seed 1", OPTIONS, fails=True)
+    assert fingerprint in run_cli("build", meshes, "--out out --workers 1", OPTIONS)
+    assert kept == {name: Path("out", name).stat().st_mtime_ns for name in kept}
+    assert not Path("out/unfinished").exists()
+
+
+def test_a_full_disk_is_a_clear_error(many):
+    meshes, fingerprint = many
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (500_000, 500_000))
+    assert "File too large" in finish(start("build", meshes, "--out out --workers 1", OPTIONS, preexec_fn=limit), 1)
+    assert fingerprint in run_cli("build", meshes, "--out out --workers 1", OPTIONS)
+
+
+def test_a_dask_cluster_that_loses_a_worker_gives_the_same_data(many):
+    require("distributed")
+    meshes, fingerprint = many
+    port = free_port()
+    address, quiet = f"tcp://127.0.0.1:{port}", "--host 127.0.0.1 --no-dashboard --dashboard-address 127.0.0.1:0"
+    cluster = [start(f"scheduler --port {port}", quiet, module="dask")]
+    cluster += [start("worker --nthreads 1 --no-nanny", address, quiet, module="dask") for _ in range(2)]
+    try:
+        process = start("build", meshes, "--out out --scheduler", address, OPTIONS)
+        wait_until(lambda: len(receipts()) >= 2 or process.poll() is not None)
+        cluster[1].kill()
+        assert len(receipts()) < 8
+        assert fingerprint in finish(process)
+    finally:
+        for member in cluster:
+            member.kill()
+            member.communicate()
+
+
+def test_a_second_build_on_one_folder_is_refused(meshes):
+    with exclusive(Path("out"), "build"):
+        assert "Another build" in finish(start("build", meshes, "--out out"), 1)
+    assert not list(Path("out").glob("*.h5"))
+
+
+def test_changes_are_never_mixed_into_old_shards(meshes, data_copy):
+    shutil.copytree(meshes, "in")
+    before = (data_copy / "manifest.json").read_bytes()
+    command = "build in --out", data_copy, SMALL_OPTIONS
+    assert "Keeping 1 of 1" in run_cli(*command)
+    assert "noise was 0.02, now 0.1" in run_cli(*command, "--noise 0.1", fails=True)
+    assert "removed" in run_cli(*command, "--limit 3", fails=True)
+    shutil.copy("in/cup/test/procedural_cup_005.off", "in/cup/test/procedural_cup_006.off")
+    assert "procedural_cup_006.off changed" in run_cli(*command, fails=True)
+    assert (data_copy / "manifest.json").read_bytes() == before
+    run_cli(*command, "--overwrite")
+    assert read_manifest(data_copy).fingerprint in run_cli("build in --out fresh", SMALL_OPTIONS)
+
+
+@pytest.mark.parametrize("damage", ["missing", "cut short", "altered"])
+def test_verify_names_a_damaged_shard_and_build_restores_it(meshes, data_copy, damage):
+    shard = data_copy / "shard-00000.h5"
+    content = shard.read_bytes()
+    shard.unlink()
+    if damage != "missing":
+        shard.write_bytes(content[:-9] if damage == "cut short" else content[:9000] + b"oops" + content[9004:])
+    assert f"shard-00000.h5 is {damage}" in run_cli("verify", data_copy, fails=True)
+    run_cli("build", meshes, "--out", data_copy, SMALL_OPTIONS)
+    assert "is whole" in run_cli("verify", data_copy)
+
+
+def test_an_edited_or_newer_manifest_is_noticed(data_copy):
+    path = data_copy / "manifest.json"
+    text = path.read_text()
+    path.write_text(text.replace('"noise": 0.02', '"noise": 0.03'))
+    assert "manifest.json is altered" in run_cli("verify", data_copy, fails=True)
+    path.write_text(text.replace('"format_version": 1', '"format_version": 2'))
+    assert "newer mpc-bench" in run_cli("inspect", data_copy, fails=True)
+
+
+def test_reading_writes_nothing_and_takes_no_lock(data_copy):
+    import fcntl
+
+    before = {path: path.stat().st_mtime_ns for path in [data_copy, *data_copy.iterdir()]}
+    with (data_copy / "shard-00000.h5").open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)  # HDF5's own lock would now fail, as it does where there are none
+        store = Store(data_copy)
+        assert store.image(store.ids[0], 0).min() < 255
+        run_cli("verify", data_copy)
+    assert before == {path: path.stat().st_mtime_ns for path in [data_copy, *data_copy.iterdir()]}
+
+
+def test_a_bare_build_downloads_checks_and_caches(meshes, monkeypatch, tmp_path):
+    shutil.copytree(meshes / "chair/train", "tree/ModelNet40/chair/train")
+    for path in Path("tree").rglob("*.off"):
+        path.rename(path.with_name(f"chair_0{path.name[-7:]}"))
+    content = Path(shutil.make_archive("served/ModelNet40", "zip", "tree")).read_bytes()
+    server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "served"))
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    monkeypatch.setenv("MPC_BENCH_MODELNET40_URL", f"http://127.0.0.1:{server.server_port}/ModelNet40.zip")
+    monkeypatch.setenv("MPC_BENCH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    try:
+        assert "wrong checksum" in run_cli("build", SMALL_OPTIONS, fails=True)
+        assert not list(Path("cache").iterdir())
+        monkeypatch.setattr(catalogue, "ARCHIVE_BYTES", len(content))
+        monkeypatch.setattr(catalogue, "ARCHIVE_MD5", hashlib.md5(content).hexdigest())
+        output = run_cli("build", SMALL_OPTIONS)
+    finally:
+        server.shutdown()
+        server.server_close()
+    assert "academic research only" in output
+    assert "Downloading" in output
+    assert "Downloading" not in run_cli("build --out again --limit 2 --image-size 224")
+    manifest = read_manifest(Path("again"))
+    assert manifest.origin == "modelnet40"
+    assert manifest.benchmark_key == benchmark_key(1, {}, "79bcee68fdf02f581938ba15f4cdca51", manifest.tasks)
+    Path("cache/ModelNet40.zip").unlink()
+    assert "mpc-bench build path/to/ModelNet40.zip" in run_cli("build --out offline", fails=True)

@@ -1,0 +1,127 @@
+import json
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, run_cli
+
+import mpc_bench
+from mpc_bench.leaderboard.checks import read_leaderboard
+from mpc_bench.protocol.keys import full_key
+
+DECLARED = "--author 'A lab' --extra-data none --pretraining none --models one"
+
+
+def only_entry():
+    (path,) = Path("leaderboard/entries").rglob("*.json")
+    return path
+
+
+def edit(path, change):
+    entry = json.loads(path.read_text())
+    change(entry)
+    path.write_text(json.dumps(entry))
+
+
+@pytest.fixture
+def entry(data):
+    run_cli("predict --task zeroshot --model mirror --out p.h5 --data", data)
+    run_cli("evaluate --task zeroshot --predictions p.h5 --out r.json --data", data)
+    output = run_cli("submit r.json --name Mine --artifact https://example.org/p.h5", DECLARED)
+    assert "Add it to a clone" in output
+    return only_entry()
+
+
+def test_the_projects_own_entries_are_sound_and_say_what_they_are():
+    leaderboard = read_leaderboard(ROOT / "leaderboard")
+    assert not leaderboard.problems
+    assert {entry.dataset.benchmark_key for entry in leaderboard.entries} - {full_key()} <= leaderboard.labels.keys()
+
+
+def test_verification_is_separate_and_void_once_the_entry_changes(entry, data):
+    verify = "leaderboard verify", entry, "--data", data
+    assert "No --file has the SHA-256" in run_cli(*verify, "--file r.json", fails=True)
+    assert "0 verified" in run_cli("leaderboard check")
+    run_cli(*verify, "--file p.h5")
+    assert "1 verified" in run_cli("leaderboard check")
+    edit(entry, lambda values: values.update(authors=["Another lab"]))
+    assert "void" in run_cli("leaderboard check")
+
+
+def test_consistent_but_false_scores_fail_verification(entry, data):
+    def halve(values):
+        for key, value in values.items():
+            if key == "cd_l2":
+                values[key] /= 2
+            for child in value if isinstance(value, list) else [value]:
+                if isinstance(child, dict):
+                    halve(child)
+
+    edit(entry, halve)
+    run_cli("leaderboard check")
+    assert "Not verified" in run_cli("leaderboard verify", entry, "--file p.h5 --data", data, fails=True)
+    assert not Path("leaderboard/verified").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda e: e.update(verified=True), "verified: extra inputs"),
+        (lambda e: e.update(control="blank-image"), "control"),
+        (lambda e: e.update(name="Two\nlines"), "one line"),
+        (lambda e: e.update(name="Other"), "belongs at"),
+        (lambda e: e["mean"].update(cd_l2=0.001), "do not follow from its runs"),
+        (lambda e: e["mean"].update(cd_l2=float("nan")), "finite"),
+        (lambda e: e["runs"][0]["categories"]["cup"].update(fscore=1), "do not follow from its categories"),
+        (lambda e: e["runs"][0]["categories"].pop("cup"), "part of the test set"),
+        (lambda e: e["runs"][0]["artifacts"][0].update(kind="builtin", link="evil.py:make"), "no built-in"),
+        (lambda e: e["dataset"].update(benchmark_key=full_key()), "full dataset's key"),
+        (lambda e: e["dataset"].update(origin="authors", objects=12311), "authors' own data"),
+    ],
+)
+def test_check_rejects(entry, change, message):
+    edit(entry, change)
+    assert message in run_cli("leaderboard check", fails=True)
+    run_cli("leaderboard site", fails=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"limit": 5}, "part of the test set"), ({"noise": 0.1}, "is a control"), ({"split": "val"}, "val set")],
+)
+def test_submit_refuses(data, options, message):
+    mpc_bench.evaluate("mirror", data, **options).save("r.json")
+    assert message in run_cli("submit r.json --name Mine", DECLARED, fails=True)
+
+
+def test_seeds_become_a_mean_and_a_spread(data):
+    Path("m.py").write_text("def make(): return lambda p, i: p + 0.05 * p.clone().normal_()\n")
+    scores = []
+    for seed in 1, 2:
+        run_cli(f"predict --model m.py:make --seed {seed} --out {seed}.h5 --data", data)
+        run_cli(f"evaluate --model m.py:make --seed {seed} --out {seed}.json --data", data)
+        scores.append(json.loads(Path(f"{seed}.json").read_text())["mean"]["cd_l2"])
+    command = "submit 1.json 2.json --name Mine --artifact a --artifact b", DECLARED
+    assert "--artifact-file" in run_cli(*command, fails=True)
+    run_cli(*command, "--artifact-file 1.h5 --artifact-file 2.h5")
+    entry = json.loads(only_entry().read_text())
+    assert (entry["mean"]["cd_l2"], entry["spread"]["cd_l2"]) == pytest.approx(
+        (sum(scores) / 2, abs(scores[0] - scores[1]) / 2**0.5)
+    )
+    run_cli("leaderboard verify", only_entry(), "--file 2.h5 --file 1.h5 --data", data)
+
+
+def test_models_for_each_category_join_into_one_entry(data, run):
+    mpc_bench.evaluate(run, data, "zeroshot", categories=["chair", "cup"]).save("a.json")
+    mpc_bench.evaluate(run, data, "zeroshot", categories=["table"]).save("b.json")
+    command = "submit a.json b.json --name Mine --artifact a --artifact b", DECLARED
+    assert "declares one model" in run_cli(*command, fails=True)
+    run_cli(*command, "--models per-category")
+    whole = mpc_bench.evaluate(run, data, "zeroshot").mean.cd_l2
+    assert json.loads(only_entry().read_text())["mean"]["cd_l2"] == pytest.approx(whole, rel=1e-3)
+    verify = "leaderboard verify", only_entry(), "--data", data, "--file", run / "weights.safetensors"
+    assert "Verified" in run_cli(*verify)
+
+    Path("evil.py").write_text("open('ran', 'w')\n")
+    edit(only_entry(), lambda entry: entry["runs"][0]["artifacts"][0]["training"].update(model="evil.py:make"))
+    assert "never choose code" in run_cli(*verify, fails=True)
+    assert not Path("ran").exists()

@@ -1,0 +1,216 @@
+import pytest
+import torch
+from helpers import ROOT, TINY_NETWORK, run_cli
+from safetensors.torch import load_file, save_file
+
+from mpc_bench.baselines import NETWORKS
+from mpc_bench.baselines.cdpnet.dgcnn import EdgeConvolution
+from mpc_bench.baselines.cdpnet.first_phase import PatchSegmentation
+from mpc_bench.baselines.cdpnet.losses import expansion_penalty
+from mpc_bench.baselines.duinnet.generator import PointGenerator
+from mpc_bench.baselines.duinnet.interactor import Attention
+from mpc_bench.baselines.layers import max_of_linear
+from mpc_bench.baselines.resnet import ImageEncoder
+from mpc_bench.errors import UserError
+from mpc_bench.harness.models import make_network
+from mpc_bench.harness.settings import resolve_settings
+from mpc_bench.protocol.tasks import TASKS
+
+CONFIGS = sorted(ROOT.glob("baselines/*/*.toml"))
+
+
+def network_for(model, task="zeroshot", preset="small", points=2048, **more):
+    torch.manual_seed(0)
+    return make_network(resolve_settings({"model": model, "task": task, "preset": preset, **more}), points, fresh=True)
+
+
+def batch(size, points=2048):
+    complete = torch.nn.functional.normalize(torch.randn(size, points, 3), dim=2) * torch.rand(size, 1, 3)
+    return complete[:, : points // 4].repeat(1, 4, 1), torch.rand(size, 3, 224, 224), complete
+
+
+def output_shapes(network):
+    shapes = {}
+    for name, module in network.named_modules():
+        module.register_forward_hook(
+            lambda _, __, out, name=name: shapes.update(
+                {name: tuple((out[1] if isinstance(out, tuple) else out).shape)}
+            )
+        )
+    with torch.no_grad():
+        network.eval()(*batch(1)[:2])
+    return shapes
+
+
+def test_duinnet_has_the_papers_shapes():
+    expected = {
+        "point_encoder.abstraction1": (1, 512, 128),
+        "point_encoder.transformer1": (1, 512, 128),
+        "point_encoder.abstraction2": (1, 128, 256),
+        "point_encoder": (1, 128, 256),
+        "image_encoder": (1, 256, 14, 14),
+        "interactor.points": (1, 128, 256),
+        "interactor.image": (1, 196, 256),
+        "generator.points.map.5": (8, 512, 128),
+        "generator.points.map": (8, 64, 128),
+        "generator.points.to_weights": (8, 128, 128),
+        "generator.image.to_weights": (8, 128, 196),
+        "generator.image": (1, 8 * 128, 3),
+        "": (1, 2048, 3),
+    }
+    assert output_shapes(network_for("duinnet", preset="paper")).items() >= expected.items()
+
+
+def test_cdpnet_and_pcn_have_the_papers_shapes():
+    expected = {f"point_encoder.layers.{n}": (1, 2048, width) for n, width in enumerate((64, 64, 128, 256))} | {
+        "point_encoder": (1, 2048, 1024),
+        "coarse_decoder": (1, 1024, 3),
+        "segmentation": (1, 8, 256),
+        "fusion": (1, 256),
+        "generators": (1, 8, 256, 3),
+        "": (1, 2048, 3),
+    }
+    assert output_shapes(network_for("cdpnet", preset="paper")).items() >= expected.items()
+    assert output_shapes(network_for("pcn", preset="paper")).items() >= {("coarse.0", (1, 1024)), ("", (1, 2048, 3))}
+
+
+def test_duinnet_builds_only_the_paths_of_table_vii():
+    assert [list(network_for("duinnet", task).generator) for task in TASKS] == [
+        ["image"],
+        ["points"],
+        ["points", "image"],
+    ]
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("model", NETWORKS)
+def test_every_parameter_learns_and_samples_stay_apart(model, task, device):
+    network = network_for(model, task, points=512).to(device)
+    partial, image, complete = (tensor.to(device) for tensor in batch(3, 512))
+    terms = network.loss(partial, image, complete, 0.5)
+    assert len(terms) == {"cdpnet": 5, "pcn": 2, "duinnet": 1 if task == "denoise" else 2}[model]
+    sum(terms.values()).backward()
+    assert [
+        name
+        for name, p in network.named_parameters()
+        if p.grad is None or not p.grad.any() or not p.grad.isfinite().all()
+    ] == []
+    with torch.no_grad():
+        together = network.eval()(partial, image)
+        partial[1:], image[1:] = -partial[1:], 1 - image[1:]
+        assert torch.equal(network(partial, image)[0], together[0])
+        alone = network(partial[:1], image[:1])[0]
+    assert torch.cdist(alone.double(), together[0].double()).amin(dim=1).median() < 1e-4
+    keeps_input = (together[0, :, None] == partial[0]).all(dim=2).any()
+    assert keeps_input == (model != "pcn" and task != "denoise")
+
+
+@pytest.mark.parametrize("model", NETWORKS)
+def test_mixed_precision_keeps_coordinates_in_float32(model, device):
+    network, inputs = network_for(model, points=256).to(device), [tensor.to(device) for tensor in batch(2, 256)]
+    with torch.autocast(device.type, torch.bfloat16):
+        assert network(*inputs[:2]).dtype == torch.float32
+        loss = sum(network.loss(*inputs, 0.5).values())
+    loss.backward()
+    assert float(loss.detach()) == pytest.approx(float(sum(network.loss(*inputs, 0.5).values()).detach()), rel=0.1)
+
+
+def test_there_is_a_config_for_every_ablation():
+    assert [path.stem for path in CONFIGS if path.parent.name == "duinnet"] == list("ABCDEFGHIJ")
+    assert len(CONFIGS) == 10 + 4 + 4
+
+
+@pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
+def test_every_ablation_takes_a_step(config, data, monkeypatch):
+    monkeypatch.setattr("mpc_bench.reports.figures.save_curves", str)
+    assert "1 steps" in run_cli("train --out run --max-steps 1 --config", config, "--data", data, *TINY_NETWORK)
+    moments = [tensor for name, tensor in load_file("run/resume.safetensors").items() if name.endswith("exp_avg")]
+    trained = [name for name in load_file("run/weights.safetensors") if name.endswith(("weight", "bias"))]
+    assert len(moments) == len(trained)  # DistributedDataParallel needs every parameter in use
+
+
+def test_model_a_never_sees_the_partial():
+    network = network_for("duinnet", "supervised", network={"inputs": "image", "merge_input": False}).eval()
+    partial, image, _ = batch(1)
+    assert torch.equal(network(partial, image), network(-partial, image))
+
+
+def test_the_batched_generator_is_the_papers_loop_over_blocks():
+    generator, tokens = PointGenerator(3, 10, 8, 12, 6, 7), torch.randn(2, 5, 8)
+
+    def layers(features, stack, block):
+        for linear in stack[::2]:
+            mapped = features @ linear.weight[block].T
+            features = ((mapped - mapped.mean((0, 1))) / (mapped.var((0, 1), correction=0) + 1e-5).sqrt()).relu()
+        return features
+
+    blocks = []
+    for block in range(3):
+        mapped = layers(tokens, generator.map, block)
+        weights = (layers(mapped, generator.weigh, block) @ generator.to_weights.weight[block].T).mT.softmax(dim=2)
+        blocks.append(weights @ mapped @ generator.to_points.weight[block].T + generator.to_points.bias[block].T)
+    torch.testing.assert_close(generator(tokens), torch.cat(blocks, dim=1), atol=1e-4, rtol=1e-4)
+
+
+def test_attention_is_equations_1_to_4():
+    layer, tokens, context = Attention(8, 1), torch.randn(2, 5, 8), torch.randn(2, 7, 8)
+    query = layer.query(tokens)
+    mixed = layer.norm1(query + (query @ layer.key(context).mT / 8**0.5).softmax(dim=2) @ layer.value(context))
+    torch.testing.assert_close(layer(tokens, context), layer.norm2(mixed + layer.feed_forward(mixed)))
+
+
+def test_shortcuts_equal_what_they_stand_for():
+    features, linear, layer = torch.randn(3, 30, 5), torch.nn.Linear(5, 4), EdgeConvolution(5, 6, 4)
+    fast, slow = max_of_linear(linear, features), linear(features).amax(dim=1)
+    torch.testing.assert_close(fast, slow)
+    torch.testing.assert_close(*(torch.autograd.grad(out.square().sum(), linear.weight) for out in (fast, slow)))
+    near = features[torch.arange(3)[:, None, None], torch.cdist(features, features).topk(4, largest=False).indices]
+    edges = layer.edge(near - features[:, :, None]) + layer.center(features)[:, :, None]
+    torch.testing.assert_close(layer(features), torch.nn.functional.leaky_relu(layer.norm(edges), 0.2).amax(dim=2))
+
+
+def test_the_expansion_penalty_charges_long_edges_their_length():
+    line = torch.tensor([0.0, 1, 2, 3, 10])[None, None, :, None] * torch.tensor([1.0, 0, 0])
+    penalty = expansion_penalty(line.requires_grad_())
+    assert penalty.item() == pytest.approx(7 / 5)
+    assert torch.autograd.grad(penalty, line)[0][0, 0, :, 0].tolist() == pytest.approx([0, 0, 0, -0.2, 0.2])
+
+
+def test_an_empty_patch_gives_no_nan():
+    segmentation, coarse = PatchSegmentation(4, 16), torch.rand(2, 50, 3) + 5
+    segmentation.classify[-1].bias.data[0] = -1e4
+    key_points, features = segmentation(coarse)
+    assert ((key_points > 5) & (key_points < 6)).all()  # means of the points, not sums
+    assert not features[:, 0].any()
+
+
+def test_resnet_weights_load_by_torchvisions_names():
+    weights = {name: torch.rand_like(tensor.float()) for name, tensor in ImageEncoder(16, 224).state_dict().items()}
+    assert {"conv1.weight", "bn1.running_var", "layer2.0.downsample.1.bias", "layer3.1.conv2.weight"} < weights.keys()
+    assert sum(p.numel() for p in ImageEncoder(64, 224).parameters()) == 11_689_512 - 8_393_728 - 513_000
+    save_file(weights | {"fc.bias": torch.zeros(1000)}, "resnet.safetensors")
+    loaded = network_for("cdpnet", network={"image_weights": "resnet.safetensors"}).image_encoder
+    assert torch.equal(loaded.layer3[1].conv2.weight, weights["layer3.1.conv2.weight"])
+    with pytest.raises(UserError, match="paper"):
+        network_for("duinnet", network={"image_weights": "resnet.safetensors", "width": 32})
+
+
+def test_schedules_are_the_papers():
+    duinnet, cdpnet = resolve_settings({"model": "duinnet"}), resolve_settings({"model": "cdpnet"})
+    assert [(s.batch_size, s.epochs) for s in (duinnet, cdpnet)] == [(128, 120), (32, 150)]
+    assert [duinnet.rate_at(epoch / 120) for epoch in (0, 24.9, 25, 74.9, 75)] == pytest.approx(
+        [1e-4, 1e-4, 1e-5, 1e-5, 1e-6]
+    )
+    assert [cdpnet.rate_at(epoch / 150) for epoch in (19, 20, 40)] == pytest.approx([1e-4, 7e-5, 4.9e-5])
+    network, inputs = network_for("cdpnet", points=256), batch(2, 256)
+    early, late = (network.loss(*inputs, epoch / 150)["coarse"].item() for epoch in (49, 50))
+    assert late == pytest.approx(early / 2)
+
+
+@pytest.mark.parametrize("model", NETWORKS)
+def test_a_loss_never_asks_for_a_value(model):
+    """Meta tensors have none, so anything that would wait for a GPU raises here."""
+    network = network_for(model, points=64).to("meta")
+    loss = sum(network.loss(*(tensor.to("meta") for tensor in batch(2, 64)), 0.5).values())
+    loss.backward()
+    assert all(parameter.grad.is_meta for parameter in network.parameters())

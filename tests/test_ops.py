@@ -1,0 +1,135 @@
+import numpy as np
+import pytest
+import torch
+from helpers import finish, require, start, true_scores
+from scipy.sparse.csgraph import minimum_spanning_tree
+from scipy.spatial import KDTree, distance_matrix
+
+import mpc_bench
+from mpc_bench import ops
+from mpc_bench.harness.metrics import exact_emd, score_clouds
+from mpc_bench.kernels.scores import score_pair
+from mpc_bench.ops import cuda, twins
+from mpc_bench.ops.distances import emd
+
+SCORES = mpc_bench.chamfer, mpc_bench.chamfer_l1, mpc_bench.fscore
+
+
+def clouds(*shape, seed=0):
+    return torch.rand(*shape, 3, generator=torch.Generator().manual_seed(seed)) - 0.5
+
+
+def pairs():
+    a, b = clouds(2, 2048), clouds(2, 2048, seed=1)
+    yield "random", a, b
+    yield "close", a, a + 1e-4 * b
+    yield "equal", a, a.clone()
+    yield "origin", torch.cat([torch.zeros(2, 1, 3), a[:, :99] + 2], dim=1), b
+    yield "strided", a.transpose(1, 2).contiguous().transpose(1, 2)[:, ::3], b[:, 1::2]
+    yield "repeated", a[:, :205].repeat(1, 10, 1), b[:, :33]
+    yield "far float64", a.double() + 1e7, b.double() + 1e7
+    yield "half", a.half(), b.bfloat16()
+
+
+@pytest.mark.parametrize(("a", "b"), [pytest.param(a, b, id=name) for name, a, b in pairs()])
+def test_scores_agree_with_a_float64_kd_tree(a, b, device):
+    expected = np.array([true_scores(x.double(), y.double()) for x, y in zip(a, b, strict=True)])
+    with torch.autocast(device.type, torch.bfloat16):
+        ours = [score(a.to(device), b.to(device)).cpu() for score in SCORES]
+        np.testing.assert_allclose(score_clouds(a.to(device), b.to(device)), expected, rtol=1e-6)
+    np.testing.assert_allclose(torch.stack(ours, dim=1), expected, rtol=1e-5)
+    if a.dtype == torch.float32:
+        np.testing.assert_allclose(score_pair(a[0].numpy(), b[0].numpy()), expected[0], rtol=1e-6)
+
+
+def test_two_points_three_apart():
+    assert [float(score(np.zeros((1, 3)), np.array([[0, 3.0, 0]]))) for score in SCORES] == [18, 3, 0]
+
+
+@pytest.mark.parametrize("score", SCORES[:2])
+def test_gradients(score):
+    a, b = (clouds(2, 12, seed=seed).double().requires_grad_() for seed in (0, 1))
+    assert torch.autograd.gradcheck(score, (a, b))
+    assert not torch.autograd.grad(score(a, a.detach()).sum(), a)[0].any()
+
+
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf])
+def test_non_finite_points_never_give_a_score_or_a_bad_index(bad, device):
+    a, b = clouds(2, 100).to(device), clouds(2, 100, seed=1).to(device)
+    a[0, 7], b[0, 0, 1] = bad, -bad
+    for score in *SCORES, emd:
+        assert score(a, b).isfinite().tolist() == [False, True]
+    a[0] = bad
+    for rows in *ops.nearest(a, b), ops.knn(b, a, 5), ops.fps(a, 50), ops.spanning_tree(a), ops.match(b, a, 0.01, 5):
+        assert 0 <= rows.min() <= rows.max() < 100
+
+
+def test_bad_shapes_are_clear_errors():
+    for a, b in (clouds(2, 5), clouds(3, 5)), (clouds(1, 0), clouds(1, 5)), (torch.rand(1, 3, 9), clouds(1, 9)):
+        with pytest.raises(mpc_bench.UserError, match=r"\(B, N, 3\)"):
+            mpc_bench.chamfer(a, b)
+    with pytest.raises(mpc_bench.UserError, match="6 of 5"):
+        ops.fps(clouds(1, 5), 6)
+
+
+@pytest.mark.parametrize("count", [1, 17, 33, 700])
+def test_fast_ops_equal_their_twins(count, device):
+    a, b = clouds(3, count).to(device), clouds(3, count, seed=1).to(device)
+    k = min(16, count)
+    torch.testing.assert_close(ops.nearest(a, b), twins.nearest(a, b))
+    torch.testing.assert_close(ops.knn(a, b, k), twins.knn(a, b, k))
+    torch.testing.assert_close(ops.fps(a, count), twins.fps(a, count))
+    torch.testing.assert_close(ops.spanning_tree(a), twins.spanning_tree(a))
+    torch.testing.assert_close(ops.match(a, b, 0.005, 20), twins.match(a, b, 0.005, 20))
+    assert not cuda.failures
+    assert (ops.knn(a, b, k)[0].cpu().numpy() == KDTree(b[0].cpu()).query(a[0].cpu(), range(1, k + 1))[1]).all()
+
+
+@pytest.mark.parametrize("fps", [ops.fps, twins.fps])
+def test_fps_gives_distinct_indices_on_repeated_points(fps, device):
+    rows = fps(clouds(1, 50).repeat(1, 100, 1).to(device), 300)[0].cpu()
+    assert len(rows.unique()) == 300
+    assert sorted(rows[:50].tolist()) == list(range(50))
+
+
+def test_the_spanning_tree_is_scipys():
+    points = clouds(1, 256)
+    length = (points - ops.gather(points, ops.spanning_tree(points))).norm(dim=2).sum()
+    assert length == pytest.approx(minimum_spanning_tree(distance_matrix(points[0], points[0])).sum(), rel=1e-5)
+
+
+@pytest.mark.parametrize("eps", [0.02, 0.001])
+@pytest.mark.parametrize("shrink", [1, 0.2, 0])
+def test_a_finished_auction_is_a_bijection_within_eps_of_exact(eps, shrink, device):
+    a, b = shrink * clouds(1, 200).to(device), clouds(1, 200, seed=1).to(device)
+    assert sorted(ops.match(a, b, eps, None)[0].tolist()) == list(range(200))
+    assert -1e-6 <= float(emd(a, b, eps, None)) - exact_emd(a[0], b[0]) <= eps
+
+
+def test_threads_do_not_change_results():
+    a = clouds(5, 300)
+    torch.set_num_threads(3)
+    try:
+        assert (ops.fps(a, 100) == twins.fps(a, 100)).all()
+    finally:
+        torch.set_num_threads(1)
+
+
+def test_the_twin_serves_with_one_notice_where_triton_cannot(monkeypatch, capsys):
+    def fail(*arguments, **sizes):
+        raise RuntimeError("Failed to find C compiler")
+
+    monkeypatch.setattr(cuda, "_launch", fail)
+    monkeypatch.setattr(cuda, "failures", {})
+    a = clouds(2, 40)
+    for _ in range(2):
+        assert (cuda.fps(a, 9) == ops.fps(a, 9)).all()
+    assert capsys.readouterr().err.count("Triton cannot run fps") == 1
+
+
+@pytest.mark.parametrize("check", ["interpret", "compile"])
+def test_triton_kernels_without_a_gpu(check, request, tmp_path):
+    require("triton")
+    env = {"PYTHONPATH": str(request.path.parent), "TRITON_CACHE_DIR": str(tmp_path)}
+    env["TRITON_INTERPRET"] = str(int(check == "interpret"))  # read when Triton is imported
+    assert "5 kernels" in finish(start(check, module="triton_checks", env=env))

@@ -1,0 +1,136 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import trimesh
+from helpers import TINY_NETWORK, require, run_cli, true_scores
+from PIL import Image
+
+import mpc_bench
+from mpc_bench.datasets.source import ImageFormat
+from mpc_bench.harness.models import open_run
+from mpc_bench.protocol.cameras import PROTOCOL_ANGLES
+from mpc_bench.scans.cloud_files import SUFFIXES, encode_cloud, read_cloud
+from mpc_bench.scans.photos import read_photo
+
+POINTS = np.random.default_rng(0).uniform(-9, 9, (40, 3)).round(3)
+
+
+def rows(form):
+    return "".join(form.format(x=x, y=y, z=z, n=n) + "\n" for n, (x, y, z) in enumerate(POINTS))
+
+
+TABLES = {
+    "extra columns": rows("{x} {y}  {z} 255 0 0"),
+    "count first": "40\n" + rows("{x}\t{y}\t{z}"),
+    "cloudcompare": "//X,Y,Z,R\n40\n" + rows("{x},{y},{z},1"),
+    "excel": "\ufeffScan 7;;\r\n;;\r\nX (mm);Y (mm);Z (mm)\r\n" + rows("{x};{y};{z}\r").replace(".", ",") + ";;\r\n",
+    "reordered": "id,nx,z,y,x\n" + rows("{n},0,{z},{y},{x}"),
+    "pandas": ",0,1,2\n" + rows("{n},{x},{y},{z}"),
+    "quoted": '"x","y","z"\n' + rows('"{x}","{y}","{z}"'),
+    "decimal commas": rows("{x} {y} {z}").replace(".", ","),
+    "holes": "# made by a scanner\n" + rows("{x}, {y}, {z},") + "\nnan,nan,nan,\n",
+}
+
+
+@pytest.mark.parametrize("text", TABLES.values(), ids=TABLES)
+def test_tables_as_they_are_really_saved(text):
+    Path("scan.CSV").write_bytes(text.encode())
+    assert (read_cloud(Path("scan.CSV")) == POINTS).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "id,a,b,c\n" + rows("{n},{x},{y},{z}"), "Name the coordinates"),
+        ("a.csv", rows("{x},{y},{z}").replace(".", ","), "header"),
+        ("a.xyz", rows("{x} {y} {z}") + "1 2", "line 41"),
+        ("a.xyz", "", "no row"),
+        ("a.pcd", encode_cloud(POINTS, ".pcd")[:-200], "cut short"),
+        ("a.ply", encode_cloud(POINTS, ".ply")[:-20], "cut short"),
+        ("a.npy", encode_cloud(POINTS, ".npy")[:-20], "cut short"),
+        ("a.las", "", "must end in"),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_a_bad_scan_is_named_with_its_cause(name, content, message):
+    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    with pytest.raises(mpc_bench.UserError, match=message):
+        read_cloud(Path(name))
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_written_clouds_keep_every_digit(suffix):
+    path = Path(f"far{suffix}")
+    path.write_bytes(encode_cloud(POINTS / 7 + 5e6, suffix))
+    assert (read_cloud(path) == POINTS / 7 + 5e6).all()
+
+
+def test_files_from_other_libraries():
+    np.save("wide.npy", np.c_[POINTS, POINTS].astype(np.float32))
+    np.save("turned.npy", POINTS.T)
+    trimesh.PointCloud(POINTS, colors=np.full((40, 4), 9, np.uint8)).export("colours.ply")
+    for name in "wide.npy", "turned.npy", "colours.ply":
+        np.testing.assert_allclose(read_cloud(Path(name)), POINTS, atol=1e-6)
+
+
+@pytest.mark.parametrize("options", [{"write_ascii": True}, {}, {"compressed": True}], ids=str)
+def test_pcd_both_ways_with_open3d(options):
+    require("open3d")
+    import open3d
+
+    points = np.tile(POINTS, (30, 1))
+    cloud = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(points)).paint_uniform_color((1, 0, 0))
+    open3d.io.write_point_cloud("theirs.pcd", cloud, **options)
+    np.testing.assert_allclose(read_cloud(Path("theirs.pcd")), points, atol=1e-6)
+    Path("ours.pcd").write_bytes(encode_cloud(POINTS, ".pcd"))
+    np.testing.assert_allclose(open3d.io.read_point_cloud("ours.pcd").points, POINTS, atol=1e-6)
+
+
+def test_any_ordinary_image():
+    grey = np.full((100, 200), 255, np.uint8)
+    grey[20:60, 30:90] = 80
+    Image.fromarray(grey).save("plain.png")
+    Image.fromarray(grey.astype(np.uint16) * 257).save("deep.png")
+    Image.fromarray(np.dstack([grey * (grey < 255)] * 3 + [(grey < 255) * np.uint8(255)])).save("clear.png")
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(grey)).convert("CMYK").save("phone.jpg", exif=exif, quality=98)
+    expected = read_photo(Path("plain.png"), ImageFormat())
+    assert (expected.shape, expected[0, 100, 60], expected[0, 10, 60]) == ((1, 224, 224), 80, 255)
+    for name in "deep.png", "clear.png", "phone.jpg":
+        assert np.abs(read_photo(Path(name), ImageFormat()).astype(int) - expected).mean() < 1
+
+
+@pytest.mark.parametrize("up", ["z", "y"])
+def test_a_scan_anywhere_gets_the_benchmarks_completion(meshes, run, up):
+    run_cli("build", meshes, "--out data --points 256 --image-size 32 --categories table")
+    run_cli("train --data data --out runs/a --max-steps 3 --set normalise=partial", *TINY_NETWORK)
+    shutil.copytree(run, "runs/b")
+    samples = mpc_bench.load("data")
+    sample, store = samples[9], samples.source.store
+    expected = (
+        open_run(Path("runs/a"), None).model.eval()(sample["partial"][None], sample["image"][None])[0].detach().numpy()
+    )
+    axes = np.eye(3) if up == "z" else np.array([[1, 0, 0], [0, 0, -1], [0, 1, 0]])
+    np.savetxt("scan.xyz", store.partial(sample["id"], 9).astype(float) @ axes * 350 + 4e6)
+    Image.fromarray(store.image(sample["id"], sample["image_view"])[..., 0]).save("photo.png")
+    camera = "--camera {} {}".format(*PROTOCOL_ANGLES[sample["image_view"]])
+    assert "Using runs/a" in run_cli(f"complete scan.xyz --image photo.png {camera} --up {up} --out whole.npy")
+    ours = (np.load("whole.npy") - 4e6) / 350 @ axes.T @ store.rig.rotations[sample["image_view"]].T
+    assert true_scores(ours, expected)[1] < 2e-3
+    assert Image.open("whole.npy.png").width > 400
+    assert "already exists" in run_cli("complete scan.xyz --model mirror --out whole.npy", fails=True)
+    assert "needs a picture" in run_cli("complete scan.xyz --out other.ply", fails=True)
+
+
+def test_a_large_scan_and_a_model_without_images():
+    points = np.random.default_rng(0).normal(size=(200_000, 3))
+    np.save("big.npy", points)
+    run_cli("complete big.npy --model input --out out.ply")
+    kept = np.unique(trimesh.load("out.ply", process=False).vertices, axis=0)
+    assert len(kept) == 819
+    assert max(np.linalg.norm(points - point, axis=1).min() for point in kept[::80]) < 1e-5
+    np.save("dot.npy", np.ones((50, 3)))
+    assert "not all the same" in run_cli("complete dot.npy --model input --out dot.ply", fails=True)

@@ -1,0 +1,173 @@
+import json
+import shutil
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, SMALL_OPTIONS, TINY_NETWORK, finish, free_port, run_cli, start, wait_until
+from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import mpc_bench
+from mpc_bench.datasets.batches import read_batches
+from mpc_bench.datasets.samples import open_source
+from mpc_bench.harness.checkpoints import load_tensors
+from mpc_bench.harness.journal import read_curves
+from mpc_bench.harness.results import Result
+from mpc_bench.harness.runs import read_run
+from mpc_bench.harness.settings import resolve_settings
+from mpc_bench.harness.training import Trainer
+from mpc_bench.harness.world import World
+from mpc_bench.ops import cuda
+from mpc_bench.shards.reader import Store
+
+OWN = Path(f"{ROOT}/examples/tiny_network.py:TinyNetwork")
+OWN_OPTIONS = "--model", OWN, "--model-arg points=256 --model-arg width=16 --preset small --device cpu"
+
+
+def weights(folder):
+    return load_file(Path(folder, "weights.safetensors"))
+
+
+def torchrun(*parts):
+    launcher = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()} -m mpc_bench"
+    return finish(start(launcher, *parts, module="torch.distributed.run", env={"GLOO_SOCKET_IFNAME": "lo"}))
+
+
+def test_a_run_holds_what_it_should(run, data):
+    record, lists = read_run(run), Store(data).manifest.tasks["zeroshot"]
+    assert (list(record.train_ids), list(record.val_ids), record.steps) == (lists.train, lists.val, 4)
+    assert (run / "curves.png").read_bytes().startswith(b"\x89PNG")
+    assert {"loss/total", "loss/merged", "val/cd_l2"} <= set(
+        EventAccumulator(str(run / "tensorboard")).Reload().Tags()["scalars"]
+    )
+
+
+def test_training_reads_no_test_object_and_keeps_the_best_weights(data, monkeypatch):
+    read, complete = set(), Store.complete
+    monkeypatch.setattr(Store, "complete", lambda store, object_id: read.add(object_id) or complete(store, object_id))
+    run_cli("train --task zeroshot --out run --set epochs=30 --set learning_rate=0.01 --data", data, *OWN_OPTIONS)
+    assert read == set(Store(data).manifest.tasks["zeroshot"].ids("trainval"))
+    curve = read_curves(Path("run"))["val/cd_l2"]
+    step, best = min(curve, key=lambda point: point[1])
+    assert len(curve) == 30
+    assert best < 0.8 * curve[0][1]
+    assert load_tensors(Path("run/weights.safetensors"))[1]["step"] == step
+    assert "--network" in run_cli("evaluate --model run --data", data, fails=True)
+    run_cli("evaluate --model run --split val --out val.json --data", data, "--network", OWN)
+    assert Result.read(Path("val.json")).mean.cd_l2 == pytest.approx(best, rel=1e-5)
+
+
+@pytest.mark.parametrize(("model", "stop"), [("duinnet", signal.SIGKILL), ("cdpnet", signal.SIGTERM)])
+def test_a_killed_run_resumes_to_the_same_weights(data, data_copy, model, stop):
+    command = f"train --model {model} --set steps=25", *TINY_NETWORK
+    run_cli(*command, "--out alone --data", data)
+    process = start(*command, "--out killed --checkpoint-minutes 0 --data", data)
+    wait_until(lambda: Path("killed/resume.safetensors").exists() or process.poll() is not None)
+    process.send_signal(stop)
+    assert ("and saved" in finish(process, 1 if stop == signal.SIGTERM else -stop)) == (stop == signal.SIGTERM)
+    assert not read_run(Path("killed")).finished
+    assert "Resuming" in run_cli(*command, "--out killed --workers 1 --data", data_copy)
+    for name in "weights.safetensors", "resume.safetensors":
+        torch.testing.assert_close(load_file(f"killed/{name}"), load_file(f"alone/{name}"), rtol=0, atol=0)
+
+
+def test_resuming_with_other_settings_or_data_is_refused(run, data, meshes):
+    shutil.copytree(run, "run")
+    command = "train --task zeroshot --set steps=4 --out run", *TINY_NETWORK, "--data"
+    assert "already finished" in run_cli(*command, data)
+    assert "learning_rate was" in run_cli(*command, data, "--set learning_rate=1", fails=True)
+    run_cli("build", meshes, "--out other --seed 1", SMALL_OPTIONS)
+    assert "other data" in run_cli(*command, "other", fails=True)
+    torch.testing.assert_close(weights("run"), weights(run), rtol=0, atol=0)
+    run_cli(*command, "other --overwrite")
+    assert read_run(Path("run")).fingerprint == Store("other").manifest.fingerprint
+
+
+def test_max_steps_can_be_raised_and_minutes_are_a_budget(data):
+    assert "2 steps" in run_cli("train --out run --max-steps 2 --data", data, *OWN_OPTIONS)
+    assert "Resuming from step 2" in run_cli("train --out run --max-steps 5 --data", data, *OWN_OPTIONS)
+    assert read_run(Path("run")).steps == 5
+    run_cli("train --out timed --set minutes=0.005 --data", data, *OWN_OPTIONS)
+    assert load_tensors(Path("timed/resume.safetensors"))[1]["seconds"] >= 0.3
+
+
+def test_a_non_finite_loss_leaves_the_last_checkpoint(data):
+    Path("bad.py").write_text(
+        "import torch\n"
+        "class Net(torch.nn.Linear):\n"
+        "    def forward(self, partial, image): return super().forward(partial)\n"
+        "    def loss(self, partial, image, complete, progress):\n"
+        "        return self(partial, image).square() * (torch.nan if progress > 0.45 else 1)\n"
+        "def make(): return Net(3, 3)\n"
+    )
+    output = run_cli("train --model bad.py:make --preset small --set steps=10 --out run --data", data, fails=True)
+    assert "checkpoint of step 4 is intact" in output
+    assert all(tensor.isfinite().all() for tensor in load_file("run/resume.safetensors").values())
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--set batchsize=3", "batch_size"),
+        ("--set width=3", "network.width"),
+        ("--set network.width=7", "width"),
+        ("--model duinet", "'duinnet'"),
+        ("--device tpu9", "--device cpu"),
+    ],
+)
+def test_mistakes_get_a_short_message(data, option, message):
+    output = run_cli("train --data", data, option, fails=True)
+    assert message in output
+    assert len(output.splitlines()) <= 2
+
+
+def test_accumulation_and_two_processes_take_the_steps_of_one(data):
+    command = "train --set steps=3 --set batch_size=7 --data", data, *OWN_OPTIONS
+    run_cli(*command, "--out one")
+    run_cli(*command, "--out pieces --set accumulate=3")
+    run_cli(*command, "--out two --max-steps 1")
+    assert "Resuming from step 1" in torchrun(*command, "--out two --set accumulate=2")
+    for other in "pieces", "two":
+        torch.testing.assert_close(
+            *(load_file(f"{name}/resume.safetensors") for name in (other, "one")), atol=1e-5, rtol=1e-3
+        )
+
+
+def test_two_processes_train_a_reference_network_and_score_like_one(data):
+    torchrun("train --out run --task zeroshot --set steps=3 --data", data, *TINY_NETWORK)
+    command = "evaluate --model run --batch-size 3 --limit 37 --device cpu --data", data
+    torchrun(*command, "--out two.json")
+    run_cli(*command, "--out one.json")
+    one, two = Result.read(Path("one.json")), Result.read(Path("two.json"))
+    assert (two.samples, two.mean, two.categories) == (37, one.mean, one.categories)
+    np.testing.assert_equal(two.arrays, one.arrays)
+
+
+@pytest.mark.parametrize("task", ["supervised", "denoise", "zeroshot"])
+def test_each_task_trains_and_scores_on_the_real_sample(sample_data, task):
+    run_cli(f"train --task {task} --preset small --max-steps 2 --data", sample_data)
+    limit = "" if task == "zeroshot" else "--limit 50"
+    assert "newest finished run" in run_cli(f"evaluate --task {task} {limit} --out result.json --data", sample_data)
+    result = json.loads(Path("result.json").read_text())
+    assert result["samples"] == (43 * 32 if task == "zeroshot" else 50)
+    again = mpc_bench.evaluate(next(Path("runs").glob("duinnet*")), sample_data, task, limit=32)
+    assert (again.arrays["cd_l2"] == Result.read(Path("result.json")).arrays["cd_l2"][:32]).all()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("model", ["duinnet", "cdpnet", "pcn"])
+def test_a_step_never_waits_for_the_gpu(data, model):
+    world = World(torch.device("cuda", 0))
+    trainer = Trainer(resolve_settings({"model": model, "preset": "small"}), open_source(data), world)
+    batch = next(read_batches(trainer.samples, trainer.plan(0), world.device, 0))
+    trainer.step(batch, 0, 0.0)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        terms = trainer.step(batch, 1, 0.0)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert all(term.isfinite() for term in terms.values())
+    assert not cuda.failures
