@@ -20,8 +20,8 @@ BENCHMARK_SCHEDULE = {
 # Short, with a high rate that warms up and drops twice. The same for every network, so that they can be compared.
 SMALL_SCHEDULE = {
     "batch_size": 16,
-    "steps": 2000,
-    "learning_rate": 4e-3,
+    "steps": 2500,
+    "learning_rate": 2e-3,
     "warmup": 0.03,
     "decay": 0.3,
     "decay_at": (0.7, 0.9),
@@ -33,6 +33,7 @@ class Network(nn.Module):
 
     Settings: ClassVar[type[Record]]
     uses_image = True
+    smallest_batch = 1
 
     def __init__(self, settings: Any, points: int) -> None:
         super().__init__()

@@ -24,6 +24,7 @@ class PartialNormalised(nn.Module):
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network, self.uses_image = network, getattr(network, "uses_image", True)
+        self.smallest_batch = getattr(network, "smallest_batch", 1)
 
     def forward(self, partial: Tensor, image: Tensor) -> Tensor:
         center, radius = partial_frame(partial)

@@ -54,13 +54,16 @@ class Trainer:
         self.samples.require(settings.categories)
         self.held_out = Samples(source, settings.task, "val", categories=settings.categories)
         self.batch_size = min(settings.batch_size, len(self.samples))
-        if self.batch_size < world.size * settings.accumulate:
-            raise UserError(f"A batch of {self.batch_size} cannot be cut in {world.size * settings.accumulate} parts.")
         self.epoch_steps = len(self.samples) // self.batch_size
         self.total_steps = settings.epochs * self.epoch_steps if settings.epochs else settings.steps
 
         torch.manual_seed(settings.seed)
         self.network = make_network(settings, source.points, fresh).to(world.device)
+        parts, smallest = world.size * settings.accumulate, getattr(self.network, "smallest_batch", 1)
+        if self.batch_size < parts * smallest:
+            raise UserError(
+                f"A batch of {self.batch_size} is too small for {parts} parts of {smallest}. Raise batch_size."
+            )
         cuda = world.device.type == "cuda"
         self.optimizer = torch.optim.Adam(self.network.parameters(), fused=cuda or None, foreach=not cuda or None)
         self.objective: nn.Module = _Objective(self.network)

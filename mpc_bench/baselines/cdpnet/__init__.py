@@ -11,7 +11,7 @@ from mpc_bench.baselines.cdpnet.dgcnn import DGCNN
 from mpc_bench.baselines.cdpnet.first_phase import CoarseDecoder, PatchSegmentation
 from mpc_bench.baselines.cdpnet.losses import expansion_penalty, root_mean_square
 from mpc_bench.baselines.cdpnet.second_phase import FeatureFusion, PatchGenerators, PlainGenerators
-from mpc_bench.baselines.layers import PointNorm, max_over_neighbours
+from mpc_bench.baselines.layers import max_over_neighbours
 from mpc_bench.baselines.network import SMALL_SCHEDULE, Network
 from mpc_bench.baselines.resnet import ImageEncoder, to_tokens
 from mpc_bench.documents import Record
@@ -31,6 +31,7 @@ class CDPNetSettings(Record):
     image_weights: str | None = None
     encoder_points: PositiveInt = 2048
     neighbours: PositiveInt = 20
+    emd_rounds: PositiveInt = 50
     generator_width: Annotated[int, Field(ge=8)] = 128
 
     @model_validator(mode="after")
@@ -48,6 +49,7 @@ class Stages(NamedTuple):
 
 class CDPNet(Network):
     Settings = CDPNetSettings
+    smallest_batch = 2  # the patch features are normalised over the batch
 
     def __init__(self, settings: CDPNetSettings, points: int) -> None:
         super().__init__(settings, points)
@@ -58,7 +60,7 @@ class CDPNet(Network):
             self.image_encoder = ImageEncoder(width // 4, settings.image_size)
             self.coarse_decoder = CoarseDecoder(width)
             self.segmentation = PatchSegmentation(patches, width)
-            self.norm = PointNorm(5 * width)
+            self.norm = nn.BatchNorm1d(patches * 5 * width)
         self.fusion = FeatureFusion(width, 4 * width) if settings.fusion else None
         sizes = patches, -(-points // patches), (5 if settings.dual_phases else 4) * width, width
         self.generators: nn.Module = (
@@ -74,7 +76,7 @@ class CDPNet(Network):
             decay = {"decay": 0.7, "decay_at": tuple(epoch / 150 for epoch in range(20, 150, 20))}
             return {"batch_size": 32, "epochs": 150, "learning_rate": 1e-4, **decay, "network": network}
         sizes = {"width": 64, "image_size": 112, "encoder_points": 192, "neighbours": 10, "generator_width": 32}
-        return SMALL_SCHEDULE | {"network": network | sizes}
+        return SMALL_SCHEDULE | {"network": network | sizes | {"emd_rounds": 20}}
 
     def prepare_training(self) -> None:
         if self.settings.dual_phases and self.settings.image_weights:
@@ -92,7 +94,7 @@ class CDPNet(Network):
         key_points, patch_features = self.segmentation(coarse)
         style = self.fusion(to_tokens(image_features), point_features) if self.fusion else None
         joined = torch.cat([patch_features, geometry.expand(-1, self.settings.patches, -1)], dim=2)
-        return Stages(self.generators(self.norm(joined), style), coarse, key_points)
+        return Stages(self.generators(self.norm(joined.flatten(1)).view(joined.shape), style), coarse, key_points)
 
     def forward(self, partial: Tensor, image: Tensor) -> Tensor:
         dense = self.generate(partial, image).patches.flatten(1, 2)[:, : self.points]
@@ -101,13 +103,14 @@ class CDPNet(Network):
     def loss(self, partial: Tensor, image: Tensor, complete: Tensor, progress: float) -> dict[str, Tensor]:
         """Eqs. 6 to 8."""
         patches, coarse, key_points = self.generate(partial, image)
-        terms = {"dense": emd(patches.flatten(1, 2)[:, : self.points], complete).mean()}
+        rounds = self.settings.emd_rounds
+        terms = {"dense": emd(patches.flatten(1, 2)[:, : self.points], complete, rounds=rounds).mean()}
         if coarse is None or key_points is None:
             return terms
         target = ops.merge(complete, count=coarse.shape[1])
         alpha = 1.0 if progress < 50 / 150 else 0.5
         return terms | {
-            "coarse": alpha * emd(coarse, target).mean(),
+            "coarse": alpha * emd(coarse, target, rounds=rounds).mean(),
             "key_points": _ETA * chamfer_l1(key_points, target).mean(),
             "consistency": _LAMBDA * root_mean_square(key_points - patches.mean(dim=2)).mean(),
             "expansion": _XI * expansion_penalty(patches).mean(),

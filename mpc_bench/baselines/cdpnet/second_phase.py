@@ -58,7 +58,7 @@ class _StyleLayer(nn.Module):
         normal = functional.layer_norm(self.linear(features.flatten(2)).view(features.shape), features.shape[-1:])
         if self.embed is not None and style is not None:
             gamma, beta = self.embed(style.expand(len(features), -1, -1)).mT.contiguous()[..., None].chunk(2, dim=1)
-            normal = torch.addcmul(beta, 1 + gamma, normal)
+            normal = torch.addcmul(beta, gamma, normal)
         return features + functional.leaky_relu(normal, 0.2)
 
 
