@@ -51,6 +51,8 @@ def build(
     """Build, resume or repair the dataset at `out`. Bad meshes are listed in the manifest's `failures`."""
     given = read_lists(lists) if lists else None
     entries = select(find_sources(source, recipe.split, include, given), categories, limit)
+    if given and (unlisted := sorted({entry.id for entry in entries} - set(given.ids()))):
+        raise UserError(f"The list files do not name {some_of(unlisted)}. Leave those out, or build without lists.")
     pipeline = Pipeline(source.absolute(), recipe, Conventions())
     if not scheduler:
         pipeline.check_backends()

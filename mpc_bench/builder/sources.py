@@ -35,7 +35,6 @@ def find_sources(
     if not chosen:
         raise UserError(f"--include matches none of the {len(paths):,} meshes. Their paths look like {paths[0]}.")
     found: dict[str, SourceEntry] = {}
-    listed = set(given.ids() if given else ())
     for path in chosen:
         if any(unicodedata.category(letter) in ("Cs", "Cc") or letter == "\\" for letter in path):
             raise UserError(
@@ -46,10 +45,6 @@ def find_sources(
             raise UserError(
                 f"{found[object_id].source} and {path} would both be {object_id}.\n"
                 f"Rename one, or choose with --include GLOB, such as --include '*{PurePosixPath(path).suffix}'."
-            )
-        if given and object_id not in listed:
-            raise UserError(
-                f"The list files do not name {object_id}. Leave it out with --include or build without them."
             )
         side, applied = (given.side(object_id), "lists") if given else assign_side(object_id, folder, rule)
         found[object_id] = SourceEntry(id=object_id, source=path, split=side, split_rule=applied)

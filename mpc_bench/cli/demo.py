@@ -8,10 +8,11 @@ from mpc_bench.cli import options
 @click.command("demo")
 @click.argument("folder", metavar="[DIR]", type=options.PATH, default="demo")
 @click.option("--shapes", type=click.IntRange(min=2), default=20, help="Training shapes of each seen category.")
-@click.option("--steps", type=options.POSITIVE, default=700, help="Training steps.")
+@click.option("--steps", type=options.POSITIVE, default=800, help="Training steps.")
+@click.option("--views", default="protocol", metavar="protocol|N", help="The cameras, as for `build`.")
 @options.device
 @options.overwrite
-def command(folder: Path, shapes: int, steps: int, device: str | None, overwrite: bool) -> None:
+def command(folder: Path, shapes: int, steps: int, views: str, device: str | None, overwrite: bool) -> None:
     """Run the whole path on procedural shapes, in a few minutes on a CPU.
 
     It makes meshes, builds a dataset, trains the small DuInNet, scores it on zeroshot beside the baselines, and writes
@@ -35,7 +36,7 @@ def command(folder: Path, shapes: int, steps: int, device: str | None, overwrite
     from mpc_bench.protocol.recipe import Recipe
     from mpc_bench.reports import comparison, figures, gallery, pages
 
-    world, recipe = World(pick_device(device)), Recipe()
+    world, recipe = World(pick_device(device)), Recipe.from_settings({"views": views})
     marker = folder / "meshes" / "airplane"
     if not marker.is_dir() and any(folder.glob("[!.]*")):
         raise click.ClickException(f"{folder} holds other files. Give the demo a new or empty folder.")

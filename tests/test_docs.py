@@ -1,0 +1,143 @@
+"""The commands in the README and the manual, on small stand-ins for the data and with training cut short."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+import pytest
+import trimesh
+from helpers import ROOT, finish, free_port, require, run_cli, start
+from layouts import AUTHORS_OBJECTS, write_authors_lists, write_authors_tree, write_vipc_tree
+from PIL import Image
+
+from mpc_bench.builder.shapes import make_shape, to_off, write_shapes
+from mpc_bench.cli import main
+from mpc_bench.shards.manifest import read_manifest
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# So that training and evaluation take a moment. The stand-in dataset also has only 2 views.
+SHORTENED = {"train": ["--max-steps", "2", "--set", "batch_size=2"]}
+
+
+@pytest.fixture(scope="module")
+def stand_ins(tmp_path_factory):
+    root = tmp_path_factory.mktemp("stand-ins")
+    for number, object_id in enumerate([*AUTHORS_OBJECTS, "chair/chair_0004", "chair/chair_0005", "table/table_0001"]):
+        path = root / "archive/ModelNet40" / object_id.replace("/", "/train/")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.with_suffix(".off").write_bytes(to_off(make_shape(object_id.split("/")[0], number)))
+    write_authors_tree(root / "authors")
+    for name, folder in ("ModelNet40", "archive"), ("ModelNetMPC", "authors"):
+        shutil.make_archive(root / name, "zip", root / folder)
+    write_authors_lists(root / "DuInNet/TrainTest_List/ModelNetMPC")
+    write_vipc_tree(root / "ShapeNetViPC")
+    write_shapes(root / "my-meshes", "table", 2, 1)
+    trimesh.PointCloud(trimesh.Trimesh(*make_shape("chair", 9)).sample(3000)).export(root / "scan.ply")
+    Image.new("RGB", (640, 480), "grey").save(root / "photo.jpg")
+    run_cli("build", root / "ModelNet40.zip", "--views 2 --out", root / "modelnet-mpc")
+    return root
+
+
+@pytest.fixture
+def workplace(stand_ins):
+    for path in [*stand_ins.iterdir(), *(ROOT / name for name in ("examples", "baselines", "renderers", "benchmarks"))]:
+        Path(path.name).symlink_to(path)
+    Path("data").mkdir()
+    Path("modelnet-mpc").rename("data/modelnet-mpc")
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def commands(page):
+    for block in blocks(page, "sh"):
+        if not block.startswith("#!"):
+            for line in block.replace("\\\n", " ").splitlines():
+                if not re.search(r"#.*(downloads|GPU)", line):
+                    yield shlex.split(line, comments=True)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(p, id=p.stem, marks=[pytest.mark.slow] * (p.stem == "benchmarks"))
+        for p in PAGES
+        if any(commands(p))
+    ],
+)
+def test_every_command_runs(page, workplace):
+    for program, *words in commands(page):
+        words = [str(match) for word in words for match in (Path().glob(word) if "*" in word else [word])]
+        if program == "make":  # what runs this test cannot be run by it; the demo has its own below
+            subprocess.run(["make", "--dry-run", "-C", ROOT, *words], check=True, capture_output=True)
+        elif program == "python":
+            quick = ["--quick"] * words[0].startswith("benchmarks")
+            done = subprocess.run([sys.executable, *words, *quick], capture_output=True, text=True)
+            assert done.returncode == 0, done.stdout + done.stderr
+        elif "open3d" not in words or all(map(find_spec, ("open3d", "pyrender"))):
+            assert program == "mpc-bench"
+            run_cli(shlex.join(words + SHORTENED.get(words[0], [])))
+    for code in blocks(page, "python"):
+        exec(code, {})
+    if page.stem == "README":
+        assert "My model" in Path("site/index.html").read_text()
+
+
+@pytest.mark.slow
+def test_the_slurm_script(workplace):
+    require("distributed")
+    (script,) = (block for block in blocks(ROOT / "docs/building.md", "sh") if block.startswith("#!"))
+    one_node = 'hostname() { echo 127.0.0.1; }; srun() { exec "$@" --host 127.0.0.1; }\n'
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    script = script.replace("8786", str(free_port())).replace(
+        "--no-dashboard", "--no-dashboard --dashboard-address 127.0.0.1:0"
+    )
+    subprocess.run(["bash", "-c", one_node + script], env=os.environ | {"PATH": path}, check=True, timeout=120)
+    assert len(read_manifest(Path("data/cluster")).objects) == 7
+
+
+def test_the_demo_runs_and_leaves_other_folders_alone():
+    output = run_cli("demo --shapes 2 --steps 2 --views 2")
+    assert all(name in output for name in ("not ModelNet", "duinnet-small", "mirror", "retrieval"))
+    assert Image.open("demo/completions.png").width > 1000
+    assert "procedural_" in Path("demo/report.html").read_text()
+    assert "holds other files" in run_cli("demo demo/run", fails=True)
+
+
+@pytest.mark.slow
+def test_the_wheel_holds_the_whole_package():
+    for name in "pyproject.toml", "README.md", "LICENSE":
+        shutil.copy(ROOT / name, name)
+    shutil.copytree(ROOT / "mpc_bench", "mpc_bench", ignore=shutil.ignore_patterns("__pycache__"))
+    finish(start("install --quiet --no-deps --target installed .", module="pip"))
+    ours, installed = (
+        {p.relative_to(top) for p in Path(top).rglob("*.*") if p.suffix != ".pyc"}
+        for top in ("mpc_bench", "installed/mpc_bench")
+    )
+    assert ours == installed
+
+
+def test_every_help_has_an_example():
+    def walk(command):
+        yield command
+        for child in command.commands.values() if isinstance(command, click.Group) else ():
+            yield from walk(child)
+
+    assert [command.name for command in walk(main) if not re.search(r"Examples?:\s+mpc-bench", command.help)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            titles = re.findall(r"(?m)^#+ (.*)", path.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
