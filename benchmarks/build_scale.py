@@ -84,7 +84,8 @@ def stand_in(originals: list[Path], work: Path, quick: bool) -> None:
         sum(path.stat().st_size for path in (work / "data").iterdir()),
     )
     print(
-        f"\n{size / 1e9:.2f} GB. {result['samples']:,} samples, at {1000 * result['seconds_per_sample']:.2f} ms each in the model."
+        f"\n{size / 1e9:.2f} GB. {result['samples']:,} samples, "
+        f"at {1000 * result['seconds_per_sample']:.2f} ms each in the model."
     )
 
 

@@ -60,7 +60,8 @@ def against_qhull(store: Store) -> None:
             agreements.append((ours == np.isin(np.arange(len(points)), vertices)).mean())
     print(f"\nHidden point removal: {seconds[1] / seconds[0]:.1f} times as fast as Qhull.")
     print(
-        f"It agrees on {np.mean(agreements):.4%} of points; {np.sum(np.array(agreements) < 0.999)} of {len(agreements)} views are under 99.9%."
+        f"It agrees on {np.mean(agreements):.4%} of points; "
+        f"{np.sum(np.array(agreements) < 0.999)} of {len(agreements)} views are under 99.9%."
     )
 
 
@@ -83,7 +84,8 @@ if __name__ == "__main__":
         store = Store(work / "0")
         size = sum(shard.bytes for shard in store.manifest.shards) / len(store.ids)
         print(
-            f"{len(store.ids)} meshes: {ours:.2f} s against {theirs:.1f} s, {theirs / ours:.1f} times as fast. {size / 1000:.0f} KB an object."
+            f"{len(store.ids)} meshes: {ours:.2f} s against {theirs:.1f} s, {theirs / ours:.1f} times as fast. "
+            f"{size / 1000:.0f} KB an object."
         )
         stages(work / "meshes", work, len(store.ids))
         against_qhull(store)

@@ -5,7 +5,9 @@ import sys
 import tempfile
 import time
 from contextlib import redirect_stdout
+from itertools import pairwise
 from pathlib import Path
+from statistics import median
 
 import torch
 from common import arguments, best_seconds, head, procedural_dataset, row
@@ -72,11 +74,11 @@ def networks(world: World, work: Path, quick: bool) -> None:
             torch.cuda.reset_peak_memory_stats()
         steps = train(settings, source, work / model, world).steps
         curves = read_curves(work / model)
-        # From the first logged step on, so that compiling is left out. Loading and validation are in.
-        (first, began), (last, ended) = curves["seconds"][0], curves["seconds"][-1]
-        rate = (last - first) * settings.batch_size / (ended - began) if last > first else float("nan")
+        # The median between logged steps has loading in it, but not compiling, nor this tiny epoch's validation.
+        rates = [(b - a) * settings.batch_size / (end - start) for (a, start), (b, end) in pairwise(curves["seconds"])]
+        rate = median(rates or [float("nan")])
         began = time.monotonic()
-        result = mpc_bench.evaluate(work / model, data, batch_size=128, device=world.device)
+        result = mpc_bench.evaluate(work / model, data, batch_size=settings.batch_size, device=world.device)
         speed, peak = (
             result.samples / (time.monotonic() - began),
             torch.cuda.max_memory_allocated() / 1e9 if on_gpu else 0.0,
@@ -86,6 +88,7 @@ def networks(world: World, work: Path, quick: bool) -> None:
 
 
 def tests() -> bool:
+    torch.cuda.empty_cache()
     command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", str(Path(__file__).parent.parent / "tests")]
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=170)

@@ -3,14 +3,15 @@
 Finished runs under --work are kept, so they can be trained side by side with --only and then reported together.
 """
 
+import time
 from pathlib import Path
 
 import torch
 from common import arguments, head, procedural_dataset, row
 
 import mpc_bench
-from mpc_bench.harness.checkpoints import load_tensors
 from mpc_bench.harness.models import TRAINING_FREE, open_model
+from mpc_bench.harness.runs import read_run
 from mpc_bench.harness.settings import resolve_settings
 from mpc_bench.harness.training import train
 from mpc_bench.harness.world import World, join_world
@@ -23,7 +24,11 @@ NETWORKS = "pcn", "cdpnet", "duinnet"
 def small_run(work: Path, world: World, quick: bool, model: str, **settings: object) -> Path:
     out = work / "-".join([model, *map(str, settings.values())])
     chosen = resolve_settings({"model": model, "preset": "small", **settings})
-    train(chosen, mpc_bench.load(procedural_dataset(work, quick)).source, out, world, max_steps=1 if quick else None)
+    source, cost = mpc_bench.load(procedural_dataset(work, quick)).source, out / "cpu-seconds.txt"
+    if not cost.exists():
+        began = time.process_time()
+        train(chosen, source, out, world, max_steps=1 if quick else None, overwrite=True)
+        cost.write_text(f"{time.process_time() - began:.0f}")
     return out
 
 
@@ -43,12 +48,10 @@ if __name__ == "__main__":
         head("Model", "Parameters", "Steps", "CPU-minutes", "CD", "FS")
         for name, model in models.items():
             result = mpc_bench.evaluate(model, data, device="cpu")
-            notes = load_tensors(runs[name] / "resume.safetensors")[1] if name in runs else None
-            cost = (
-                (f"{result.parameters:,}", f"{notes['step']:,}", f"{notes['seconds'] / 60:.1f}")
-                if notes
-                else ("", "", "")
-            )
+            cost = "", "", ""
+            if name in runs:
+                minutes = int((runs[name] / "cpu-seconds.txt").read_text()) / 60
+                cost = f"{result.parameters:,}", f"{read_run(runs[name]).steps:,}", f"{minutes:.1f}"
             row(name, *cost, 1000 * result.mean.cd_l2, f"{result.mean.fscore:.3f}")
         row("resampling score", "", "", "", 1000 * result.resampled.mean.cd_l2, f"{result.resampled.mean.fscore:.3f}")
         shown = list(models)[1:]

@@ -1,4 +1,4 @@
-"""What is lost when a cloud must be placed without its truth, as a real scan must? Uses learning.py's shapes and run."""
+"""What is lost when a cloud must be placed without its truth, as a real scan must? On learning.py's shapes."""
 
 from pathlib import Path
 

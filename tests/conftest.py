@@ -1,5 +1,6 @@
 import os
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,10 @@ from mpc_bench.builder.shapes import write_shapes
 from mpc_bench.protocol.recipe import Recipe
 
 _TEST_DATA = os.environ.get("MPC_BENCH_TEST_DATA") and Path(os.environ["MPC_BENCH_TEST_DATA"]).absolute()
+
+# torch imports Triton late, and that crashes once pyrender has loaded Mesa's LLVM. No command loads both, but tests do.
+if find_spec("triton"):
+    import triton  # noqa: F401
 
 torch.set_num_threads(1)  # as in the tests' subprocesses, since sums depend on the number of threads
 

@@ -125,6 +125,7 @@ def test_unit_offset_and_up_axis_do_not_matter(scale, offset, up):
     [
         ("ModelNet40/night_stand/test/night_stand_0201.off", ("night_stand/night_stand_0201", "test")),
         ("night_stand_0201.off", ("night_stand/night_stand_0201", None)),
+        ("things/cup_0001.off", ("cup/cup_0001", None)),
         ("mug.v2.STL", ("object/mug.v2", None)),
         ("all/Train/mugs/a.ply", ("mugs/a", "train")),
         ("ShapeNetCore.v2/03001627/1a6f/models/model_normalized.obj", ("03001627/1a6f", None)),
@@ -156,10 +157,13 @@ def test_bad_meshes_are_named_and_can_be_mended():
     manifest = json.loads(Path("out/manifest.json").read_text())
     assert [failure["source"] for failure in manifest["failures"]] == ["cut.off", "empty.off", "gone.off", "huge.off"]
     assert Store("out").ids == ["object/good"]
-    for name in "empty", "cut", "huge", "gone":
+    for name in "huge", "gone":
+        Path(f"in/{name}.off").unlink()
+    for name in "empty", "cut":
         write(f"in/{name}.off", WEDGE)
-    run_cli("build in --out out", SMALL_OPTIONS)
-    assert len(Store("out").ids) == 5
+    assert "Keeping 1 objects" in run_cli("build in --out out", SMALL_OPTIONS)
+    assert Store("out").ids == ["object/cut", "object/empty", "object/good"]
+    assert Store("out").manifest.fingerprint in run_cli("build in --out fresh", SMALL_OPTIONS)
 
 
 def test_a_build_with_no_good_mesh_is_no_dataset():

@@ -107,7 +107,7 @@ def test_changes_are_never_mixed_into_old_shards(meshes, data_copy):
     shutil.copytree(meshes, "in")
     before = (data_copy / "manifest.json").read_bytes()
     command = "build in --out", data_copy, SMALL_OPTIONS
-    assert "Keeping 1 of 1" in run_cli(*command)
+    assert "Keeping 18 objects" in run_cli(*command)
     assert "noise was 0.02, now 0.1" in run_cli(*command, "--noise 0.1", fails=True)
     assert "removed" in run_cli(*command, "--limit 3", fails=True)
     shutil.copy("in/cup/test/procedural_cup_005.off", "in/cup/test/procedural_cup_006.off")

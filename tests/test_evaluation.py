@@ -122,6 +122,15 @@ def test_a_result_replaces_only_itself(data):
     run_cli("evaluate --model input --out r.json --overwrite --data", data)
 
 
+def test_scores_are_not_lost_when_their_file_turns_out_to_be_taken(data):
+    Path("m.py").write_text("def make(): return lambda p, i: p\n")
+    run_cli("evaluate --model m.py:make --out r.json --data", data)
+    Path("m.py").write_text("def make(): return lambda p, i: 2 * p\n")
+    assert "The new result is at" in run_cli("evaluate --model m.py:make --out r.json --data", data, fails=True)
+    (spare,) = Path("runs/results").glob("*.json")
+    assert Result.read(spare).mean != Result.read(Path("r.json")).mean
+
+
 def test_retrieval_finds_a_training_image_and_never_a_held_out_one(data):
     training = mpc_bench.load(data, "supervised", "train")
     sample = training[9]
@@ -162,7 +171,7 @@ def test_a_predictions_file_gives_the_models_own_scores(data, run):
     with h5py.File("p.h5", "r+") as file:  # in any order
         file["sample"][:], file["points"][:] = file["sample"][:][::-1], file["points"][:][::-1]
     run_cli("evaluate --task zeroshot --predictions p.h5 --out r.json --data", data)
-    ours, own = Result.read(Path("r.json")), mpc_bench.evaluate(run, data, "zeroshot")
+    ours, own = Result.read(Path("r.json")), mpc_bench.evaluate(run, data)
     assert (ours.categories, ours.model, ours.weights_sha256) == (own.categories, own.model, own.weights_sha256)
 
 

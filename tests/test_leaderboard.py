@@ -93,6 +93,12 @@ def test_submit_refuses(data, options, message):
     assert message in run_cli("submit r.json --name Mine", DECLARED, fails=True)
 
 
+def test_different_models_are_not_seeds(data):
+    for seed, model in enumerate(["input", "mirror"]):
+        mpc_bench.evaluate(model, data, seed=seed).save(f"{seed}.json")
+    assert "not seeds of one model" in run_cli("submit 0.json 1.json --name Mine", DECLARED, fails=True)
+
+
 def test_seeds_become_a_mean_and_a_spread(data):
     Path("m.py").write_text("def make(): return lambda p, i: p + 0.05 * p.clone().normal_()\n")
     scores = []

@@ -175,6 +175,12 @@ def test_a_cut_file_is_never_accepted(kind, share):
         read(content[: int(share * len(content))], f".{kind[:3]}")
 
 
+def test_stl_padding_is_fine_and_glb_fans_are_not_dropped_silently():
+    assert area(read(exported("stl")[1] + b"\0\0", ".stl")) == pytest.approx(exported("stl")[0].area)
+    with pytest.raises(MeshError, match="triangle fans"):
+        read(exported("glb")[1].replace(b'"mode":4', b'"mode":6'), ".glb")
+
+
 def test_a_ply_header_cannot_claim_a_billion_vertices():
     with pytest.raises(MeshError, match="past the limit"):
         read(polygon_file(np.eye(3), ".ply").replace("vertex 3", "vertex 1000000000"), ".ply")

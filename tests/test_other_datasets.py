@@ -74,7 +74,7 @@ def test_a_zip_imports_like_its_folder_and_resumes(authors):
     )
     run_cli(*command)
     assert read_manifest(Path("out")) == read_manifest(authors / "data")
-    assert "Keeping 1 of 1" in run_cli(*command)
+    assert "Keeping 4 objects" in run_cli(*command)
     assert "authors' layout" in run_cli("inspect out")
     assert mpc_bench.evaluate("retrieval", "out", "zeroshot", limit=3).resampled is None
     assert "--split-lists" in run_cli("import all.zip --out other", fails=True)
@@ -134,7 +134,7 @@ def test_the_authors_loader_reads_an_export_which_never_joins_their_board(author
     np.testing.assert_allclose(sample["image"], image, atol=1e-7)
     run_cli("import exported --out back")
     back, original = read_manifest(Path("back")), read_manifest(authors / "data")
-    assert (back.fingerprint, back.origin) == (original.fingerprint, "export")
+    assert (back.fingerprint, back.origin) == (original.fingerprint, "derived")
     assert back.benchmark_key != original.benchmark_key
     Path("exported/mpc-bench-export.json").unlink()
     assert "was exported by mpc-bench" in run_cli("import exported --out disguised", fails=True)

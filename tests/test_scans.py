@@ -30,6 +30,8 @@ TABLES = {
     "pandas": ",0,1,2\n" + rows("{n},{x},{y},{z}"),
     "quoted": '"x","y","z"\n' + rows('"{x}","{y}","{z}"'),
     "decimal commas": rows("{x} {y} {z}").replace(".", ","),
+    "format comment": "# Format: X Y Z R G B\n# made by a good old scanner\n" + rows("{x} {y} {z} 1 2 3"),
+    "units apart": "I [1] X [m] Y [m] Z [m]\n# units: m\n" + rows("{n} {x} {y} {z}"),
     "holes": "# made by a scanner\n" + rows("{x}, {y}, {z},") + "\nnan,nan,nan,\n",
 }
 
@@ -43,9 +45,10 @@ def test_tables_as_they_are_really_saved(text):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv", "id,a,b,c\n" + rows("{n},{x},{y},{z}"), "Name the coordinates"),
+        ("a.csv", "id,a,b,c\n" + rows("{n},{x},{y},{z}"), "Name every column"),
         ("a.csv", rows("{x},{y},{z}").replace(".", ","), "header"),
         ("a.xyz", rows("{x} {y} {z}") + "1 2", "line 41"),
+        ("a.csv", "x,y,z\nn/a,1.5,2\n" + rows("{x},{y},{z}"), "line 2"),
         ("a.xyz", "", "no row"),
         ("a.pcd", encode_cloud(POINTS, ".pcd")[:-200], "cut short"),
         ("a.ply", encode_cloud(POINTS, ".ply")[:-20], "cut short"),
@@ -65,6 +68,12 @@ def test_written_clouds_keep_every_digit(suffix):
     path = Path(f"far{suffix}")
     path.write_bytes(encode_cloud(POINTS / 7 + 5e6, suffix))
     assert (read_cloud(path) == POINTS / 7 + 5e6).all()
+
+
+def test_a_binary_ply_is_read_whatever_follows_its_points():
+    others = b"element face 0\nelement camera 1\nproperty float view_px\nend_header"
+    Path("pcl.ply").write_bytes(encode_cloud(POINTS, ".ply").replace(b"end_header", others) + b"\0\0\0\0\n")
+    assert (read_cloud(Path("pcl.ply")) == POINTS).all()
 
 
 def test_files_from_other_libraries():

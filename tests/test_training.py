@@ -88,6 +88,7 @@ def test_resuming_with_other_settings_or_data_is_refused(run, data, meshes):
 
 def test_max_steps_can_be_raised_and_minutes_are_a_budget(data):
     assert "2 steps" in run_cli("train --out run --max-steps 2 --data", data, *OWN_OPTIONS)
+    assert mpc_bench.evaluate("run", data, network=str(OWN), limit=1).model.endswith("at step 2")
     assert "Resuming from step 2" in run_cli("train --out run --max-steps 5 --data", data, *OWN_OPTIONS)
     assert read_run(Path("run")).steps == 5
     run_cli("train --out timed --set minutes=0.005 --data", data, *OWN_OPTIONS)
@@ -171,3 +172,34 @@ def test_a_step_never_waits_for_the_gpu(data, model):
         torch.cuda.set_sync_debug_mode("default")
     assert all(term.isfinite() for term in terms.values())
     assert not cuda.failures
+
+
+RANDOM_NETWORK = """
+import os, random, torch
+class Net(torch.nn.Linear):
+    calls = 0
+    def __init__(self, points=256):
+        super().__init__(3, 3)
+        self.points = points
+    def forward(self, partial, image):
+        self.calls += not self.training
+        if self.calls == 2 and os.path.exists("fail"):
+            raise KeyboardInterrupt
+        return super().forward(partial[:, : self.points]) + random.random() / 10
+"""
+
+
+def test_a_run_stopped_while_validating_loses_no_step_and_a_random_network_verifies(data):
+    Path("net.py").write_text(RANDOM_NETWORK)
+    command = "train --model net.py:Net --preset small --seed 1 --set steps=2 --data", data
+    assert "(1, 9, 3)" in run_cli(*command, "--model-arg points=9", fails=True)
+    run_cli(*command, "--out alone")
+    Path("fail").touch()
+    run_cli(*command, "--out stopped", fails=True)
+    Path("fail").unlink()
+    assert "Resuming from step 2" in run_cli(*command, "--out stopped")
+    torch.testing.assert_close(weights("stopped"), weights("alone"), rtol=0, atol=0)
+    mpc_bench.evaluate("alone", data, network="net.py:Net", seed=7, batch_size=2).save("r.json")
+    run_cli("submit r.json --name N --author A --artifact w --extra-data none --pretraining none --models one")
+    (entry,) = Path("leaderboard/entries").rglob("*.json")
+    run_cli("leaderboard verify", entry, "--file alone/weights.safetensors --network net.py:Net --data", data)

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from mpc_bench.documents import Record
+from mpc_bench.errors import UserError
 from mpc_bench.ops.distances import chamfer_l1
 
 PRESETS = ("paper", "small")
@@ -57,5 +58,12 @@ def loss_terms(
 ) -> dict[str, Tensor]:
     """Any module's loss: its own `loss` method, which gives a tensor or named tensors, or else `cd_l1`."""
     own: Any = getattr(network, "loss", None)
-    terms = own(partial, image, complete, progress) if own else {"cd_l1": chamfer_l1(network(partial, image), complete)}
-    return {name: term.mean() for name, term in (terms if isinstance(terms, dict) else {"total": terms}).items()}
+    if isinstance(own, nn.Module):
+        raise UserError("The network's `loss` must be a method loss(partial, image, complete, progress), not a Module.")
+    found = own(partial, image, complete, progress) if own else {"cd_l1": chamfer_l1(network(partial, image), complete)}
+    terms = found if isinstance(found, dict) else {"total": found}
+    if not terms or not all(isinstance(term, Tensor) for term in terms.values()) or ("total" in terms and len(terms) > 1):
+        raise UserError(
+            "`loss` must return a tensor, or a dict of tensors. They are summed, so omit their total."
+        )
+    return {name: term.mean() for name, term in terms.items()}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mpc_bench.builder.authors.lists import read_lists
 from mpc_bench.builder.download import is_modelnet40
-from mpc_bench.builder.jobs import Job, Maker, Receipt, build_shard, make_jobs, recheck
+from mpc_bench.builder.jobs import Job, Maker, build_shard, make_jobs, recheck
 from mpc_bench.builder.pipeline import Pipeline
 from mpc_bench.builder.scheduling import run_all
 from mpc_bench.builder.sources import find_sources, is_shapenet, select
@@ -15,10 +15,10 @@ from mpc_bench.builder.workspace import Plan, Workspace
 from mpc_bench.errors import UserError, some_of
 from mpc_bench.files import exclusive
 from mpc_bench.progress import Progress, say
-from mpc_bench.protocol.catalogue import DEMO_PREFIX, name_of
+from mpc_bench.protocol.catalogue import DEMO_PREFIX, category_of, name_of
 from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.protocol.tasks import GivenSplit
-from mpc_bench.shards.manifest import Conventions, Manifest, Origin, SourceEntry, make_manifest
+from mpc_bench.shards.manifest import Conventions, Failure, Manifest, Origin, ShardEntry, SourceEntry, make_manifest
 
 _RULES = {
     "lists": "the list files",
@@ -62,32 +62,37 @@ def build(
 def assemble(blueprint: Blueprint, out: Path, workers: int | None, scheduler: str | None, overwrite: bool) -> Manifest:
     maker, entries, origin, given = blueprint
     plan = Plan(recipe=maker.recipe, conventions=maker.conventions, sides={entry.id: entry.split for entry in entries})
-    jobs = make_jobs(entries, maker, out)
-    workspace = Workspace(out)
+    workspace, by_id = Workspace(out), {entry.id: entry for entry in entries}
     with exclusive(out, "build"):
-        receipts = workspace.earlier_work(plan, jobs, overwrite)
+        earlier = [
+            (Job(shard.file, [by_id[entry.id] for entry in shard.objects], maker, out.absolute()), shard)
+            for shard in workspace.earlier_shards(plan, overwrite)
+        ]
         _announce(entries, maker.recipe)
-        receipts, changed = _still_valid(receipts, jobs, workers, scheduler)
+        shards, changed = _still_valid(earlier, workers, scheduler)
         if changed and not overwrite:
             raise workspace.refusal(f"{some_of(changed)} changed since")
-        if receipts:
-            say(f"Keeping {len(receipts):,} of {len(jobs):,} shards from the earlier build.")
+        done = {entry.id for shard in shards for entry in shard.objects}
+        if done:
+            say(f"Keeping {len(done):,} objects from the earlier build.")
 
-        remaining = [job for job in jobs if job.file not in receipts]
-        if remaining:
-            workspace.begin(plan, receipts)
-        done = len(entries) - sum(len(job.entries) for job in remaining)
+        jobs = make_jobs([e for e in entries if e.id not in done], maker, out, {shard.file for shard in shards})
+        if jobs:
+            workspace.begin(plan, shards)
+        failures: list[Failure] = []
         with (
-            Progress("Building objects", len(entries), done) as progress,
-            run_all(build_shard, remaining, workers, scheduler) as results,
+            Progress("Building objects", len(entries), len(done)) as progress,
+            run_all(build_shard, jobs, workers, scheduler) as outcomes,
         ):
-            for job, (receipt, draft) in results:
-                workspace.accept(job.file, receipt, draft)
-                receipts[job.file] = receipt
+            for job, outcome in outcomes:
+                if outcome.shard:
+                    workspace.accept(outcome.shard, outcome.draft)
+                    shards.append(outcome.shard)
+                failures += outcome.failures
                 progress.advance(len(job.entries))
 
-        shards = [shard for job in jobs if (shard := receipts[job.file].shard)]
-        failures = [failure for job in jobs for failure in receipts[job.file].failures]
+        shards.sort(key=lambda shard: shard.file)
+        failures.sort(key=lambda failure: failure.id)
         if not shards:
             workspace.discard_state()
             causes = some_of([f"\n  {failure.source}: {failure.cause}" for failure in failures], 20)
@@ -98,23 +103,23 @@ def assemble(blueprint: Blueprint, out: Path, workers: int | None, scheduler: st
 
 
 def _still_valid(
-    receipts: dict[str, Receipt], jobs: list[Job], workers: int | None, scheduler: str | None
-) -> tuple[dict[str, Receipt], list[str]]:
-    """The receipts whose shard and meshes are as they were, and the built meshes that have changed."""
-    work = [(job, receipts[job.file]) for job in jobs if job.file in receipts]
-    kept, changed = {}, []
-    with Progress("Checking shards", len(work)) as progress, run_all(recheck, work, workers, scheduler) as results:
-        for (job, receipt), (valid, paths) in results:
+    earlier: list[tuple[Job, ShardEntry]], workers: int | None, scheduler: str | None
+) -> tuple[list[ShardEntry], list[str]]:
+    """The shards that are whole and whose sources are as they were, and the sources that have changed."""
+    kept, changed = [], []
+    with Progress("Checking shards", len(earlier)) as progress, run_all(recheck, earlier, workers, scheduler) as checks:
+        for (_, shard), (valid, paths) in checks:
             if valid:
-                kept[job.file] = receipt
+                kept.append(shard)
             changed += paths
             progress.advance()
     return kept, sorted(changed)
 
 
 def _announce(entries: list[SourceEntry], recipe: Recipe) -> None:
-    rules = Counter(entry.split_rule for entry in entries)
-    say(f"Found {len(entries):,} objects. Split: {', '.join(f'{n:,} by {_RULES[rule]}' for rule, n in rules.items())}.")
+    rules = ", ".join(f"{n:,} by {_RULES[rule]}" for rule, n in Counter(e.split_rule for e in entries).items())
+    categories = some_of(sorted({category_of(entry.id) for entry in entries}))
+    say(f"Found {len(entries):,} objects, in {categories}. Split: {rules}.")
     if recipe.up == "z" and any(e.source.lower().endswith(".glb") or is_shapenet(e.source) for e in entries):
         say("GLB and ShapeNet meshes usually have y up. If these do, build with --up y.")
 

@@ -3,12 +3,14 @@
 import hashlib
 import uuid
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 from mpc_bench import __version__
-from mpc_bench.documents import Record
 from mpc_bench.errors import UserError
 from mpc_bench.files import write_atomically
 from mpc_bench.protocol.cameras import Rig
@@ -22,11 +24,12 @@ _MOST_OBJECTS = 32
 _MOST_BYTES = 64 * 2**20
 
 
-class Receipt(Record):
+class Outcome(NamedTuple):
     """What became of one job's meshes."""
 
     shard: ShardEntry | None  # None if they all failed
     failures: list[Failure]
+    draft: str  # the file under `unfinished/` that holds the shard
 
 
 class ObjectError(Exception):
@@ -71,18 +74,17 @@ class Job:
     version: str = __version__
 
 
-def make_jobs(entries: list[SourceEntry], maker: Maker, out: Path) -> list[Job]:
-    """A worker holds its shard in memory, so a heavy recipe gets fewer objects to a shard."""
+def make_jobs(entries: list[SourceEntry], maker: Maker, out: Path, taken: Collection[str]) -> list[Job]:
+    """Their shards get the first names that are not `taken`."""
+    # A worker holds its shard in memory, so a heavy recipe gets fewer objects to a shard.
     view_bytes = 24 * maker.recipe.partial_sizes[1] + maker.recipe.image_size**2 // 4
     size = max(1, min(_MOST_OBJECTS, _MOST_BYTES // (maker.views * view_bytes)))
-    return [
-        Job(f"shard-{start // size:05d}.h5", entries[start : start + size], maker, out.absolute())
-        for start in range(0, len(entries), size)
-    ]
+    free = (name for number in count() if (name := f"shard-{number:05d}.h5") not in taken)
+    return [Job(next(free), entries[at : at + size], maker, out.absolute()) for at in range(0, len(entries), size)]
 
 
-def build_shard(job: Job) -> tuple[Receipt, str]:
-    """Returns the receipt, and the name of the draft of the shard.
+def build_shard(job: Job) -> Outcome:
+    """Make the job's objects, and write their shard as a draft.
 
     Only the process that holds the folder's lock moves a draft into place. So a worker that outlives its build, or a
     job that a cluster runs twice, cannot harm the dataset.
@@ -99,25 +101,20 @@ def build_shard(job: Job) -> tuple[Receipt, str]:
             entries.append(ObjectEntry(**entry.model_dump(), source_sha256=sha256, digest=made.digest()))
     draft = f"{uuid.uuid4().hex}.draft"
     if not objects:
-        return Receipt(shard=None, failures=failures), draft
+        return Outcome(None, failures, draft)
     encoded = encode_shard(objects, job.maker.rig, job.maker.conventions.sample_rotations(job.maker.rig))
     write_atomically(job.out / UNFINISHED / draft, encoded)
     shard = ShardEntry(file=job.file, bytes=len(encoded), sha256=hashlib.sha256(encoded).hexdigest(), objects=entries)
-    return Receipt(shard=shard, failures=failures), draft
+    return Outcome(shard, failures, draft)
 
 
-def recheck(work: tuple[Job, Receipt]) -> tuple[bool, list[str]]:
-    """Whether an earlier job's result still stands, and which of the meshes that it built have changed since."""
-    job, receipt = work
+def recheck(work: tuple[Job, ShardEntry]) -> tuple[bool, list[str]]:
+    """Whether an earlier shard can be kept, and which of its sources have changed since."""
+    job, shard = work
     _check_worker(job)
-    current = {entry.id: entry for entry in job.entries}
-
-    def differs(entry: ObjectEntry | Failure) -> bool:
-        return job.maker.source_hash(current[entry.id]) != entry.source_sha256
-
-    changed = [current[entry.id].source for entry in (receipt.shard.objects if receipt.shard else []) if differs(entry)]
-    damaged = receipt.shard and shard_problem(job.out, receipt.shard)
-    return not (changed or damaged or any(map(differs, receipt.failures))), changed
+    pairs = zip(job.entries, shard.objects, strict=True)
+    changed = [now.source for now, then in pairs if job.maker.source_hash(now) != then.source_sha256]
+    return not changed and not shard_problem(job.out, shard), changed
 
 
 def _check_worker(job: Job) -> None:

@@ -71,8 +71,9 @@ def identify(path: str) -> tuple[str, Side | None]:
     if is_shapenet(path):
         name, folders = folders[-2], folders[:-2]
     side = next((_SIDES[folder.lower()] for folder in reversed(folders) if folder.lower() in _SIDES), None)
-    fallback = name.rpartition("_")[0] if name in catalogue_split() else _NO_CATEGORY
-    category = next((folder for folder in reversed(folders) if folder.lower() not in _SIDES), fallback)
+    category = next((folder for folder in reversed(folders) if folder.lower() not in _SIDES), _NO_CATEGORY)
+    if name in catalogue_split():  # wherever it lies, or zeroshot could train on an unseen category
+        category = name.rpartition("_")[0]
     return f"{category}/{name}", side
 
 
@@ -97,6 +98,10 @@ def read_source(source: Path, path: str) -> bytes:
 
 def has_file(source: Path, path: str) -> bool:
     return (source / path).is_file() if source.is_dir() else path in _open_zip(source).NameToInfo
+
+
+def count_files(archive: Path) -> int:
+    return len(_open_zip(archive).NameToInfo)
 
 
 def find_folder(source: Path, name: str) -> str | None:

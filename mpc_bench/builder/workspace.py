@@ -4,17 +4,25 @@ A folder has either `manifest.json`, and is whole, or `unfinished/` with the pla
 shard. Every write is atomic, and their order leaves a state that the next build can trust wherever it is killed.
 """
 
+import re
 import shutil
 from pathlib import Path
 from typing import ClassVar
 
-from mpc_bench.builder.jobs import Job, Receipt
 from mpc_bench.documents import Document, differences
 from mpc_bench.errors import UserError, some_of
 from mpc_bench.protocol import PROTOCOL_VERSION
 from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.protocol.splits import Side
-from mpc_bench.shards.manifest import FORMAT_VERSION, MANIFEST, UNFINISHED, Conventions, Manifest, SourceEntry
+from mpc_bench.shards.manifest import (
+    FORMAT_VERSION,
+    MANIFEST,
+    UNFINISHED,
+    Conventions,
+    Manifest,
+    ShardEntry,
+    SourceEntry,
+)
 
 
 class Plan(Document):
@@ -26,27 +34,26 @@ class Plan(Document):
     conventions: Conventions
     sides: dict[str, Side]
 
-    def changes_since(self, old: "Plan") -> list[str]:
-        changes = list(map(str, differences(old.recipe.model_dump(), self.recipe.model_dump())))
-        if old.protocol_version != self.protocol_version:
-            changes.append(f"the protocol was version {old.protocol_version}")
-        if old.conventions != self.conventions:
-            changes.append("one is built and the other imported")
-        for verb, ids in (
-            ("added", self.sides.keys() - old.sides.keys()),
-            ("removed", old.sides.keys() - self.sides.keys()),
-            ("moved between train and test", {i for i, side in self.sides.items() if old.sides.get(i, side) != side}),
-        ):
-            if ids:
-                changes.append(f"{some_of(sorted(ids))} {verb}")
-        return changes
+    def other_rules(self, old: "Plan") -> list[object]:
+        """What keeps any of the old plan's shards from being used."""
+        return [*differences(old.model_dump(exclude={"sides"}), self.model_dump(exclude={"sides"}))]
+
+    def other_objects(self, old: "Plan", shards: list[ShardEntry]) -> list[object]:
+        """An object that failed, or was never reached, may be dropped freely."""
+        built = {entry.id: entry.split for shard in shards for entry in shard.objects}
+        changes = {
+            "added": self.sides.keys() - old.sides.keys(),
+            "removed": built.keys() - self.sides.keys(),
+            "moved between train and test": {i for i, side in built.items() if self.sides.get(i, side) != side},
+        }
+        return [f"{some_of(sorted(ids))} {verb}" for verb, ids in changes.items() if ids]
 
 
-class _StoredReceipt(Document):
+class _Receipt(Document):
     KIND: ClassVar[str] = "shard receipt"
 
     format_version: int = FORMAT_VERSION
-    receipt: Receipt
+    shard: ShardEntry
 
 
 class Workspace:
@@ -56,74 +63,64 @@ class Workspace:
         self.folder, self._state = folder, folder / UNFINISHED
         self._plan, self._manifest = self._state / "plan.json", folder / MANIFEST
 
-    def earlier_work(self, plan: Plan, jobs: list[Job], overwrite: bool) -> dict[str, Receipt]:
-        """The receipts, by shard file, that an earlier build of the same plan left. Changes nothing."""
+    def earlier_shards(self, plan: Plan, overwrite: bool) -> list[ShardEntry]:
+        """Those of an earlier build that fit this plan. Changes nothing."""
         if self._manifest.exists():
             manifest = Manifest.read(self._manifest)
             entries: list[SourceEntry] = [*manifest.objects, *manifest.failures]
-            sides = {entry.id: entry.split for entry in entries}
-            old = Plan(
-                protocol_version=manifest.protocol_version,
-                recipe=manifest.recipe,
-                conventions=manifest.conventions,
-                sides=sides,
-            )
-            receipts = _receipts_in(manifest, jobs)
+            rules = {name: getattr(manifest, name) for name in ("protocol_version", "recipe", "conventions")}
+            old, shards = Plan(**rules, sides={entry.id: entry.split for entry in entries}), manifest.shards
         elif self._plan.exists():
-            old = Plan.read(self._plan)
-            receipts = {path.stem: _StoredReceipt.read(path).receipt for path in self._state.glob("shard-*.h5.json")}
+            old, shards = Plan.read(self._plan), [_Receipt.read(path).shard for path in self._receipts()]
         elif any(self.folder.glob("shard-*.h5")) and not self._state.exists() and not overwrite:
             raise self.refusal(f"it has shards but no {MANIFEST}")
         else:
-            return {}
-        changes = plan.changes_since(old)
-        if changes and receipts and not overwrite:
+            return []
+        other_rules = plan.other_rules(old)
+        changes = other_rules + plan.other_objects(old, shards)
+        if changes and shards and not overwrite:
             raise self.refusal(some_of(changes))
-        return {} if changes else receipts
+        return [] if other_rules else [s for s in shards if all(plan.sides.get(e.id) == e.split for e in s.objects)]
 
     def refusal(self, reason: str) -> UserError:
         return UserError(f"{self.folder} holds another build: {reason}.\nChoose another --out, or pass --overwrite.")
 
-    def begin(self, plan: Plan, kept: dict[str, Receipt]) -> None:
+    def begin(self, plan: Plan, kept: list[ShardEntry]) -> None:
         """Mark the folder as unfinished, and clear away everything but the `kept` shards."""
-        for path in [*self._state.glob("shard-*.h5.json"), *self._state.glob("*.draft"), *self._state.glob(".*.part")]:
-            if path.stem not in kept:
+        files = {shard.file for shard in kept}
+        for path in [*self._receipts(), *self._state.glob("*.draft"), *self._state.glob(".*.part")]:
+            if path.stem not in files:
                 path.unlink(missing_ok=True)
         plan.write(self._plan)
         if self._manifest.exists():
-            for file, receipt in kept.items():
-                self._write_receipt(file, receipt)
+            for shard in kept:
+                self._write_receipt(shard)
             self._manifest.unlink()
-        for path in self.folder.glob("shard-*.h5"):
-            if path.name not in kept:
-                path.unlink()
+        self._remove_shards_but(kept)
 
-    def accept(self, file: str, receipt: Receipt, draft: str) -> None:
-        if receipt.shard:
-            (self._state / draft).replace(self.folder / file)
-        self._write_receipt(file, receipt)
+    def accept(self, shard: ShardEntry, draft: str) -> None:
+        (self._state / draft).replace(self.folder / shard.file)
+        self._write_receipt(shard)
 
     def finish(self, manifest: Manifest, overwrite: bool) -> None:
         old = Manifest.read(self._manifest) if self._manifest.exists() else None
         if old and old.benchmark_key != manifest.benchmark_key and not overwrite:
-            raise self.refusal("the same objects, but from another source or with other lists")
+            raise self.refusal("it is from another source or has other lists")
         if old != manifest:
             manifest.write(self._manifest)
+        self._remove_shards_but(manifest.shards)
         self.discard_state()
 
     def discard_state(self) -> None:
         shutil.rmtree(self._state, ignore_errors=True)
 
-    def _write_receipt(self, file: str, receipt: Receipt) -> None:
-        _StoredReceipt(receipt=receipt).write(self._state / f"{file}.json")
+    def _remove_shards_but(self, kept: list[ShardEntry]) -> None:
+        for path in set(self.folder.glob("shard-*.h5")) - {self.folder / shard.file for shard in kept}:
+            if re.fullmatch(r"shard-\d{5,}", path.stem):
+                path.unlink()
 
+    def _receipts(self) -> list[Path]:
+        return sorted(self._state.glob("shard-*.h5.json"))
 
-def _receipts_in(manifest: Manifest, jobs: list[Job]) -> dict[str, Receipt]:
-    shards = {shard.file: shard for shard in manifest.shards}
-    failures = {failure.id: failure for failure in manifest.failures}
-    return {
-        job.file: Receipt(
-            shard=shards.get(job.file), failures=[failures[entry.id] for entry in job.entries if entry.id in failures]
-        )
-        for job in jobs
-    }
+    def _write_receipt(self, shard: ShardEntry) -> None:
+        _Receipt(shard=shard).write(self._state / f"{shard.file}.json")

@@ -1,5 +1,6 @@
 """The command line: a thin file for each command. Each imports what it needs when it runs, so help is instant."""
 
+import errno
 from typing import Any
 
 import click
@@ -36,12 +37,11 @@ class _Commands(click.Group):
         except UserError as error:
             raise click.ClickException(str(error)) from None
         except OSError as error:
-            if not error.filename:
+            full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+            if not (error.filename or full):
                 raise
-            cure = (
-                "Make room, then run the same command again." if error.errno == 28 else "Check the path and its rights."
-            )
-            raise click.ClickException(f"{error.filename}: {error.strerror}. {cure}") from None
+            cure = "Make room, then run the same command again." if full else "Check the path and its rights."
+            raise click.ClickException(f"{error.filename or 'Cannot write'}: {error.strerror}. {cure}") from None
 
 
 @click.group(

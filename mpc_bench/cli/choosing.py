@@ -1,4 +1,4 @@
-"""The task and model that a command means when it is not told."""
+"""The model that a command means when it is not told."""
 
 import shlex
 from collections.abc import Sequence
@@ -6,16 +6,9 @@ from pathlib import Path
 
 from mpc_bench.datasets.samples import Samples
 from mpc_bench.documents import read_settings
-from mpc_bench.harness.models import TRAINING_FREE, OpenModel, open_model
-from mpc_bench.harness.runs import RECORD, finished_runs, read_run
+from mpc_bench.harness.models import OpenModel, open_model
+from mpc_bench.harness.runs import finished_runs
 from mpc_bench.progress import say
-
-
-def default_task(task: str | None, *models: str | None) -> str:
-    runs = [
-        Path(model) for model in models if model and model not in TRAINING_FREE and (Path(model) / RECORD).is_file()
-    ]
-    return task or (read_run(runs[0]).settings.task if runs else "supervised")
 
 
 def choose_model(

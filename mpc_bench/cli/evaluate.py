@@ -46,16 +46,19 @@ def command(
     """
     if model and predictions:
         raise click.UsageError("Give --model or --predictions, not both.")
-    from mpc_bench.cli.choosing import choose_model, default_task
+    from mpc_bench.cli.choosing import choose_model
     from mpc_bench.datasets.controls import Control
     from mpc_bench.datasets.samples import open_source
+    from mpc_bench.errors import UserError
     from mpc_bench.harness.evaluation import Evaluation
+    from mpc_bench.harness.models import default_task
     from mpc_bench.harness.results import Setup, check_destination
     from mpc_bench.harness.world import join_world
     from mpc_bench.reports.scores import result_table
 
     def announce(setup: Setup) -> None:
-        check_destination(out or setup.default_path(), setup, overwrite)
+        if out:
+            check_destination(out, setup, overwrite)
 
     control = Control.from_settings({key: given.pop(key) for key in Control.model_fields})
     with join_world(device) as world:
@@ -67,5 +70,9 @@ def command(
             result = evaluation.of_model(opened, batch_size, name, announce)
         if world.leads:
             options.print_tables([result_table(result)])
-            result.save(out or result.default_path(), overwrite)
+            try:
+                result.save(out or result.default_path(), overwrite)
+            except UserError as error:
+                result.save(result.default_path())
+                raise UserError(f"{error}\nThe new result is at {result.default_path()}.") from None
             click.echo(f"Wrote {out or result.default_path()}.")

@@ -48,10 +48,9 @@ def command(
     """
     if labels and len(labels) != len(models):
         raise click.UsageError("Give --label once for each model.")
-    from mpc_bench.cli.choosing import default_task
     from mpc_bench.datasets.samples import load
     from mpc_bench.files import write_new
-    from mpc_bench.harness.models import open_model
+    from mpc_bench.harness.models import default_task, open_model
     from mpc_bench.harness.world import World, pick_device
     from mpc_bench.reports.figures import completions_figure
     from mpc_bench.reports.gallery import choose_samples, gallery_rows, ply_files

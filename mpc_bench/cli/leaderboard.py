@@ -51,9 +51,18 @@ def check(folder: Path) -> None:
 )
 @options.data
 @options.network
+@options.model_arguments
 @options.device
 @options.leaderboard
-def verify(entry: Path, files: list[Path], data: Path, network: str | None, device: str | None, folder: Path) -> None:
+def verify(
+    entry: Path,
+    files: list[Path],
+    data: Path,
+    network: str | None,
+    arguments: list[str],
+    device: str | None,
+    folder: Path,
+) -> None:
     """Score an entry again from its files, and record that it holds.
 
     \b
@@ -61,12 +70,15 @@ def verify(entry: Path, files: list[Path], data: Path, network: str | None, devi
       mpc-bench leaderboard verify leaderboard/entries/KEY/zeroshot/my-model.json --file mine.h5
     """
     from mpc_bench.datasets.samples import open_source
+    from mpc_bench.documents import read_settings
     from mpc_bench.harness.world import World, pick_device
     from mpc_bench.leaderboard.entries import read_entry
     from mpc_bench.leaderboard.verification import verify_entry
 
     claimed = read_entry(entry)
-    record = verify_entry(claimed, files, open_source(data), World(pick_device(device)), network)
+    record = verify_entry(
+        claimed, files, open_source(data), World(pick_device(device)), network, read_settings(None, arguments)
+    )
     record.write(folder / "verified" / claimed.place)
     click.echo(f"Verified. Wrote {folder / 'verified' / claimed.place}.")
 

@@ -43,7 +43,7 @@ overwrite = click.option("--overwrite", is_flag=True, help="Replace different wo
 workers = click.option("--workers", type=POSITIVE, help="Processes.  [default: one for each core]")
 network = click.option("--network", metavar="FILE.py:NAME", help="The code of a run that trained your own network.")
 model_arguments = click.option(
-    "--model-arg", "arguments", multiple=True, metavar="KEY=VALUE", help="For the function in --model."
+    "--model-arg", "arguments", multiple=True, metavar="KEY=VALUE", help="An argument for your model's function."
 )
 leaderboard = click.option("--leaderboard", "folder", type=PATH, default="leaderboard", help="The folder of entries.")
 task = click.option("--task", type=TASK, help="[default: the run's own task, else supervised]")

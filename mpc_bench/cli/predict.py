@@ -36,11 +36,12 @@ def command(
     """
     if model and inputs_only:
         raise click.UsageError("Give --model or --inputs-only, not both.")
-    from mpc_bench.cli.choosing import choose_model, default_task
+    from mpc_bench.cli.choosing import choose_model
     from mpc_bench.datasets.samples import open_source
     from mpc_bench.files import refuse_existing
     from mpc_bench.harness.evaluation import Evaluation
     from mpc_bench.harness.exchange import write_inputs, write_predictions
+    from mpc_bench.harness.models import default_task
     from mpc_bench.harness.world import World, pick_device
 
     refuse_existing(out, overwrite)

@@ -47,13 +47,17 @@ def command(
     """
     from mpc_bench.files import write_new
     from mpc_bench.harness.results import Result
-    from mpc_bench.leaderboard.entries import Declarations
+    from mpc_bench.leaderboard.entries import Declarations, read_entry
     from mpc_bench.leaderboard.submission import make_entry
 
     declared = Declarations.from_settings({"extra_data": extra_data, "pretraining": pretraining, "models": models})
     given = {label: link for label, link in sorted(links.items()) if link}
     entry = make_entry(list(map(Result.read, results)), name, authors, given, declared, artifact, artifact_file)
     path = folder / "entries" / entry.place
+    if path.exists() and (other := read_entry(path).name) != name:
+        raise click.ClickException(
+            f"{path} is the entry of {other!r}. Choose a --name that differs in a letter or digit."
+        )
     write_new(path, entry.encode(), overwrite)
     click.echo(f"Wrote {path}, for the {entry.task} board of {entry.dataset.describe()}.")
     if (folder / "boards.toml").exists():

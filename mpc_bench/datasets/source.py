@@ -64,7 +64,7 @@ class DatasetInfo(Record):
             "modelnet40": "objects from the ModelNet40 archive",
             "demo": "procedural demo objects, not ModelNet",
             "authors": "objects imported in the authors' layout",
-            "export": "objects imported from an export",
+            "derived": "objects imported with the authors' conventions, not their dataset",
             "vipc": "objects of ShapeNet-ViPC",
         }.get(self.origin, "objects")
         changes = ", ".join(f"{key}={value}" for key, value in self.recipe_changes.items())

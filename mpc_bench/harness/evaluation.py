@@ -21,7 +21,7 @@ from mpc_bench.files import file_digest
 from mpc_bench.harness.averaging import Averages, ObjectTotals, combine
 from mpc_bench.harness.exchange import model_of, read_predictions
 from mpc_bench.harness.metrics import parse_extra
-from mpc_bench.harness.models import ModelInfo, ModelSource, OpenModel, open_model
+from mpc_bench.harness.models import ModelInfo, ModelSource, OpenModel, default_task, open_model
 from mpc_bench.harness.predicting import Completed, evaluating, predict
 from mpc_bench.harness.results import ExtraScore, Result, Setup
 from mpc_bench.harness.scoring import Scored, score_all
@@ -38,7 +38,7 @@ Announce = Callable[[Setup], Any]  # told what will be scored before the long wo
 def evaluate(
     model: ModelSource,
     data: str | os.PathLike[str] = DEFAULT_DATA,
-    task: str = "supervised",
+    task: str | None = None,
     *,
     split: str = "test",
     categories: Collection[str] | None = None,
@@ -48,17 +48,19 @@ def evaluate(
     input_points: int | None = None,
     metrics: Sequence[str] = (),
     name: str | None = None,
+    network: str | None = None,
     batch_size: int = 32,
     device: str | torch.device | None = None,
     seed: int = 0,
 ) -> Result:
     """Score `model(partial, image) -> points`, a built-in baseline's name, or a run folder.
 
+    The task defaults to a run's own, or else to supervised.
     `limit` counts samples. docs/evaluating.md describes the controls and the optional `metrics`.
     """
     evaluation = Evaluation(
         open_source(data),
-        task,
+        default_task(task, model),
         World(pick_device(device)),
         split=split,
         categories=[categories] if isinstance(categories, str) else list(categories or ()),
@@ -67,7 +69,7 @@ def evaluate(
         metrics=[metrics] if isinstance(metrics, str) else metrics,
         seed=seed,
     )
-    return evaluation.of_model(open_model(model, evaluation.samples), batch_size, name)
+    return evaluation.of_model(open_model(model, evaluation.samples, network=network), batch_size, name)
 
 
 class Evaluation:
@@ -110,9 +112,9 @@ class Evaluation:
 
         with evaluating(opened.model, self.world.device):
             if self.control.control in ("best-view", "worst-view"):
-                return self._result(setup, *self._view_study(run))
+                return self._result(setup, *self._view_study(run), batch_size)
             with Progress("Scoring samples", len(self.choices), quiet=not self.world.leads) as progress:
-                return self._result(setup, self.choices, run(self.choices, progress))
+                return self._result(setup, self.choices, run(self.choices, progress), batch_size)
 
     def of_predictions(self, path: Path, name: str | None = None, announce: Announce = lambda setup: None) -> Result:
         if self.control.label():
@@ -123,7 +125,7 @@ class Evaluation:
             announce(setup)
             with Progress("Scoring samples", len(self.choices), quiet=not self.world.leads) as progress:
                 scored = self._score(read_predictions(file, path, self.samples, self.choices, self.world), progress)
-        return self._result(setup, self.choices, scored)
+        return self._result(setup, self.choices, scored, None)
 
     def _score(self, stream: Iterable[Completed], progress: Progress) -> Scored:
         return score_all(stream, len(self.choices), self.world, self.extras, progress.advance)
@@ -154,6 +156,7 @@ class Evaluation:
             split=samples.split,
             control=self.control.label(),
             seed=info.training.seed if info.training else seed,
+            evaluation_seed=seed,
             samples=len(self.choices),
             whole_test_set=samples.split == "test" and len(self.choices) == test_set.total(),
             selection=json_digest(list(map(str, self.choices))),
@@ -164,7 +167,7 @@ class Evaluation:
             predictions_sha256=predictions,
         )
 
-    def _result(self, setup: Setup, choices: Sequence[Choice], scored: Scored) -> Result:
+    def _result(self, setup: Setup, choices: Sequence[Choice], scored: Scored, batch_size: int | None) -> Result:
         ids, views, image_views = map(np.array, zip(*choices, strict=True))
         unseen, average = setup.dataset.unseen if setup.task == "zeroshot" else None, setup.dataset.average
         totals = ObjectTotals(ids, scored.values[:, : len(METRICS)])
@@ -176,6 +179,7 @@ class Evaluation:
             resampled=self._resampled(ids, unseen, average),
             notes=setup.dataset.notes(),
             seconds_per_sample=None if setup.predictions_sha256 else scored.seconds / len(ids),
+            batch_size=batch_size,
             device=self.world.device_name(),
             versions={"mpc-bench": __version__, "python": platform.python_version()}
             | {package: version(package) for package in ("torch", "numpy", "numba")},

@@ -29,7 +29,7 @@ class Journal:
 
     def __init__(self, folder: Path, network: nn.Module, optimizer: Optimizer, world: World) -> None:
         self.folder, self._network, self._optimizer, self._world = folder, network, optimizer, world
-        self.step, self.seconds, self.summary = 0, 0.0, ""
+        self.step, self.seconds, self.summary, self.owes_validation = 0, 0.0, "", False
         self._curves: Curves = {}
         self._sums: dict[str, Tensor] = {}
         self._summed = self._saved_step = 0
@@ -56,6 +56,8 @@ class Journal:
         self._world.total(np.zeros(1))  # a barrier
         if (self.folder / RESUME).exists() or (self.folder / WEIGHTS).exists():
             self._resume(read_run(self.folder))
+        elif (self.folder / RECORD).exists():
+            read_run(self.folder)  # a run that saved nothing may be replaced, but not another tool's file
         self._world.total(np.zeros(1))
 
     def _resume(self, old: Run) -> None:
@@ -79,7 +81,7 @@ class Journal:
         if (self.folder / RESUME).exists():
             notes = load_state(self.folder / RESUME, self._network, self._optimizer)
             self.step, self.seconds, self._curves = notes["step"], notes["seconds"], notes["curves"]
-            self._saved_step = self.step
+            self._saved_step, self.owes_validation = self.step, notes["owes_validation"]
         if (self.folder / WEIGHTS).exists():
             self._best = load_tensors(self.folder / WEIGHTS)[1].get("val_cd_l2", np.inf)
 
@@ -118,24 +120,30 @@ class Journal:
         notes: dict[str, float] = {"step": self.step}
         if scores is not None:
             self._log({f"val/{name}": score for name, score in zip(METRICS, scores, strict=True)})
-            self._latest = f", validation CD {1000 * scores[0]:.2f}"
-            if scores[0] >= self._best:
-                return
-            self._best = notes["val_cd_l2"] = float(scores[0])
-        self._check_weights()
-        if self._world.leads:
+            self._latest, notes["val_cd_l2"] = f", validation CD {1000 * scores[0]:.2f}", float(scores[0])
+        if self._world.leads and (scores is None or scores[0] < self._best):
+            self._best = notes.get("val_cd_l2", np.inf)
             save_tensors(self.folder / WEIGHTS, self._network.state_dict(), notes)
+        self.save(owes_validation=False)
 
-    def save(self) -> None:
-        self._check_weights()
+    def save(self, owes_validation: bool) -> None:
+        if not torch.stack([tensor.isfinite().all() for tensor in self._network.parameters()]).all():
+            raise self.diverged()
         if self._world.leads:
-            notes = {"step": self.step, "seconds": self.seconds, "curves": self._curves}
+            notes = {
+                "step": self.step,
+                "seconds": self.seconds,
+                "curves": self._curves,
+                "owes_validation": owes_validation,
+            }
             save_state(self.folder / RESUME, self._network, self._optimizer, notes)
         self._saved_step = self.step
 
-    def finish(self) -> Run:
+    def finish(self, cut_short: bool) -> Run:
         if not self._run.finished:
-            self._run = self._run.model_copy(update={"finished": datetime.now(UTC), "steps": self.step})
+            self._run = self._run.model_copy(
+                update={"finished": datetime.now(UTC), "steps": self.step, "cut_short": cut_short}
+            )
             if self._world.leads:
                 self._run.write(self.folder / RECORD)
         return self._run
@@ -150,10 +158,6 @@ class Journal:
             f"The loss or the weights stopped being finite by step {self.step:,}. {kept}.\n"
             "Start a run with a lower learning_rate, or with precision=float32."
         )
-
-    def _check_weights(self) -> None:
-        if not torch.stack([tensor.isfinite().all() for tensor in self._network.parameters()]).all():
-            raise self.diverged()
 
     def _log(self, values: dict[str, float]) -> None:
         for name, value in values.items():

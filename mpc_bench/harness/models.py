@@ -18,7 +18,7 @@ from mpc_bench.errors import UserError, unknown
 from mpc_bench.files import file_digest
 from mpc_bench.harness.checkpoints import load_into, load_tensors
 from mpc_bench.harness.predicting import Model
-from mpc_bench.harness.runs import WEIGHTS, read_run, refuse_leaks
+from mpc_bench.harness.runs import RECORD, WEIGHTS, read_run, refuse_leaks
 from mpc_bench.harness.settings import TrainSettings
 from mpc_bench.harness.user_code import call_spec, is_spec, short_name
 from mpc_bench.progress import say
@@ -42,6 +42,12 @@ class ModelInfo(Record):
 class OpenModel(NamedTuple):
     model: Model
     info: ModelInfo
+
+
+def default_task(task: str | None, *models: object) -> str:
+    """The given task, or else that of the first run among `models`, or else supervised."""
+    paths = [Path(model) for model in models if isinstance(model, str | os.PathLike) and model not in TRAINING_FREE]
+    return task or next((read_run(path).settings.task for path in paths if (path / RECORD).is_file()), "supervised")
 
 
 def make_network(settings: TrainSettings, points: int, fresh: bool = False) -> nn.Module:
@@ -72,7 +78,9 @@ def restore_network(settings: TrainSettings, points: int, weights: Path, network
             f"{weights} is for the network {settings.model!r}, and stored files never choose code to run.\n"
             "If you trust that code, name it with --network."
         )
-    module = make_network(settings.model_copy(update={"model": network or settings.model}), points)
+    module = make_network(
+        settings.model_copy(update={"model": network if is_spec(settings.model) else settings.model}), points
+    )
     tensors, notes = load_tensors(weights)
     load_into(module, tensors, weights)
     pretrained = settings.network.get("image_weights")
@@ -98,7 +106,12 @@ def open_run(folder: Path, network: str | None, samples: Samples | None = None) 
         raise UserError(f"{folder} has no weights yet. Run its `mpc-bench train` command again to finish it.")
     if not run.finished:
         say(f"{folder} has not finished training. Using its best weights so far.")
-    return restore_network(run.settings, run.points, folder / WEIGHTS, network)
+    model, info = restore_network(run.settings, run.points, folder / WEIGHTS, network)
+    if run.cut_short or not run.finished:  # so that tables do not take it for a seed of the full run
+        info = info.model_copy(
+            update={"model": f"{info.model} at step {run.steps if run.finished else info.training_steps}"}
+        )
+    return OpenModel(model, info)
 
 
 def open_model(

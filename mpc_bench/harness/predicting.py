@@ -1,6 +1,5 @@
 """Running a model over samples, and checking what it returns."""
 
-import random
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from mpc_bench.datasets.batches import read_batches
 from mpc_bench.datasets.samples import Samples
 from mpc_bench.datasets.source import Choice
 from mpc_bench.errors import UserError
+from mpc_bench.harness.seeding import seeded
 from mpc_bench.harness.world import World
 from mpc_bench.protocol.draws import draw
 
@@ -72,29 +72,12 @@ def predict(
     batches = list(_cut(choices, size))[world.rank :: world.size]
     plan = [choices[positions.start : positions.stop] for positions in batches]
     for positions, chosen, batch in zip(batches, plan, read_batches(samples, plan, world.device), strict=True):
-        with _seeded(draw("batch", seed, positions.start), world.device):
+        with seeded(draw("batch", seed, positions.start), world.device):
             began = time.perf_counter()
             output = model(batch.partial, batch.image)
             world.synchronize()
             seconds = time.perf_counter() - began
         yield Completed(positions, check_prediction(output, chosen, batch.complete), batch.complete, seconds)
-
-
-@contextmanager
-def _seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """A model that draws from torch, NumPy or `random` gives the same answer every time. The caller's draws go on."""
-    states = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            torch.cuda.default_generators[device.index].manual_seed(seed)
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
-        try:
-            yield
-        finally:
-            random.setstate(states[0])
-            np.random.set_state(states[1])
 
 
 def _cut(choices: Sequence[Choice], size: int) -> Iterator[range]:

@@ -36,7 +36,8 @@ class Setup(Document, ModelInfo):
     task: str
     split: str
     control: str | None
-    seed: int
+    seed: int  # a run's training seed, or else the evaluation's
+    evaluation_seed: int
     samples: PositiveInt
     whole_test_set: bool
     selection: str  # a hash of which samples were scored
@@ -48,10 +49,6 @@ class Setup(Document, ModelInfo):
 
     def identity(self) -> str:
         return json_digest(self.model_dump(mode="json", include=set(Setup.model_fields)))
-
-    def default_path(self) -> Path:
-        name = re.sub(r"[^\w.]+", "-", f"{self.task} {self.title()[:80]} {self.identity()[:8]}")
-        return RUNS / "results" / f"{name}.json"
 
     def title(self) -> str:
         return self.model + (f" [{self.control}]" if self.control else "")
@@ -65,6 +62,7 @@ class Result(Averages, Setup):
     resampled: Averages | None
     notes: list[str]
     seconds_per_sample: float | None
+    batch_size: PositiveInt | None
     device: str
     versions: dict[str, str]
     _arrays: dict[str, np.ndarray] = PrivateAttr(default_factory=dict)
@@ -104,12 +102,17 @@ class Result(Averages, Setup):
         path = Path(path)
         old = check_destination(path, self, overwrite)
         if old and (old.extra.keys() - self.extra.keys() or not np.allclose(old.mean.array(), self.mean.array(), 1e-5)):
-            raise UserError(f"{path} holds other scores of this model. Choose another --out, or pass --overwrite.")
+            raise UserError(f"{path} holds other scores of this model, which only --overwrite replaces.")
         buffer = io.BytesIO()
         arrays: dict[str, Any] = self.arrays | {"result": np.array(self._scores_digest())}
         np.savez_compressed(buffer, **arrays)
         write_atomically(samples_path(path), buffer.getvalue())
         self.write(path)
+
+    def default_path(self) -> Path:
+        """Named after the scores too, so it never holds another result."""
+        digest = json_digest([self.identity(), self._scores_digest(), sorted(self.extra)])
+        return RUNS / "results" / (re.sub(r"[^\w.]+", "-", f"{self.task} {self.title()[:80]} {digest[:8]}") + ".json")
 
     def _scores_digest(self) -> str:
         return json_digest([self.selection, self.fingerprint, self.mean.model_dump()])
@@ -119,14 +122,14 @@ def check_seeds(results: Sequence[Result]) -> None:
     """Raises UserError unless these are one model with different seeds, and so may be averaged."""
     title = results[0].title()
     free = {"seed", "accumulate", "name"}
-    if len({json_digest(r.training and r.training.model_dump(mode="json", exclude=free)) for r in results}) > 1:
-        raise UserError(
-            f"The results for {title} were trained with different settings. Tell them apart with `evaluate --name`."
-        )
-    if len({result.seed for result in results}) < len(results):
-        raise UserError(
-            f"Two results for {title} have one seed. Drop one, or tell them apart with `evaluate --name` or --seed."
-        )
+    recipes = {
+        json_digest([r.builtin, r.training and r.training.model_dump(mode="json", exclude=free)]) for r in results
+    }
+    # A predictions file from another framework is known only by its file name.
+    if len(recipes) > 1 or len({r.model for r in results if not r.predictions_sha256}) > 1:
+        raise UserError(f"The results for {title} are not seeds of one model. Name them apart with `evaluate --name`.")
+    if len({(result.seed, result.evaluation_seed) for result in results}) < len(results):
+        raise UserError(f"Two results for {title} have one seed. Drop one, or name them apart with `evaluate --name`.")
 
 
 def samples_path(result: Path) -> Path:

@@ -31,6 +31,7 @@ class Run(Document):
     benchmark_key: str
     steps: int = 0
     finished: datetime | None = None
+    cut_short: bool = False  # finished by --max-steps, with budget left
     # Each object's id, with the SHA-256 of its mesh file.
     train_ids: dict[str, str]
     val_ids: dict[str, str]

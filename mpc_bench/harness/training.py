@@ -28,7 +28,9 @@ from mpc_bench.harness.models import make_network
 from mpc_bench.harness.predicting import NonFinitePredictionError, evaluating, predict
 from mpc_bench.harness.runs import RESUME, Run
 from mpc_bench.harness.scoring import score_all
+from mpc_bench.harness.seeding import seed_all
 from mpc_bench.harness.settings import TrainSettings
+from mpc_bench.harness.user_code import is_spec
 from mpc_bench.harness.world import World
 from mpc_bench.progress import Progress, say
 from mpc_bench.protocol.draws import draw
@@ -57,7 +59,7 @@ class Trainer:
         self.epoch_steps = len(self.samples) // self.batch_size
         self.total_steps = settings.epochs * self.epoch_steps if settings.epochs else settings.steps
 
-        torch.manual_seed(settings.seed)
+        seed_all(settings.seed, world.device)
         self.network = make_network(settings, source.points, fresh).to(world.device)
         parts, smallest = world.size * settings.accumulate, getattr(self.network, "smallest_batch", 1)
         if self.batch_size < parts * smallest:
@@ -68,7 +70,9 @@ class Trainer:
         self.optimizer = torch.optim.Adam(self.network.parameters(), fused=cuda or None, foreach=not cuda or None)
         self.objective: nn.Module = _Objective(self.network)
         if world.size > 1:
-            self.objective = DistributedDataParallel(self.objective, [world.device] if cuda else None)
+            self.objective = DistributedDataParallel(
+                self.objective, [world.device] if cuda else None, find_unused_parameters=is_spec(settings.model)
+            )
         native_half = cuda and torch.cuda.get_device_capability(world.device)[0] >= 8
         self.half = settings.precision == "bfloat16" or (settings.precision == "auto" and native_half)
 
@@ -88,7 +92,7 @@ class Trainer:
 
     def step(self, batch: Batch, number: int, progress: float) -> dict[str, Tensor]:
         """One update. Returns this process's share of each loss term, still on the device."""
-        torch.manual_seed(draw("step", self.settings.seed, number, self.world.rank))
+        seed_all(draw("step", self.settings.seed, number, self.world.rank), self.world.device)
         self.optimizer.param_groups[0]["lr"] = self.settings.rate_at(progress)
         self.optimizer.zero_grad()
         shares: dict[str, Tensor] = {}
@@ -105,6 +109,11 @@ class Trainer:
             shares = {name: shares.get(name, 0) + weight * term.detach() for name, term in terms.items()}
         self.optimizer.step()
         return shares
+
+    def check_output(self) -> None:
+        """A network that returns the wrong shape is refused now, not after its first epoch."""
+        with evaluating(self.network, self.world.device):
+            list(predict(self.network, self.samples, [self.samples.choose(0)], World(self.world.device), 1))
 
     def validate(self) -> np.ndarray | None:
         """The mean scores of the held-out objects, if there are any."""
@@ -138,15 +147,20 @@ def train(
             stack.enter_context(exclusive(out, "training run"))
         journal = stack.enter_context(closing(Journal(out, trainer.network, trainer.optimizer, world)))
         journal.open(settings, trainer.samples, trainer.held_out, overwrite)
-        if trainer.progress(journal.step, journal.seconds) < 1 and journal.step < (max_steps or np.inf):
+        goes_on = trainer.progress(journal.step, journal.seconds) < 1 and journal.step < (max_steps or np.inf)
+        if goes_on or journal.owes_validation:
+            trainer.check_output()
             journal.begin()
-            try:
-                _run(trainer, journal, max_steps, workers, 60 * checkpoint_minutes)
-            except NonFinitePredictionError:
-                raise journal.diverged() from None
         elif world.leads:
             say(f"{out} has already finished.")
-        return journal.finish()
+        try:
+            if journal.owes_validation:
+                journal.log_validation(trainer.validate())
+            if goes_on:
+                _run(trainer, journal, max_steps, workers, 60 * checkpoint_minutes)
+        except NonFinitePredictionError:
+            raise journal.diverged() from None
+        return journal.finish(cut_short=trainer.progress(journal.step, journal.seconds) < 1)
 
 
 def _run(trainer: Trainer, journal: Journal, max_steps: int | None, workers: int | None, save_every: float) -> None:
@@ -173,11 +187,11 @@ def _run(trainer: Trainer, journal: Journal, max_steps: int | None, workers: int
             saves = validates or stops or seconds - saved >= save_every
             if saves or journal.step % _LOG_EVERY == 0:
                 journal.log_loss()
+            if saves:  # before validating, which may take longer than a cluster waits after its SIGTERM
+                journal.save(owes_validation=validates)
+                saved = seconds
             if validates:
                 journal.log_validation(trainer.validate())
-            if saves:
-                journal.save()
-                saved = seconds
             now = int(seconds) if timed else journal.step
             bar.advance(now - shown, journal.summary)
             shown = now

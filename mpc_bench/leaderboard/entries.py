@@ -42,6 +42,9 @@ class Artifact(Record):
     sha256: Sha256 | None
     categories: list[str] | None = None  # None for all
     training: TrainSettings | None = None
+    # A network that draws random numbers repeats its scores only with these.
+    evaluation_seed: NonNegativeInt = 0
+    batch_size: PositiveInt = 32
 
 
 class EntryRun(Averages):
@@ -69,7 +72,10 @@ class Entry(Document):
     @property
     def place(self) -> Path:
         """Within `entries/`, and within `verified/` for its record."""
-        slug = re.sub(r"[^a-z0-9]+", "-", self.name.lower()).strip("-")[:60] or json_digest(self.name)[:12]
+        slug = (
+            re.sub(r"[^a-z0-9]+", "-", self.name.lower().replace("+", "-plus")).strip("-")[:60]
+            or json_digest(self.name)[:12]
+        )
         return Path(self.dataset.benchmark_key[:12], self.task, f"{slug}.json")
 
     @property

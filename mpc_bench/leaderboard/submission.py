@@ -81,6 +81,7 @@ def _artifact(result: Result, link: str | None, file: Path | None) -> Artifact:
         raise UserError("Give --artifact URL: where others can download the predictions or weights.")
     kind = known.get(sha256) or ("weights" if file and file.suffix == ".safetensors" else "predictions")
     training = result.training if kind == "weights" else None
+    scoring = {"evaluation_seed": result.evaluation_seed, "batch_size": result.batch_size or 32}
     return Artifact.from_settings(
-        {"kind": kind, "link": link, "sha256": sha256, "categories": categories, "training": training}
+        {"kind": kind, "link": link, "sha256": sha256, "categories": categories, "training": training} | scoring
     )

@@ -1,8 +1,9 @@
 """Scoring an entry again from its files."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import nn
@@ -24,7 +25,7 @@ _TOLERANCES = {"predictions": 1e-5, "builtin": 1e-4, "weights": 2e-3}
 
 
 def verify_entry(
-    entry: Entry, files: Sequence[Path], source: Source, world: World, network: str | None
+    entry: Entry, files: Sequence[Path], source: Source, world: World, network: str | None, arguments: Mapping[str, Any]
 ) -> Verification:
     """Raises UserError unless every category of every run gets the entry's scores."""
     if problems := list(entry_problems(entry)):
@@ -44,8 +45,10 @@ def verify_entry(
     for run in entry.runs:
         categories: dict[str, CountedScores] = {}
         for artifact in run.artifacts:
-            evaluation = Evaluation(source, entry.task, world, categories=artifact.categories or (), seed=run.seed)
-            result = _score(artifact, given.get(artifact.sha256 or ""), evaluation, network)
+            evaluation = Evaluation(
+                source, entry.task, world, categories=artifact.categories or (), seed=artifact.evaluation_seed
+            )
+            result = _score(artifact, given.get(artifact.sha256 or ""), evaluation, network, arguments)
             if result.test_set != entry.test_set:
                 raise UserError("The entry covers only part of this dataset's test set.")
             for name, scores in result.categories.items():
@@ -66,7 +69,9 @@ def verify_entry(
     )
 
 
-def _score(artifact: Artifact, path: Path | None, evaluation: Evaluation, network: str | None) -> Result:
+def _score(
+    artifact: Artifact, path: Path | None, evaluation: Evaluation, network: str | None, arguments: Mapping[str, Any]
+) -> Result:
     if path is None or artifact.kind == "builtin":
         opened = open_model(artifact.link, evaluation.samples)  # the checks allow only a baseline's name here
     elif artifact.kind == "predictions":
@@ -74,10 +79,12 @@ def _score(artifact: Artifact, path: Path | None, evaluation: Evaluation, networ
     elif artifact.training:
         opened = restore_network(artifact.training, evaluation.samples.source.points, path, network)
     else:
-        if not network or not isinstance((opened := open_model(network, evaluation.samples)).model, nn.Module):
+        if not network or not isinstance(
+            (opened := open_model(network, evaluation.samples, arguments)).model, nn.Module
+        ):
             raise UserError(
                 "These weights are for the submitter's own network. If you trust its code, name it with --network."
             )
         assert isinstance(opened.model, nn.Module)
         load_into(opened.model, load_tensors(path)[0], path)
-    return evaluation.of_model(opened, 32)
+    return evaluation.of_model(opened, artifact.batch_size)

@@ -18,8 +18,8 @@ from mpc_bench.shards.reader import Store
 
 _MOST_SPREAD, _LEAST_GAP = 0.15, 0.7  # the protocol's bar for nearest-neighbour distances, over their mean
 _CANDIDATES = 4
-# Two samplings of one surface have a CD of about this many squared point spacings; see docs/building.md.
-_SAME_SURFACE = 1.25
+# Two samplings of a real mesh have a CD of 0.5 to 0.8 squared point spacings, and moments within 0.02 of each other.
+_SAME_SURFACE, _SAME_MOMENTS = 0.85, 0.05
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def find_duplicates(store: Store, surveys: dict[str, Survey]) -> dict[str, str]:
         tree = KDTree([surveys[name].moments for name in training])
         for name in tests:
             distances, rows = tree.query(surveys[name].moments, range(1, min(_CANDIDATES, len(training)) + 1))
-            for row in rows[distances < 0.2]:
+            for row in rows[distances < _SAME_MOMENTS]:
                 cd_l2 = score_pair(store.complete(name), store.complete(training[row]))[0]
                 if cd_l2 < _SAME_SURFACE * min(surveys[name].spacing, surveys[training[row]].spacing) ** 2:
                     found[name] = training[row]

@@ -45,6 +45,8 @@ def _read_npy(content: bytes) -> np.ndarray:
         raise MeshError(f"it holds {array.dtype} in the shape {array.shape}, not rows of x, y and z")
     if array.ndim == 3 and len(array) == 1:
         array = array[0]
+    if array.ndim == 3:
+        raise MeshError(f"its shape {array.shape} may be a batch of clouds. If it is one, save it reshaped to (N, 3)")
     if array.ndim == 2 and len(array) == 3:  # three points are no scan, so these are the axes
         return array.T
     if array.shape[-1] < 3 or array.shape[-1] > min(64, array.size // array.shape[-1]) or array.ndim > 2:

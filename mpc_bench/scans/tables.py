@@ -10,6 +10,7 @@ import numpy as np
 from mpc_bench.geometry.mesh import MeshError
 
 _MOST_TITLE_LINES = 200
+_DECORATION = r"^(pos|position|point|coord)[._ ]?|[._ ]?(m|mm|cm|coord)$"  # as in pos_x or Points:0, but not nx
 _DECIMAL_COMMAS = re.compile(r" *+([-+]?\d++(,\d++)?+([eE][-+]?\d++)?+( ++|$)){3,}+")
 
 
@@ -18,23 +19,20 @@ def read_table(content: bytes) -> np.ndarray:
     if b"\0" in content[:200]:
         raise MeshError("it is binary or UTF-16; save it as plain or UTF-8 text")
     lines = content.decode("utf-8-sig", "replace").splitlines()
-    header = ""
     for first, line in enumerate(lines[:_MOST_TITLE_LINES]):
         delimiter = " " if _DECIMAL_COMMAS.fullmatch(line) else next((mark for mark in ";\t," if mark in line), " ")
         cells = _cells(line, delimiter)
-        if not _is_comment(line) and sum(map(_is_number, cells)) >= 3 and not _counts_columns(cells, first):
+        numbers = sum(map(_is_number, cells))  # 2 of 3 is a first row with a bad cell, and no header
+        if not _is_comment(line) and numbers >= 2 + (len(cells) != 3) and not _counts_columns(cells, first):
             break
-        header = line if any(map(str.strip, cells)) and not _is_number(line) else header
     else:
         raise MeshError("it has no row of three numbers near its start")
-    names = _cells(header.lstrip("#/ "), delimiter)
+    columns = _named_columns(lines[:first], delimiter, cells)
     # Beside decimal points a comma could only mark thousands, and that is refused.
     comma = "," if any("." in line and not _is_comment(line) for line in islice(lines, first, None)) else "."
-    if delimiter == "," and comma == "." and len(cells) >= 6 and len(names) != len(cells):
-        raise MeshError(
-            "its commas may be decimal ones. Add a header that names each column, or save with decimal points"
-        )
-    return np.fromiter(_rows(lines, first, delimiter, comma, _columns(names, len(cells))), (np.float64, 3))
+    if delimiter == "," and comma == "." and len(cells) >= 6 and not columns:
+        raise MeshError("its commas may be decimal ones. Add a header with x, y and z, or save with decimal points")
+    return np.fromiter(_rows(lines, first, delimiter, comma, columns or [0, 1, 2]), (np.float64, 3))
 
 
 def _is_comment(line: str) -> bool:
@@ -63,18 +61,21 @@ def _counts_columns(cells: list[str], line: int) -> bool:
     return line == 0 and numbers == [str(column) for column in range(len(numbers))]
 
 
-def _columns(header: list[str], width: int) -> list[int]:
-    # Such as X, "x (mm)", pos_x and Points:0. Not nx or normal_x.
-    names = [
-        re.sub(r"\s*[(\[].*|^(pos|position|point|coord)[._ ]?|[._ ]?(m|mm|cm|coord)$", "", c.strip().lower())
-        for c in header
-    ]
-    for axes in ("x", "y", "z"), ("s:0", "s:1", "s:2"), ("0", "1", "2"):
-        if all(axis in names for axis in axes):
-            return [names.index(axis) for axis in axes]
-    if len(header) == width > 3:
-        raise MeshError(f"its columns are {', '.join(header[:8])}. Name the coordinates x, y and z")
-    return [0, 1, 2]
+def _named_columns(above: list[str], delimiter: str, cells: list[str]) -> list[int] | None:
+    """From the last line that has one name for each cell of the first row, with x, y and z among them."""
+    unclear = None
+    for line in reversed(above):
+        bare = re.sub(r"\s*[(\[][^)\]]*[)\]]|^[#/ ]+(\w+:\s)?", "", line.lower())  # without units and "# Format:"
+        names = [re.sub(_DECORATION, "", name.strip()) for name in _cells(bare, delimiter)]
+        fits = len(names) == len(cells) or (len(names) == len(cells) - 1 and not cells[-1].strip())
+        for axes in ("x", "y", "z"), ("s:0", "s:1", "s:2"), ("0", "1", "2"):
+            if all(axis in names for axis in axes) and fits:
+                return [names.index(axis) for axis in axes]
+        if not _is_comment(line) and len(cells) > 3 and any(names) and (fits or {"x", "y", "z"} <= set(names)):
+            unclear = unclear or line
+    if unclear:
+        raise MeshError(f"its columns are {unclear[:80]!r}. Name every column, and the coordinates x, y and z")
+    return None
 
 
 def _rows(lines: list[str], first: int, delimiter: str, comma: str, columns: list[int]) -> Iterator[list[float]]:

@@ -22,7 +22,7 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 UNFINISHED = "unfinished"  # the folder in which a build keeps its state
 
-Origin = Literal["modelnet40", "demo", "meshes", "authors", "export"]
+Origin = Literal["modelnet40", "demo", "meshes", "authors", "derived"]
 
 
 class SourceEntry(Record):
@@ -84,7 +84,8 @@ class Manifest(Document):
 
     @property
     def objects(self) -> list[ObjectEntry]:
-        return [entry for shard in self.shards for entry in shard.objects]
+        """Sorted by id, so that nothing made from them depends on which shard holds which."""
+        return sorted((entry for shard in self.shards for entry in shard.objects), key=lambda entry: entry.id)
 
     def given_split(self) -> GivenSplit:
         plain, zeroshot = (
@@ -100,8 +101,8 @@ class Manifest(Document):
         cameras = hashlib.sha256(turns.data).hexdigest(), rig.distance, rig.fov_degrees
         sources = ARCHIVE_MD5 if self.origin == "modelnet40" else [(e.id, e.source_sha256) for e in objects]
         settings = self.recipe.changes() | self.conventions.model_dump(exclude_defaults=True)
-        if self.origin == "export":
-            settings["origin"] = self.origin  # the authors' data, exported and imported, stays off their board
+        if self.origin == "derived":
+            settings["origin"] = self.origin  # what only looks like the authors' data stays off their board
         seals = {
             "fingerprint": json_digest([cameras, [entry.digest for entry in objects]]),
             "benchmark_key": benchmark_key(self.protocol_version, settings, sources, self.tasks),

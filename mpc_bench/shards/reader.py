@@ -95,7 +95,7 @@ class Store:
 
     @cached_property
     def ids(self) -> list[str]:
-        return list(self._places)
+        return sorted(self._places)
 
     @cached_property
     def rig(self) -> Rig:

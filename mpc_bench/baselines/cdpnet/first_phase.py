@@ -38,8 +38,9 @@ class PatchSegmentation(nn.Module):
     def __init__(self, patches: int, width: int) -> None:
         super().__init__()
         self.classify = mlp(3, width // 4, width // 2, patches)
-        self.describe = nn.Sequential(nn.Linear(3, width, bias=False), PointNorm(width), nn.ReLU(True))
-        nn.init.uniform_(self.describe[1].bias, -1, 1)
+        norm = PointNorm(width)
+        nn.init.uniform_(norm.bias, -1, 1)  # or every ReLU's plane would pass through the centre
+        self.describe = nn.Sequential(nn.Linear(3, width, bias=False), norm, nn.ReLU(True))
 
     def forward(self, coarse: Tensor) -> tuple[Tensor, Tensor]:
         log_shares = self.classify(coarse).transpose(1, 2).log_softmax(dim=1, dtype=torch.float32)  # (B, M, N)

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import warnings
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -15,16 +16,19 @@ from mpc_bench.builder.authors import layout
 from mpc_bench.builder.authors.lists import read_lists
 from mpc_bench.builder.build import Blueprint, assemble
 from mpc_bench.builder.jobs import Maker, ObjectError
-from mpc_bench.builder.sources import find_folder, has_file, read_source, select
+from mpc_bench.builder.sources import count_files, find_folder, has_file, read_source, select
 from mpc_bench.errors import UserError
 from mpc_bench.geometry.mesh import MeshError
 from mpc_bench.geometry.sampling import normalisation
 from mpc_bench.kernels.fps import farthest_points
 from mpc_bench.progress import say
+from mpc_bench.protocol.keys import full_lists
 from mpc_bench.protocol.recipe import Recipe
+from mpc_bench.protocol.tasks import GivenSplit
 from mpc_bench.shards.manifest import AUTHORS_CONVENTIONS, Manifest, Origin, SourceEntry
 from mpc_bench.shards.objects import StoredObject, pack_images
 
+_MANY_FILES = 200_000  # the authors' 1.2 million take 0.8 GB in each process
 _Parsed = TypeVar("_Parsed")
 
 
@@ -54,12 +58,12 @@ def import_dataset(
             raise UserError(f"{source} is an export, which carries its own split. Leave out --split-lists.")
         say("This is an export of an mpc-bench dataset, and is imported as that dataset.")
         entries = [SourceEntry(**entry.model_dump(include=set(SourceEntry.model_fields))) for entry in old.objects]
-        origin: Origin = "export" if old.origin == "authors" else old.origin
+        origin: Origin = "derived" if old.origin == "authors" else old.origin
         recipe, conventions, split = old.recipe, old.conventions, old.given_split()
     else:
         split = read_lists(lists) if lists else read_lists(source, root)
         entries = [SourceEntry(id=i, source=f"GT/{i}", split=split.side(i), split_rule="lists") for i in split.ids()]
-        origin, recipe, conventions = "authors", Recipe(), AUTHORS_CONVENTIONS
+        origin, recipe, conventions = _origin_of(split), Recipe(), AUTHORS_CONVENTIONS
     maker = _Importer(source.absolute(), recipe, conventions, root, exported)
     entries = select(entries, categories, limit)
     if not exported and (
@@ -68,7 +72,18 @@ def import_dataset(
         raise UserError(
             f"{marked.id} was exported by mpc-bench, but {layout.EXPORT_RECORD} is gone. Put it back beside GT."
         )
+    if workers is None and source.is_file() and count_files(source) > _MANY_FILES:
+        workers = min(4, os.cpu_count() or 1)
+        say(f"Using {workers} workers, since each holds this zip's list of files. --workers changes that.")
     return assemble(Blueprint(maker, entries, origin, split), out, workers, None, overwrite)
+
+
+def _origin_of(split: GivenSplit) -> Origin:
+    """Lists of all of ModelNet40 are not the authors' if they have other counts than the paper, or are our own."""
+    ours = full_lists()["supervised"]
+    if len(split.ids()) == len(ours.train + ours.val + ours.test):
+        return "authors" if len(split.test) == len(ours.test) and split.test != set(ours.test) else "derived"
+    return "authors"
 
 
 class _Files:

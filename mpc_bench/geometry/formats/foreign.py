@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import json
 import math
 import re
 from collections import Counter
@@ -16,6 +17,10 @@ from trimesh.exchange import ply, stl
 from mpc_bench.geometry.mesh import Mesh, MeshError, check_size, join
 from mpc_bench.geometry.polygons import triangulate
 from mpc_bench.geometry.transforms import rotate
+
+_VERTEX_BLOCK = re.compile(rb"ply\s+format.*\nelement\s+vertex.*\n((?:property\s+\w+\s+\S+\s*\n)++)(?!property)")
+_PLY_SIZES = {b"char": 1, b"short": 2, b"int": 4, b"float": 4, b"double": 8}
+_PLY_SIZES |= {b"%s%d" % (kind, bits): bits // 8 for kind in (b"int", b"float") for bits in (8, 16, 32, 64)}
 
 
 def read_with_trimesh(content: bytes, suffix: str) -> Mesh:
@@ -54,7 +59,10 @@ def _load_ply(content: bytes, needed: bytes) -> dict[str, Any]:
             raise MeshError(f"it is cut short or miscounted: {lines:,} lines follow, not {sum(counts.values()):,}")
         # Text has all its digits whatever type it declares, and a cloud far from the origin needs them.
         header = re.sub(rb"property\s+float(32)?\s", b"property double ", header)
-    content = header + end + body
+    elif needed == b"vertex" and (block := _VERTEX_BLOCK.match(header)):  # whatever follows the points is not read
+        sizes = [_PLY_SIZES[kind] for kind in re.findall(rb"property\s+u?(\w+)", block[1])]
+        header, body = block[0], body[: body.index(b"\n") + 1 + counts[b"vertex"] * sum(sizes)]
+    content = re.sub(rb"(?m)^element\s+\S+\s+0\s*\n(property.*\n)*", b"", header) + end + body
     del body
     try:
         return ply.load_ply(io.BytesIO(content), skip_materials=True, fix_texture=False)
@@ -77,7 +85,9 @@ def _read_ply(content: bytes) -> Mesh:
 
 def _read_stl(content: bytes) -> Mesh:
     faces = int.from_bytes(content[80:84], "little")
-    if len(content) != 84 + 50 * faces:
+    if len(content) >= 84 + 50 * faces and not content[84 + 50 * faces :].strip(b"\0\r\n "):
+        content = content[: 84 + 50 * faces]  # binary, perhaps with padding
+    else:
         if b"endsolid" not in content[-1000:].rstrip().rpartition(b"\n")[2].lower():
             raise MeshError("it is cut short: neither a whole binary STL nor text that ends with endsolid")
         faces = content.count(b"endfacet")
@@ -90,6 +100,10 @@ def _read_stl(content: bytes) -> Mesh:
 def _read_glb(content: bytes) -> Mesh:
     if content[:4] == b"glTF" and len(content) < int.from_bytes(content[8:12], "little"):
         raise MeshError("it is cut short")
+    layout = json.loads(content[20 : 20 + int.from_bytes(content[12:16], "little")])
+    for primitive in (primitive for mesh in layout.get("meshes", ()) for primitive in mesh["primitives"]):
+        if primitive.get("mode") == 6 or "KHR_draco_mesh_compression" in primitive.get("extensions", ()):
+            raise MeshError("it has triangle fans or Draco compression, which cannot be read: save plain triangles")
     scene = load_scene(io.BytesIO(content), file_type="glb", skip_materials=True, process=False)
     # Sorted by content, because trimesh gives nameless nodes random names.
     order = {name: position for position, name in enumerate(scene.geometry)}
