@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import finish, require, start, true_scores
+from helpers import finish, start, true_scores
 from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial import KDTree, distance_matrix
 
@@ -129,7 +129,7 @@ def test_the_twin_serves_with_one_notice_where_triton_cannot(monkeypatch, capsys
 
 @pytest.mark.parametrize("check", ["interpret", "compile"])
 def test_triton_kernels_without_a_gpu(check, request, tmp_path):
-    require("triton")
+    pytest.importorskip("triton", minversion="3.3")
     env = {"PYTHONPATH": str(request.path.parent), "TRITON_CACHE_DIR": str(tmp_path)}
     env["TRITON_INTERPRET"] = str(int(check == "interpret"))  # read when Triton is imported
     assert "5 kernels" in finish(start(check, module="triton_checks", env=env))

@@ -62,8 +62,10 @@ def loss_terms(
         raise UserError("The network's `loss` must be a method loss(partial, image, complete, progress), not a Module.")
     found = own(partial, image, complete, progress) if own else {"cd_l1": chamfer_l1(network(partial, image), complete)}
     terms = found if isinstance(found, dict) else {"total": found}
-    if not terms or not all(isinstance(term, Tensor) for term in terms.values()) or ("total" in terms and len(terms) > 1):
-        raise UserError(
-            "`loss` must return a tensor, or a dict of tensors. They are summed, so omit their total."
-        )
+    if (
+        not terms
+        or not all(isinstance(term, Tensor) for term in terms.values())
+        or ("total" in terms and len(terms) > 1)
+    ):
+        raise UserError("`loss` must return a tensor, or a dict of tensors. They are summed, so omit their total.")
     return {name: term.mean() for name, term in terms.items()}

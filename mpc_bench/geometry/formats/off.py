@@ -4,18 +4,7 @@ import re
 
 import numpy as np
 
-from mpc_bench.geometry.formats.scanner import (
-    BadLineError,
-    ends_line,
-    ends_word,
-    finish_vertices,
-    next_content,
-    read_integer,
-    read_vertex,
-    scanning,
-    skip_line,
-    skip_spaces,
-)
+from mpc_bench.geometry.formats import scanner as scan
 from mpc_bench.geometry.mesh import Mesh, MeshError, check_size
 from mpc_bench.geometry.polygons import triangulate
 from mpc_bench.kernels import compiled
@@ -28,54 +17,56 @@ _HEADER = re.compile(
 
 
 def read_off(content: bytes) -> Mesh:
-    with scanning(content) as text:
-        header = _HEADER.match(text)
-        if not header:
-            raise MeshError("it does not start like a text OFF file, with OFF and the numbers of vertices and faces")
-        vertex_count, face_count = int(header[1]), int(header[2])
-        check_size(vertex_count, face_count)
-        vertices, positions = np.empty((vertex_count, 3)), np.empty((vertex_count, 3), np.int32)
-        corners, sizes = np.empty(len(text) // 2, np.int32), np.empty(face_count, np.int32)
-        rows, used = _scan(np.frombuffer(text, np.uint8), header.end(), vertices, positions, corners, sizes)
-        if rows < vertex_count + face_count:
-            raise MeshError(
-                f"it is cut short: the header promises {vertex_count:,} vertices and {face_count:,} faces, "
-                f"but only {rows:,} lines follow"
-            )
-        finish_vertices(text, vertices, positions)
-    return triangulate(vertices, corners[:used], sizes)
+    text = scan.prepare(content)
+    header = _HEADER.match(text)
+    if not header:
+        raise MeshError("it does not start like a text OFF file, with OFF and the numbers of vertices and faces")
+    vertex_count, face_count = int(header[1]), int(header[2])
+    check_size(vertex_count, face_count)
+    vertices, positions = np.empty((vertex_count, 3)), np.empty((vertex_count, 3), np.int32)
+    corners, sizes = np.empty(len(text) // 2, np.int32), np.empty(face_count, np.int32)
+    problem, where = _read_lines(np.frombuffer(text, np.uint8), header.end(), vertices, positions, corners, sizes)
+    if problem == scan.TOO_FEW_LINES:
+        raise MeshError(
+            f"it is cut short: the header promises {vertex_count:,} vertices and {face_count:,} faces, "
+            f"but only {where:,} lines follow"
+        )
+    if problem:
+        raise scan.bad_line(text, problem, where)
+    scan.finish_vertices(text, vertices, positions)
+    return triangulate(vertices, corners[: sizes.sum()], sizes)
 
 
 @compiled
-def _scan(
+def _read_lines(
     text: np.ndarray, at: int, vertices: np.ndarray, positions: np.ndarray, corners: np.ndarray, sizes: np.ndarray
 ) -> tuple[int, int]:
-    """Returns how many lines and corners were read. Normals and colours at the end of a line are skipped."""
+    """Returns any problem, and where it is. Normals and colours at the end of a line are skipped."""
     used = 0
     for row in range(len(vertices) + len(sizes)):
-        at = next_content(text, at)
+        at = scan.next_content(text, at)
         if at == len(text):
-            return row, used
+            return scan.TOO_FEW_LINES, row
         if row < len(vertices):
-            at = read_vertex(text, at, vertices, positions, row)
+            at = scan.read_vertex(text, at, vertices, positions, row)
         else:
-            size, at = read_integer(text, at)
-            if size < 3 or not ends_word(text[at]):
-                raise BadLineError("a face must start with its number of corners, at least 3", at)
+            size, at = scan.read_integer(text, at)
+            if size < 3 or not scan.ends_word(text[at]):
+                return scan.NO_SIZE, at
             for _ in range(size):
-                at = skip_spaces(text, at)
-                if ends_line(text[at]):
-                    raise BadLineError("the face is cut short", at)
-                index, at = read_integer(text, at)
-                if not ends_word(text[at]):
-                    raise BadLineError("a vertex index must be a whole number", at)
+                at = scan.skip_spaces(text, at)
+                if scan.ends_line(text[at]):
+                    return scan.SHORT_FACE, at
+                index, at = scan.read_integer(text, at)
+                if not scan.ends_word(text[at]):
+                    return scan.NOT_WHOLE, at
                 if not 0 <= index < len(vertices):
-                    raise BadLineError("a vertex index is out of range", at)
+                    return scan.OUT_OF_RANGE, at
                 corners[used] = index
                 used += 1
             sizes[row - len(vertices)] = size
-        at = skip_line(text, at)
-    at = next_content(text, at)
+        at = scan.skip_line(text, at)
+    at = scan.next_content(text, at)
     if at < len(text):
-        raise BadLineError("the header's counts end before this line", at)
-    return len(vertices) + len(sizes), used
+        return scan.TOO_MANY_LINES, at
+    return scan.SOUND, at

@@ -5,8 +5,6 @@
 
 import codecs
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 
@@ -18,24 +16,30 @@ _POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])  # all exac
 _WORD = re.compile(rb"[^ \t\r\n#]*")
 
 
-class BadLineError(Exception):
-    """Raised by compiled code with a cause and a byte position."""
+# What a scan returns in place of raising: in older Numba, an exception with a position gets that position wrong.
+SOUND, TOO_FEW_LINES, NO_SIZE, SHORT_FACE, NOT_WHOLE, OUT_OF_RANGE, TOO_MANY_LINES, NOT_A_VERTEX = range(8)
+_CAUSES = {
+    NO_SIZE: "a face must start with its number of corners, at least 3",
+    SHORT_FACE: "the face is cut short",
+    NOT_WHOLE: "a vertex index must be a whole number",
+    OUT_OF_RANGE: "a vertex index is out of range",
+    TOO_MANY_LINES: "the header's counts end before this line",
+    NOT_A_VERTEX: "a vertex needs three numbers, with a decimal point and spaces between",
+}
 
 
-@contextmanager
-def scanning(content: bytes) -> Iterator[bytes]:
-    """Yields the text to scan, and turns a BadLineError into a MeshError that quotes the line."""
-    text = content.removeprefix(codecs.BOM_UTF8) + b"\n"
-    if b"\0" in text[:200]:
+def prepare(content: bytes) -> bytes:
+    """The text to scan."""
+    if b"\0" in content[:200]:
         raise MeshError("it is binary or UTF-16; save it as plain ASCII or UTF-8 text")
-    try:
-        yield text
-    except BadLineError as error:
-        cause, position = error.args
-        start = max(text.rfind(b"\n", 0, position), text.rfind(b"\r", 0, position)) + 1
-        number = 1 + text.count(b"\n", 0, start) + text.count(b"\r", 0, start) - text.count(b"\r\n", 0, start)
-        line = text[start : start + 60].splitlines()[0].decode(errors="replace")
-        raise MeshError(f"line {number} ({line!r}): {cause}") from None
+    return content.removeprefix(codecs.BOM_UTF8) + b"\n"
+
+
+def bad_line(text: bytes, problem: int, position: int) -> MeshError:
+    start = max(text.rfind(b"\n", 0, position), text.rfind(b"\r", 0, position)) + 1
+    number = 1 + text.count(b"\n", 0, start) + text.count(b"\r", 0, start) - text.count(b"\r\n", 0, start)
+    line = text[start : start + 60].splitlines()[0].decode(errors="replace")
+    return MeshError(f"line {number} ({line!r}): {_CAUSES[problem]}")
 
 
 @inlined
@@ -138,4 +142,4 @@ def _parse_word(text: bytes, position: int) -> float:
     try:
         return float(word[0])
     except ValueError:
-        raise BadLineError("a vertex needs three numbers, with a decimal point and spaces between", position) from None
+        raise bad_line(text, NOT_A_VERTEX, position) from None
