@@ -93,7 +93,6 @@ def _curves_figure(curves: Curves, title: str) -> bytes:
             axes.set(title=name, xlabel="step", xlim=(0, None))
             axes.grid(alpha=0.3)
             if prefix == "loss/":
-                axes.set_yscale("log")
                 axes.legend(fontsize=7)
         return _encode(figure, "png")
 
