@@ -55,7 +55,7 @@ def scaling(originals: list[Path], work: Path, quick: bool) -> None:
 
     head("Format", "Faces", "Seconds, whole process", "Peak MB")
     for suffix in ["off"] if quick else ["off", "obj", "ply", "stl", "glb"]:
-        for faces in [2000] if quick else [200_000, 2_000_000]:
+        for faces in [2000] if quick else [2000, 200_000, 2_000_000]:  # the first may compile a reader
             folder = work / f"{suffix}-{faces}"
             apart(write_torus, folder / f"torus.{suffix}", faces)
             row(suffix, f"{faces:,}", *mpc_bench("build", folder, "--out", folder / ".data", cores=1))

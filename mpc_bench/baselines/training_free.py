@@ -41,13 +41,15 @@ class Retrieval(nn.Module):
         super().__init__()
         training.require(())
         self._training = training
-        descriptors = []
+        # Filled in place: small tensors kept between the large passing ones would fragment the heap by gigabytes.
+        descriptors, row = torch.empty(len(training), _GRID**2), 0
         with Progress("Indexing training images", len(training.ids)) as progress:
             for object_id, views in training.members.items():
                 pixels = np.stack([training.source.image(object_id, view) for view in views])
-                descriptors.append(_describe(torch.from_numpy(pixels).float()))
+                descriptors[row : row + len(views)] = _describe(torch.from_numpy(pixels).float())
+                row += len(views)
                 progress.advance()
-        self.register_buffer("descriptors", torch.cat(descriptors), persistent=False)
+        self.register_buffer("descriptors", descriptors, persistent=False)
         self.register_buffer("half_norms", self.descriptors.square().sum(dim=1) / 2, persistent=False)
 
     def forward(self, partial: Tensor, image: Tensor) -> Tensor:

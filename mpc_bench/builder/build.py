@@ -119,7 +119,7 @@ def _still_valid(
 def _announce(entries: list[SourceEntry], recipe: Recipe) -> None:
     rules = ", ".join(f"{n:,} by {_RULES[rule]}" for rule, n in Counter(e.split_rule for e in entries).items())
     categories = some_of(sorted({category_of(entry.id) for entry in entries}))
-    say(f"Found {len(entries):,} objects, in {categories}. Split: {rules}.")
+    say(f"Objects found: {len(entries):,}, in {categories}. Split: {rules}.")
     if recipe.up == "z" and any(e.source.lower().endswith(".glb") or is_shapenet(e.source) for e in entries):
         say("GLB and ShapeNet meshes usually have y up. If these do, build with --up y.")
 

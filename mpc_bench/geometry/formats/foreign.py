@@ -131,7 +131,7 @@ def _join(parts: list[tuple[np.ndarray, np.ndarray]]) -> Mesh:
     meshes = [_from_table(vertices, faces) for vertices, faces in parts if len(faces)]
     if not meshes:
         raise MeshError("it has no faces")
-    return join(meshes)
+    return join(meshes) if len(meshes) > 1 else meshes[0]
 
 
 def _from_table(vertices: np.ndarray, faces: np.ndarray) -> Mesh:
