@@ -1,4 +1,4 @@
-"""Files that earlier releases wrote must still open, whole. Never write `stored/` again; add a folder for a new version."""
+"""Files that earlier releases wrote must still open, whole. Never rewrite them: add a folder."""
 
 import shutil
 from pathlib import Path
