@@ -45,7 +45,8 @@ def processes_of(leader):
 @pytest.mark.parametrize("how", ["kill", "ctrl-c", "dead worker"])
 def test_a_stopped_build_keeps_its_shards_and_ends_the_same(many, how):
     meshes, fingerprint = many
-    process = start("build", meshes, "--out out --workers 2", OPTIONS)
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
+    process = start("build", meshes, "--out out --workers 2", OPTIONS, preexec_fn=heed_ctrl_c)
     workers = []
     wait_until(
         lambda: (

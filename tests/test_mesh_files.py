@@ -181,6 +181,14 @@ def test_stl_padding_is_fine_and_glb_fans_are_not_dropped_silently():
         read(exported("glb")[1].replace(b'"mode":4', b'"mode":6'), ".glb")
 
 
+def test_a_long_text_stl_with_two_solids_is_read_whole():
+    ball = trimesh.creation.icosphere(4)
+    text = ball.export(file_type="stl_ascii")
+    assert len(text) > 2**20
+    mesh = read(f"{text}\n{text}", ".stl")
+    np.testing.assert_allclose(mesh.vertices[mesh.faces], np.tile(ball.triangles, (2, 1, 1)), atol=1e-6)
+
+
 def test_a_ply_header_cannot_claim_a_billion_vertices():
     with pytest.raises(MeshError, match="past the limit"):
         read(polygon_file(np.eye(3), ".ply").replace("vertex 3", "vertex 1000000000"), ".ply")

@@ -19,6 +19,7 @@ from mpc_bench.geometry.polygons import triangulate
 from mpc_bench.geometry.transforms import rotate
 
 _VERTEX_BLOCK = re.compile(rb"ply\s+format.*\nelement\s+vertex.*\n((?:property\s+\w+\s+\S+\s*\n)++)(?!property)")
+_END_FACET = re.compile(rb"endfacet", re.IGNORECASE)
 _PLY_SIZES = {b"char": 1, b"short": 2, b"int": 4, b"float": 4, b"double": 8}
 _PLY_SIZES |= {b"%s%d" % (kind, bits): bits // 8 for kind in (b"int", b"float") for bits in (8, 16, 32, 64)}
 
@@ -86,15 +87,24 @@ def _read_ply(content: bytes) -> Mesh:
 def _read_stl(content: bytes) -> Mesh:
     faces = int.from_bytes(content[80:84], "little")
     if len(content) >= 84 + 50 * faces and not content[84 + 50 * faces :].strip(b"\0\r\n "):
-        content = content[: 84 + 50 * faces]  # binary, perhaps with padding
+        pieces = iter([content[: 84 + 50 * faces]])  # binary, perhaps with padding
+    elif b"endsolid" in content[-1000:].rstrip().rpartition(b"\n")[2].lower():
+        faces, pieces = content.count(b"endfacet"), _text_pieces(content)
     else:
-        if b"endsolid" not in content[-1000:].rstrip().rpartition(b"\n")[2].lower():
-            raise MeshError("it is cut short: neither a whole binary STL nor text that ends with endsolid")
-        faces = content.count(b"endfacet")
+        raise MeshError("it is cut short: neither a whole binary STL nor text that ends with endsolid")
     check_size(0, faces)
-    loaded = stl.load_stl(io.BytesIO(content))
-    solids = loaded["geometry"].values() if "geometry" in loaded else [loaded]
+    loaded = (stl.load_stl(io.BytesIO(piece)) for piece in pieces)
+    solids = [solid for found in loaded for solid in (found["geometry"].values() if "geometry" in found else [found])]
     return _join([(solid["vertices"], solid["faces"]) for solid in solids])
+
+
+def _text_pieces(content: bytes) -> Iterator[bytes]:
+    """A text STL as several of a megabyte each, since trimesh needs eight times a text's size in memory."""
+    start, opening = 0, b""
+    while end := _END_FACET.search(content, start + 2**20):
+        yield opening + content[start : end.end()] + b"\nendsolid\n"
+        start, opening = end.end(), b"solid\n"
+    yield opening + content[start:]
 
 
 def _read_glb(content: bytes) -> Mesh:
