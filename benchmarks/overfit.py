@@ -23,7 +23,9 @@ if __name__ == "__main__":
     parser.add_argument("--device")
     given = parser.parse_args()
     samples = mpc_bench.load(given.data, "zeroshot", "train")
-    choices = choose_samples(samples, [], 2 if given.quick else 4)
+    choices = list(dict.fromkeys(choose_samples(samples, [], 4) + samples.interleaved()))[
+        :4
+    ]  # of 4 categories, if it can
     reference = 1000 * np.mean([samples.source.resampled(choice.id)[0] for choice in choices])
     print(f"{', '.join(map(str, choices))}: resampling score {reference:.2f}")
     head("Network", "Parameters", "Steps", "Minutes", "CD", "Times the resampling score")
