@@ -60,7 +60,7 @@ if __name__ == "__main__":
         row(f"Auction, {name}", ours, "SciPy's exact assignment", exact, exact / ours)
 
     with tempfile.TemporaryDirectory() as folder:
-        store, files = samples.source.store, []
+        store, files = samples.dataset.store, []
         for number, sample in enumerate(chosen):
             stem = Path(folder, str(number))
             np.savetxt(f"{stem}-complete.xyz", store.complete(sample["id"]), "%.8f")

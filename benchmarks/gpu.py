@@ -55,7 +55,7 @@ def kernels(world: World, quick: bool) -> bool:
 
 def networks(world: World, work: Path, quick: bool) -> None:
     data = procedural_dataset(work, quick)
-    source, on_gpu = mpc_bench.load(data).source, world.device.type == "cuda"
+    source, on_gpu = mpc_bench.load(data).dataset, world.device.type == "cuda"
     head(
         "Network",
         "Steps",

@@ -24,7 +24,7 @@ NETWORKS = "pcn", "cdpnet", "duinnet"
 def small_run(work: Path, world: World, quick: bool, model: str, **settings: object) -> Path:
     out = work / "-".join([model, *map(str, settings.values())])
     chosen = resolve_settings({"model": model, "preset": "small", **settings})
-    source, cost = mpc_bench.load(procedural_dataset(work, quick)).source, out / "cpu-seconds.txt"
+    source, cost = mpc_bench.load(procedural_dataset(work, quick)).dataset, out / "cpu-seconds.txt"
     if not cost.exists():
         began = time.process_time()
         train(chosen, source, out, world, max_steps=1 if quick else None, overwrite=True)

@@ -26,7 +26,7 @@ if __name__ == "__main__":
     choices = list(dict.fromkeys(choose_samples(samples, [], 4) + samples.interleaved()))[
         :4
     ]  # of 4 categories, if it can
-    reference = 1000 * np.mean([samples.source.resampled(choice.id)[0] for choice in choices])
+    reference = 1000 * np.mean([samples.dataset.resampled(choice.id)[0] for choice in choices])
     print(f"{', '.join(map(str, choices))}: resampling score {reference:.2f}")
     head("Network", "Parameters", "Steps", "Minutes", "CD", "Times the resampling score")
     with join_world(given.device) as world:
@@ -45,7 +45,7 @@ if __name__ == "__main__":
                 "batch_size": len(choices),
                 "preset": "small" if given.quick else "paper",
             }
-            trainer, began = Trainer(resolve_settings(schedule, names), samples.source, world), time.monotonic()
+            trainer, began = Trainer(resolve_settings(schedule, names), samples.dataset, world), time.monotonic()
             for step in range(1, given.steps + 1):
                 trainer.step(batch, step, (step - 1) / given.steps)
                 if given.quick or step % 10 == 0 or step == given.steps:

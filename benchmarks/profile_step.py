@@ -27,7 +27,7 @@ if __name__ == "__main__":
     parser.add_argument("--work", type=Path, default=Path("runs/learning"))
     given = parser.parse_args()
     torch.set_num_threads(1)
-    source = mpc_bench.load(procedural_dataset(given.work, given.quick)).source
+    source = mpc_bench.load(procedural_dataset(given.work, given.quick)).dataset
     head("Network", "ms a step", *KINDS, "Other torch ops", "Point kernels and Python")
     with join_world("cpu") as world:
         for name in NETWORKS:

@@ -34,9 +34,9 @@ if __name__ == "__main__":
         for name, run, error in [*ways, ("the same, with the camera 20 degrees off", by_partial, 20)]:
             completer, scores = open_completer(str(run), {}, None, world.device), []
             for choice in samples.interleaved():
-                store = samples.source.store
+                store = samples.dataset.store
                 rotation = store.sample_rotations[choice.image_view] @ rotation_at(0, 0).T @ rotation_at(error, 0)
                 scan = store.partial(choice.id, choice.view).astype(float) * 250 + 1000
-                done = completer.complete(scan, samples.source.image(choice.id, choice.image_view), rotation)
+                done = completer.complete(scan, samples.dataset.image(choice.id, choice.image_view), rotation)
                 scores.append(score_pair((done.points - 1000) / 250, store.complete(choice.id)))
             row(name, 1000 * np.mean(scores, axis=0)[0], f"{np.mean(scores, axis=0)[2]:.3f}")

@@ -8,6 +8,10 @@ class UserError(ValueError):
     """The message gives the cause and the cure."""
 
 
+class ContentError(UserError):
+    """One file's content cannot be used. The message is the cause alone, and whoever catches it names the file."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
     """The error for a mistyped name, with the nearest match or else the choices."""
     choices = sorted(known)

@@ -10,7 +10,7 @@ from helpers import ROOT, SMALL_OPTIONS, TINY_NETWORK, run_cli, true_scores
 
 import mpc_bench
 from mpc_bench.baselines.training_free import Retrieval
-from mpc_bench.datasets.source import Choice
+from mpc_bench.datasets.dataset import Choice
 from mpc_bench.harness.averaging import ObjectTotals
 from mpc_bench.harness.metrics import parse_extra, score_clouds
 from mpc_bench.harness.results import Result

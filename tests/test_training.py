@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import mpc_bench
 from mpc_bench.datasets.batches import read_batches
-from mpc_bench.datasets.samples import open_source
+from mpc_bench.datasets.samples import open_dataset
 from mpc_bench.harness.checkpoints import load_tensors
 from mpc_bench.harness.journal import read_curves
 from mpc_bench.harness.results import Result
@@ -162,7 +162,7 @@ def test_each_task_trains_and_scores_on_the_real_sample(sample_data, task):
 @pytest.mark.parametrize("model", ["duinnet", "cdpnet", "pcn"])
 def test_a_step_never_waits_for_the_gpu(data, model):
     world = World(torch.device("cuda", 0))
-    trainer = Trainer(resolve_settings({"model": model, "preset": "small"}), open_source(data), world)
+    trainer = Trainer(resolve_settings({"model": model, "preset": "small"}), open_dataset(data), world)
     batch = next(read_batches(trainer.samples, trainer.plan(0), world.device, 0))
     trainer.step(batch, 0, 0.0)
     torch.cuda.set_sync_debug_mode("error")

@@ -45,7 +45,7 @@ class Retrieval(nn.Module):
         descriptors, row = torch.empty(len(training), _GRID**2), 0
         with Progress("Indexing training images", len(training.ids)) as progress:
             for object_id, views in training.members.items():
-                pixels = np.stack([training.source.image(object_id, view) for view in views])
+                pixels = np.stack([training.dataset.image(object_id, view) for view in views])
                 descriptors[row : row + len(views)] = _describe(torch.from_numpy(pixels).float())
                 row += len(views)
                 progress.advance()

@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from mpc_bench.builder.authors.lists import read_lists
 from mpc_bench.builder.download import is_modelnet40
 from mpc_bench.builder.jobs import Job, Maker, build_shard, make_jobs, recheck
 from mpc_bench.builder.pipeline import Pipeline
@@ -40,7 +39,7 @@ def build(
     out: Path,
     recipe: Recipe,
     *,
-    lists: Path | None = None,
+    given: GivenSplit | None = None,
     include: Sequence[str] = (),
     categories: Collection[str] = (),
     limit: int | None = None,
@@ -49,7 +48,6 @@ def build(
     overwrite: bool = False,
 ) -> Manifest:
     """Build, resume or repair the dataset at `out`. Bad meshes are listed in the manifest's `failures`."""
-    given = read_lists(lists) if lists else None
     entries = select(find_sources(source, recipe.split, include, given), categories, limit)
     if given and (unlisted := sorted({entry.id for entry in entries} - set(given.ids()))):
         raise UserError(f"The list files do not name {some_of(unlisted)}. Leave those out, or build without lists.")

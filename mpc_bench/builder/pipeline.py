@@ -7,6 +7,7 @@ import numpy as np
 
 from mpc_bench.builder.jobs import Maker, ObjectError
 from mpc_bench.builder.sources import read_source
+from mpc_bench.errors import ContentError
 from mpc_bench.geometry.backends import get_backend
 from mpc_bench.geometry.formats import read_mesh
 from mpc_bench.geometry.mesh import Mesh, MeshError, clean, to_unit_box, y_up_to_z_up
@@ -31,7 +32,7 @@ class Pipeline(Maker):
     def source_hash(self, entry: SourceEntry) -> str | None:
         try:
             return hashlib.sha256(read_source(self.source, entry.source)).hexdigest()
-        except MeshError:
+        except ContentError:
             return None
 
     def make(self, entry: SourceEntry) -> tuple[str, StoredObject]:
@@ -42,7 +43,7 @@ class Pipeline(Maker):
             mesh = read_mesh(content, PurePosixPath(entry.source).suffix)
             del content
             return sha256, self._make_object(entry.id, entry.split, mesh)
-        except MeshError as error:
+        except ContentError as error:
             raise ObjectError(str(error), sha256) from error
 
     def _make_object(self, object_id: str, split: Side, mesh: Mesh) -> StoredObject:

@@ -12,9 +12,9 @@ from functools import lru_cache
 from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 
-from mpc_bench.errors import UserError, unknown
+from mpc_bench.errors import ContentError, UserError, unknown
 from mpc_bench.geometry.formats import SUFFIXES
-from mpc_bench.geometry.mesh import MAX_FILE_BYTES, MeshError
+from mpc_bench.geometry.mesh import MAX_FILE_BYTES
 from mpc_bench.protocol.catalogue import category_of
 from mpc_bench.protocol.splits import Side, SplitRule, assign_side, catalogue_split
 from mpc_bench.protocol.tasks import GivenSplit
@@ -82,18 +82,18 @@ def is_shapenet(path: str) -> bool:
 
 
 def read_source(source: Path, path: str) -> bytes:
-    """Raises MeshError if this one file cannot be read."""
+    """Raises ContentError if this one file cannot be read."""
     archive = None if source.is_dir() else _open_zip(source)
     try:
         size = archive.getinfo(path).file_size if archive else (source / path).stat().st_size
         if size > MAX_FILE_BYTES:
-            raise MeshError(f"{size / 2**20:,.0f} MiB is past the limit of {MAX_FILE_BYTES // 2**20} MiB")
+            raise ContentError(f"{size / 2**20:,.0f} MiB is past the limit of {MAX_FILE_BYTES // 2**20} MiB")
         if not archive:
             return (source / path).read_bytes()
         with archive.open(path) as file:
             return file.read(size + 1)  # bounded, even if the archive understates the size
     except (OSError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
-        raise MeshError(f"it cannot be read ({getattr(error, 'strerror', None) or error})") from error
+        raise ContentError(f"it cannot be read ({getattr(error, 'strerror', None) or error})") from error
 
 
 def has_file(source: Path, path: str) -> bool:

@@ -37,10 +37,13 @@ def command(source: Path | None, out: Path, config: Path | None, assignments: li
     from mpc_bench.builder.build import build
     from mpc_bench.builder.download import fetch_modelnet40
     from mpc_bench.documents import read_settings
+    from mpc_bench.interchange.lists import read_lists
     from mpc_bench.protocol.recipe import Recipe
 
     fields = {key: given.pop(key) for key in given.keys() & Recipe.model_fields}
     recipe = Recipe.from_settings(
         read_settings(config, assignments) | {k: v for k, v in fields.items() if v is not None}
     )
-    options.report_dataset(build(source or fetch_modelnet40(), out, recipe, **given), out)
+    lists = given.pop("lists")
+    split = read_lists(lists) if lists else None
+    options.report_dataset(build(source or fetch_modelnet40(), out, recipe, given=split, **given), out)

@@ -15,7 +15,7 @@ def choose_model(
     model: str | None, samples: Samples, data: Path, arguments: Sequence[str], network: str | None
 ) -> OpenModel:
     if model is None:
-        fits = samples.task, samples.source.info.fingerprint
+        fits = samples.task, samples.dataset.info.fingerprint
         model = next(
             (str(folder) for folder, run in finished_runs() if (run.settings.task, run.fingerprint) == fits), None
         )

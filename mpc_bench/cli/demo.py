@@ -50,13 +50,13 @@ def command(folder: Path, shapes: int, steps: int, views: str, device: str | Non
 
     say("2/4 Training the small DuInNet on the seen categories.")
     settings = resolve_settings({"task": "zeroshot", "preset": "small", "steps": steps, "name": "duinnet-small"})
-    train(settings, samples.source, folder / "run", world, overwrite=overwrite)
+    train(settings, samples.dataset, folder / "run", world, overwrite=overwrite)
     figures.save_curves(folder / "run")
 
     say("3/4 Scoring it on held-out shapes, beside the baselines.")
     models = [open_model(name, samples) for name in (folder / "run", "input", "mirror", "retrieval")]
-    results = [Evaluation(samples.source, "zeroshot", world).of_model(model, 32) for model in models]
-    blank = Evaluation(samples.source, "zeroshot", world, control=Control(control="blank-image")).of_model(
+    results = [Evaluation(samples.dataset, "zeroshot", world).of_model(model, 32) for model in models]
+    blank = Evaluation(samples.dataset, "zeroshot", world, control=Control(control="blank-image")).of_model(
         models[0], 32
     )
     for name, result in [*((result.model, result) for result in results), ("duinnet-small-blank-image", blank)]:

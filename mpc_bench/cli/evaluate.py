@@ -48,7 +48,7 @@ def command(
         raise click.UsageError("Give --model or --predictions, not both.")
     from mpc_bench.cli.choosing import choose_model
     from mpc_bench.datasets.controls import Control
-    from mpc_bench.datasets.samples import open_source
+    from mpc_bench.datasets.samples import open_dataset
     from mpc_bench.errors import UserError
     from mpc_bench.harness.evaluation import Evaluation
     from mpc_bench.harness.models import default_task
@@ -62,7 +62,7 @@ def command(
 
     control = Control.from_settings({key: given.pop(key) for key in Control.model_fields})
     with join_world(device) as world:
-        evaluation = Evaluation(open_source(data), default_task(task, model), world, control=control, **given)
+        evaluation = Evaluation(open_dataset(data), default_task(task, model), world, control=control, **given)
         if predictions:
             result = evaluation.of_predictions(predictions, name, announce)
         else:

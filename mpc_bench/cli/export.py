@@ -16,8 +16,8 @@ def command(data: Path, out: Path, workers: int | None) -> None:
     Example:
       mpc-bench export data/modelnet-mpc --out data/exported
     """
-    from mpc_bench.builder.authors.exporting import export_dataset
-    from mpc_bench.builder.authors.layout import LISTS
+    from mpc_bench.interchange.exporting import export_dataset
+    from mpc_bench.interchange.layout import LISTS
 
     export_dataset(data, out, workers)
     click.echo(f"Wrote {out}. Its lists are in {out / LISTS}.")

@@ -16,6 +16,6 @@ def command(source: Path, out: Path, **given: Any) -> None:
     Example:
       mpc-bench import ModelNetMPC.zip --split-lists DuInNet/TrainTest_List/ModelNetMPC --out data/authors
     """
-    from mpc_bench.builder.authors.importing import import_dataset
+    from mpc_bench.interchange.importing import import_dataset
 
     options.report_dataset(import_dataset(source, out, **given), out)

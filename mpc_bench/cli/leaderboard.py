@@ -69,7 +69,7 @@ def verify(
     Example:
       mpc-bench leaderboard verify leaderboard/entries/KEY/zeroshot/my-model.json --file mine.h5
     """
-    from mpc_bench.datasets.samples import open_source
+    from mpc_bench.datasets.samples import open_dataset
     from mpc_bench.documents import read_settings
     from mpc_bench.harness.world import World, pick_device
     from mpc_bench.leaderboard.entries import read_entry
@@ -77,7 +77,7 @@ def verify(
 
     claimed = read_entry(entry)
     record = verify_entry(
-        claimed, files, open_source(data), World(pick_device(device)), network, read_settings(None, arguments)
+        claimed, files, open_dataset(data), World(pick_device(device)), network, read_settings(None, arguments)
     )
     record.write(folder / "verified" / claimed.place)
     click.echo(f"Verified. Wrote {folder / 'verified' / claimed.place}.")

@@ -37,7 +37,7 @@ def command(
     if model and inputs_only:
         raise click.UsageError("Give --model or --inputs-only, not both.")
     from mpc_bench.cli.choosing import choose_model
-    from mpc_bench.datasets.samples import open_source
+    from mpc_bench.datasets.samples import open_dataset
     from mpc_bench.files import refuse_existing
     from mpc_bench.harness.evaluation import Evaluation
     from mpc_bench.harness.exchange import write_inputs, write_predictions
@@ -45,7 +45,7 @@ def command(
     from mpc_bench.harness.world import World, pick_device
 
     refuse_existing(out, overwrite)
-    chosen = Evaluation(open_source(data), default_task(task, model), World(pick_device(device)), **given)
+    chosen = Evaluation(open_dataset(data), default_task(task, model), World(pick_device(device)), **given)
     if inputs_only:
         write_inputs(out, chosen.samples, chosen.choices)
     else:

@@ -47,7 +47,7 @@ def command(
     import re
     import shlex
 
-    from mpc_bench.datasets.samples import open_source
+    from mpc_bench.datasets.samples import open_dataset
     from mpc_bench.documents import read_settings
     from mpc_bench.harness.runs import RUNS
     from mpc_bench.harness.settings import resolve_settings
@@ -67,7 +67,7 @@ def command(
     name = re.sub(r"[^\w.]+", "-", f"{settings.label()[:100]} {settings.task} seed{settings.seed}").lower()
     out = out or RUNS / name
     with join_world(device) as world:
-        run = train(settings, open_source(data), out, world, **given)
+        run = train(settings, open_dataset(data), out, world, **given)
         if world.leads:
             words = ["--task", settings.task, "--model", str(out), "--data", str(data)]
             words += ["--network", settings.model] * is_spec(settings.model)

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from mpc_bench.datasets.dataset import Choice
 from mpc_bench.datasets.samples import Samples
-from mpc_bench.datasets.source import Choice
 from mpc_bench.errors import UserError
 
 

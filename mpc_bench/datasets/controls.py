@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field, PositiveInt
 
+from mpc_bench.datasets.dataset import Choice
 from mpc_bench.datasets.samples import Arrays, Samples
-from mpc_bench.datasets.source import Choice
 from mpc_bench.documents import Record
 from mpc_bench.errors import UserError
-from mpc_bench.geometry.randomness import gaussian, uniform
-from mpc_bench.protocol.draws import draw
+from mpc_bench.geometry.randomness import gaussian
+from mpc_bench.protocol.draws import draw, uniform
 
 
 class Control(Record):
@@ -33,7 +33,7 @@ class ControlledSamples(Samples):
     def __init__(self, plain: Samples, control: Control) -> None:
         self.__dict__.update(plain.__dict__)
         self.control = control
-        self._strangers = list(self.source.members(self.task, self.split))
+        self._strangers = list(self.dataset.members(self.task, self.split))
         if control.control == "other-image" and len(self._strangers) < 2:
             raise UserError("The other-image control needs at least two objects.")
 
@@ -43,12 +43,12 @@ class ControlledSamples(Samples):
     def read(self, choice: Choice) -> Arrays:
         partial, pixels, complete = super().read(choice)
         if self.control.control == "blank-image":
-            pixels = np.full_like(pixels, self.source.images.background)
+            pixels = np.full_like(pixels, self.dataset.images.background)
         elif self.control.control == "other-image":
             other = self._strangers[draw("stranger", self.seed, choice) % (len(self._strangers) - 1)]
             other = self._strangers[-1] if other == choice.id else other
-            views = self.source.image_views(other)
-            pixels = self.source.image(other, choice.image_view if choice.image_view in views else views[0])
+            views = self.dataset.image_views(other)
+            pixels = self.dataset.image(other, choice.image_view if choice.image_view in views else views[0])
         if self.control.noise or self.control.input_points:
             partial = self._degrade(partial, choice)
         return Arrays(partial, pixels, complete)

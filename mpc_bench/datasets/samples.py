@@ -10,11 +10,10 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset
 
-from mpc_bench.datasets.sharded import ShardedSource
-from mpc_bench.datasets.source import Choice, Source
-from mpc_bench.datasets.vipc import VipcSource, is_vipc
+from mpc_bench.datasets.dataset import Choice, Dataset
+from mpc_bench.datasets.sharded import ShardedDataset
+from mpc_bench.datasets.vipc import VipcDataset, is_vipc
 from mpc_bench.errors import UserError, unknown
 from mpc_bench.protocol.catalogue import category_of
 from mpc_bench.protocol.draws import draw, fixed_image_view
@@ -39,12 +38,14 @@ class Arrays(NamedTuple):
     complete: np.ndarray
 
 
-class Samples(Dataset[Sample]):
+class Samples(torch.utils.data.Dataset[Sample]):
     """Ordered by object id, then view."""
 
-    def __init__(self, source: Source, task: str, split: str, seed: int = 0, categories: Collection[str] = ()) -> None:
-        self.source, self.task, self.split, self.seed = source, check_task(task), split, seed
-        members = source.members(task, split)
+    def __init__(
+        self, dataset: Dataset, task: str, split: str, seed: int = 0, categories: Collection[str] = ()
+    ) -> None:
+        self.dataset, self.task, self.split, self.seed = dataset, check_task(task), split, seed
+        members = dataset.members(task, split)
         self.members = {i: views for i, views in members.items() if not categories or category_of(i) in categories}
         self.ids = list(self.members)
         self._starts = list(accumulate(map(len, self.members.values()), initial=0))
@@ -99,7 +100,7 @@ class Samples(Dataset[Sample]):
         row = bisect_right(self._starts, index) - 1
         object_id = self.ids[row]
         view = self.members[object_id][index - self._starts[row]]
-        views = self.source.image_views(object_id)
+        views = self.dataset.image_views(object_id)
         if epoch is None:
             return Choice(object_id, view, views[fixed_image_view(object_id, view, len(views))])
         return Choice(object_id, view, views[draw("image", self.seed, epoch, object_id, view) % len(views)])
@@ -116,27 +117,27 @@ class Samples(Dataset[Sample]):
         ]
 
     def read(self, choice: Choice) -> Arrays:
-        partial, complete = self.source.clouds(choice, self.task == "denoise", self.for_training)
-        return Arrays(partial, self.source.image(choice.id, choice.image_view), complete)
+        partial, complete, _ = self.dataset.geometry(choice, self.task == "denoise", self.for_training)
+        return Arrays(partial, self.dataset.image(choice.id, choice.image_view), complete)
 
     def require(self, categories: Collection[str]) -> None:
         """Raises UserError unless there are samples, and some of each of `categories`."""
-        present = {category_of(object_id) for object_id in self.source.members(self.task, self.split)}
+        present = {category_of(object_id) for object_id in self.dataset.members(self.task, self.split)}
         if not present:
             raise UserError(f"{self.task} has no {self.split} objects in this dataset. See `mpc-bench inspect`.")
         for category in set(categories) - present:
             raise unknown(f"{self.task} {self.split} category", category, present)
 
 
-def open_source(data: str | os.PathLike[str]) -> Source:
-    return VipcSource(Path(data)) if is_vipc(Path(data)) else ShardedSource(Store(data))
+def open_dataset(data: str | os.PathLike[str]) -> Dataset:
+    return VipcDataset(Path(data)) if is_vipc(Path(data)) else ShardedDataset(Store(data))
 
 
 def load(
     data: str | os.PathLike[str] = DEFAULT_DATA, task: str = "supervised", split: str = "test", *, seed: int = 0
 ) -> Samples:
     """A task's `train`, `val`, `trainval` or `test` samples. `seed` decides the training images."""
-    return Samples(open_source(data), task, split, seed)
+    return Samples(open_dataset(data), task, split, seed)
 
 
 def _is_distributed() -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from mpc_bench.datasets.source import Choice, DatasetInfo, ImageFormat, Source
+from mpc_bench.datasets.dataset import Choice, Dataset, Geometry
 from mpc_bench.documents import json_digest
 from mpc_bench.errors import UserError
 from mpc_bench.geometry.sampling import normalisation, repeat_in_place
@@ -21,6 +21,7 @@ from mpc_bench.protocol.cameras import about_x, about_y
 from mpc_bench.protocol.catalogue import category_of, name_of
 from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.protocol.tasks import hold_out
+from mpc_bench.records.datasets import DatasetInfo, ImageFormat
 
 # The eight categories that papers score. Lines of the other five are skipped.
 SYNSETS = {
@@ -34,9 +35,10 @@ def is_vipc(folder: Path) -> bool:
     return any((folder / f"ShapeNetViPC-{part}").is_dir() for part in ("Partial", "GT", "View"))
 
 
-class VipcSource(Source):
+class VipcDataset(Dataset):
     points = 2048
     images = ImageFormat(size=224, channels=3, background=0, frame="vipc")
+    no_camera = "ShapeNet-ViPC does not say how its clouds lie in its images"
 
     def __init__(self, root: Path) -> None:
         self._root = root.absolute()
@@ -78,7 +80,7 @@ class VipcSource(Source):
     def image_views(self, object_id: str) -> Sequence[int]:
         return self._truths[object_id]
 
-    def clouds(self, choice: Choice, noisy: bool, training: bool) -> tuple[np.ndarray, np.ndarray]:
+    def geometry(self, choice: Choice, noisy: bool, training: bool) -> Geometry:
         partial = read_pickled_cloud(self._folder("Partial", choice.id) / f"{choice.view:02d}.dat")
         path = self._folder("GT", choice.id) / f"{choice.image_view:02d}.dat"
         truth = read_pickled_cloud(path)
@@ -90,7 +92,7 @@ class VipcSource(Source):
         if len(partial) < _STORED_POINTS:
             partial = repeat_in_place(partial, _STORED_POINTS)
         a, b = (((cloud - center) / radius).astype(np.float32) for cloud in (partial @ turn.T, truth))
-        return a[farthest_points(a, self.points)], b[farthest_points(b, self.points)]
+        return Geometry(a[farthest_points(a, self.points)], b[farthest_points(b, self.points)], None)
 
     def image(self, object_id: str, view: int) -> np.ndarray:
         path = self._folder("View", object_id) / "rendering" / f"{view:02d}.png"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpc_bench.errors import UserError
+from mpc_bench.errors import ContentError
 from mpc_bench.kernels import compiled
 
 MAX_FILE_BYTES = 512 * 2**20
@@ -14,7 +14,7 @@ MAX_TRIANGLES = 5_000_000
 MAX_VERTICES = 3 * MAX_TRIANGLES
 
 
-class MeshError(UserError):
+class MeshError(ContentError):
     """One mesh cannot be used. The message is the cause."""
 
 

@@ -1,18 +1,11 @@
-"""Random numbers that stay the same across CPUs and NumPy releases.
-
-NumPy freezes only the raw bits of its generators, and its Gaussians call the C library, so both steps are made here.
-"""
+"""Gaussian noise that stays the same across CPUs and NumPy releases. NumPy's own calls the C library."""
 
 import math
 
 import numpy as np
 
 from mpc_bench.kernels import compiled, inlined
-
-
-def uniform(seed: int, count: int) -> np.ndarray:
-    """In [0, 1)."""
-    return (np.random.PCG64(seed).random_raw(count) >> np.uint64(11)).view(np.int64) * 2.0**-53
+from mpc_bench.protocol.draws import uniform
 
 
 def gaussian(seed: int, count: int) -> np.ndarray:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from mpc_bench.geometry.mesh import Mesh, MeshError, face_normals
-from mpc_bench.geometry.randomness import uniform
 from mpc_bench.kernels import compiled
 from mpc_bench.kernels.fps import farthest_points
+from mpc_bench.protocol.draws import uniform
 
 
 def poisson_disk(mesh: Mesh, count: int, candidates_per_point: int, seed: int) -> np.ndarray:

@@ -10,10 +10,9 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from mpc_bench.documents import Record
-from mpc_bench.geometry.randomness import uniform
 from mpc_bench.protocol import METRICS
 from mpc_bench.protocol.catalogue import category_of
-from mpc_bench.protocol.draws import draw
+from mpc_bench.protocol.draws import draw, uniform
 
 _RESAMPLES = 2000
 Interval = tuple[float, float]

@@ -13,8 +13,8 @@ import torch
 
 from mpc_bench import __version__
 from mpc_bench.datasets.controls import Control, ControlledSamples
-from mpc_bench.datasets.samples import Samples, open_source
-from mpc_bench.datasets.source import Choice, Source
+from mpc_bench.datasets.dataset import Choice, Dataset
+from mpc_bench.datasets.samples import Samples, open_dataset
 from mpc_bench.documents import json_digest
 from mpc_bench.errors import UserError
 from mpc_bench.files import file_digest
@@ -59,7 +59,7 @@ def evaluate(
     `limit` counts samples. docs/evaluating.md describes the controls and the optional `metrics`.
     """
     evaluation = Evaluation(
-        open_source(data),
+        open_dataset(data),
         default_task(task, model),
         World(pick_device(device)),
         split=split,
@@ -77,7 +77,7 @@ class Evaluation:
 
     def __init__(
         self,
-        source: Source,
+        dataset: Dataset,
         task: str,
         world: World,
         *,
@@ -92,7 +92,7 @@ class Evaluation:
             raise UserError(f"limit must be at least 1, not {limit}.")
         self.world, self.control, self.seed = world, control or Control(), seed
         self.extras = list(dict.fromkeys(map(parse_extra, metrics)))
-        self.samples = Samples(source, task, split, seed, categories)
+        self.samples = Samples(dataset, task, split, seed, categories)
         self.samples.require(categories)
         if self.control.label():
             self.samples = ControlledSamples(self.samples, self.control)
@@ -119,7 +119,7 @@ class Evaluation:
     def of_predictions(self, path: Path, name: str | None = None, announce: Announce = lambda setup: None) -> Result:
         if self.control.label():
             raise UserError("A control changes a model's input, so it needs --model, not --predictions.")
-        whole = sum(map(len, self.samples.source.members(self.samples.task, self.samples.split).values()))
+        whole = sum(map(len, self.samples.dataset.members(self.samples.task, self.samples.split).values()))
         with open_predictions(path, whole) as file:
             setup = self._setup(model_of(file, path), name, file.notes.get("seed", self.seed), file_digest(path))
             announce(setup)
@@ -132,7 +132,7 @@ class Evaluation:
 
     def _view_study(self, run: Callable[[Sequence[Choice], Progress], Scored]) -> tuple[list[Choice], Scored]:
         """Complete each sample with every image of its object, and keep the one with the lowest or highest CD."""
-        views = [self.samples.source.image_views(choice.id) for choice in self.choices]
+        views = [self.samples.dataset.image_views(choice.id) for choice in self.choices]
         rounds, sign = max(map(len, views)), 1 if self.control.control == "best-view" else -1
         kept, seconds = list(self.choices), 0.0
         values = np.full((len(kept), len(METRICS) + len(self.extras)), sign * np.inf)
@@ -146,9 +146,9 @@ class Evaluation:
         return kept, Scored(values, seconds, {})
 
     def _setup(self, info: ModelInfo, name: str | None, seed: int, predictions: str | None = None) -> Setup:
-        samples, dataset = self.samples, self.samples.source.info
+        samples, dataset = self.samples, self.samples.dataset.info
         test_set: Counter[str] = Counter()
-        for object_id, views in samples.source.members(samples.task, "test").items():
+        for object_id, views in samples.dataset.members(samples.task, "test").items():
             test_set[category_of(object_id)] += len(views)
         return Setup(
             **dict(info) | {"model": name or info.model},
@@ -202,7 +202,7 @@ class Evaluation:
         return scores
 
     def _resampled(self, ids: np.ndarray, unseen: Collection[str] | None, average: str) -> Averages | None:
-        known = {object_id: self.samples.source.resampled(object_id) for object_id in set(ids.tolist())}
+        known = {object_id: self.samples.dataset.resampled(object_id) for object_id in set(ids.tolist())}
         if any(scores is None for scores in known.values()):
             return None
         totals = ObjectTotals(ids, np.array([known[object_id] for object_id in ids.tolist()]))

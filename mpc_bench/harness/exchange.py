@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from mpc_bench.datasets.dataset import Choice
 from mpc_bench.datasets.samples import Samples
-from mpc_bench.datasets.source import Choice
 from mpc_bench.errors import UserError, some_of
 from mpc_bench.harness.models import ModelInfo, OpenModel
 from mpc_bench.harness.predicting import Completed, check_prediction, evaluating, predict
@@ -21,7 +21,7 @@ _BLOCK = 32
 
 def sample_keys(samples: Samples, choices: Sequence[Choice]) -> list[str]:
     """Names that show a model neither id nor category, and that fit no other dataset or task."""
-    salt = f"{samples.source.info.benchmark_key}/{samples.task}"
+    salt = f"{samples.dataset.info.benchmark_key}/{samples.task}"
     return [hashlib.sha256(f"{salt}/{choice}".encode()).hexdigest()[:16] for choice in choices]
 
 
@@ -61,22 +61,22 @@ def read_predictions(
 ) -> Iterator[Completed]:
     """The predictions for `choices`, in the file's order. Its samples are all checked before any is scored."""
     rows = _match_rows(file.keys, path, samples, choices)
-    if file.shape[1:] != (samples.source.points, 3):
+    if file.shape[1:] != (samples.dataset.points, 3):
         raise UserError(
-            f"The prediction for {choices[0]} in {path} is {file.shape[1:]}, not ({samples.source.points}, 3)."
+            f"The prediction for {choices[0]} in {path} is {file.shape[1:]}, not ({samples.dataset.points}, 3)."
         )
     order = sorted(range(len(choices)), key=rows.__getitem__)
     for start in range(world.rank * _BLOCK, len(order), world.size * _BLOCK):
         positions = order[start : start + _BLOCK]
         chosen = [choices[position] for position in positions]
-        clouds = [samples.source.clouds(choice, False, samples.for_training)[1] for choice in chosen]
+        clouds = [samples.dataset.geometry(choice, False, samples.for_training)[1] for choice in chosen]
         truth = torch.from_numpy(np.stack(clouds)).to(world.device)
         yield Completed(positions, check_prediction(file.rows([rows[at] for at in positions]), chosen, truth), truth)
 
 
 def _match_rows(keys: Sequence[str], path: Path, samples: Samples, choices: Sequence[Choice]) -> list[int]:
     """The file's row for each choice. A row is named by its key, or as `<id>/<view>`."""
-    whole = Samples(samples.source, samples.task, samples.split).interleaved()
+    whole = Samples(samples.dataset, samples.task, samples.split).interleaved()
     known = dict(zip(sample_keys(samples, whole), whole, strict=True)) | {str(choice): choice for choice in whole}
     foreign = [repr(key[:80]) for key in keys if key not in known]
     if foreign:

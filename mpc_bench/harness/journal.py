@@ -38,16 +38,16 @@ class Journal:
 
     def open(self, settings: TrainSettings, training: Samples, held_out: Samples, overwrite: bool) -> None:
         """Take up the run in the folder, or prepare a new one."""
-        source = training.source
+        dataset = training.dataset
         self._run = Run(
             settings=settings,
-            points=source.points,
-            images=source.images,
-            fingerprint=source.info.fingerprint,
-            benchmark_key=source.info.benchmark_key,
-            train_ids={object_id: source.file_hash(object_id) for object_id in training.ids},
-            val_ids={object_id: source.file_hash(object_id) for object_id in held_out.ids},
-            seen_views=view_masks(training) | view_masks(held_out) if source.info.split_by == "view" else None,
+            points=dataset.points,
+            images=dataset.images,
+            fingerprint=dataset.info.fingerprint,
+            benchmark_key=dataset.info.benchmark_key,
+            train_ids={object_id: dataset.file_hash(object_id) for object_id in training.ids},
+            val_ids={object_id: dataset.file_hash(object_id) for object_id in held_out.ids},
+            seen_views=view_masks(training) | view_masks(held_out) if dataset.info.split_by == "view" else None,
         )
         if overwrite and self._world.leads:
             for name in RESUME, WEIGHTS, RECORD:

@@ -100,8 +100,8 @@ def open_run(folder: Path, network: str | None, samples: Samples | None = None) 
     run = read_run(folder)
     if samples is not None and samples.split == "test":
         refuse_leaks(run, str(folder), samples)
-    if samples is not None and run.points != samples.source.points:
-        raise UserError(f"{folder} makes {run.points:,} points, and this dataset needs {samples.source.points:,}.")
+    if samples is not None and run.points != samples.dataset.points:
+        raise UserError(f"{folder} makes {run.points:,} points, and this dataset needs {samples.dataset.points:,}.")
     if not (folder / WEIGHTS).is_file():
         raise UserError(f"{folder} has no weights yet. Run its `mpc-bench train` command again to finish it.")
     if not run.finished:
@@ -145,7 +145,7 @@ def _training_free(name: str, samples: Samples | None) -> Model:
         return Input() if name == "input" else Mirror()
     if samples is None:
         raise UserError("retrieval needs a dataset to search. Use a run here, or mirror.")
-    return Retrieval(Samples(samples.source, samples.task, "trainval" if samples.split == "test" else "train"))
+    return Retrieval(Samples(samples.dataset, samples.task, "trainval" if samples.split == "test" else "train"))
 
 
 def _describe(model: Model, name: str) -> OpenModel:

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from mpc_bench.datasets.batches import read_batches
+from mpc_bench.datasets.dataset import Choice
 from mpc_bench.datasets.samples import Samples
-from mpc_bench.datasets.source import Choice
 from mpc_bench.errors import UserError
 from mpc_bench.harness.seeding import seeded
 from mpc_bench.harness.world import World

@@ -11,13 +11,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pydantic import PositiveInt, PrivateAttr
 
-from mpc_bench.datasets.source import DatasetInfo
 from mpc_bench.documents import Document, Record, json_digest
 from mpc_bench.errors import UserError
 from mpc_bench.files import write_atomically
 from mpc_bench.harness.averaging import Averages, Interval
 from mpc_bench.harness.models import ModelInfo
 from mpc_bench.harness.runs import RUNS
+from mpc_bench.records.datasets import DatasetInfo
 
 
 class ExtraScore(Record):

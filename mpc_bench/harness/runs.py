@@ -7,11 +7,11 @@ from typing import ClassVar
 
 from mpc_bench import __version__
 from mpc_bench.datasets.samples import Samples
-from mpc_bench.datasets.source import ImageFormat
 from mpc_bench.documents import Document
 from mpc_bench.errors import UserError, some_of
 from mpc_bench.harness.settings import TrainSettings
 from mpc_bench.protocol.catalogue import category_of
+from mpc_bench.records.datasets import ImageFormat
 
 RUNS = Path("runs")
 RECORD = "run.json"
@@ -61,22 +61,24 @@ def finished_runs() -> list[tuple[Path, Run]]:
 
 def refuse_leaks(run: Run, name: str, samples: Samples) -> None:
     """Raises UserError if the run learned from what these test samples must keep from it."""
-    seen, source = run.train_ids | run.val_ids, samples.source
+    seen, dataset = run.train_ids | run.val_ids, samples.dataset
     if samples.task == "zeroshot":
-        unseen = sorted({category_of(object_id) for object_id in seen} & set(source.info.unseen))
+        unseen = sorted({category_of(object_id) for object_id in seen} & set(dataset.info.unseen))
         if unseen:
             raise UserError(
                 f"{name} trained on {some_of(unseen)}, which zeroshot keeps unseen.\n"
                 "Train a run for this task with `mpc-bench train --task zeroshot`."
             )
     # A file also counts under another name, unless this dataset's own split has put a copy on the training side.
-    files = set(seen.values()) - {source.file_hash(object_id) for object_id in source.members(samples.task, "trainval")}
+    files = set(seen.values()) - {
+        dataset.file_hash(object_id) for object_id in dataset.members(samples.task, "trainval")
+    }
     files.discard("")
-    views = (run.seen_views if source.info.split_by == "view" else None) or {}
+    views = (run.seen_views if dataset.info.split_by == "view" else None) or {}
     leaked = [
         object_id
         for object_id, tested in view_masks(samples).items()
-        if (object_id in seen and views.get(object_id, tested) & tested) or source.file_hash(object_id) in files
+        if (object_id in seen and views.get(object_id, tested) & tested) or dataset.file_hash(object_id) in files
     ]
     if leaked:
         raise UserError(

@@ -18,11 +18,10 @@ from torch.nn.parallel import DistributedDataParallel
 
 from mpc_bench.baselines.network import loss_terms
 from mpc_bench.datasets.batches import Batch, read_batches
+from mpc_bench.datasets.dataset import Choice, Dataset
 from mpc_bench.datasets.samples import Samples
-from mpc_bench.datasets.source import Choice, Source
 from mpc_bench.errors import UserError
 from mpc_bench.files import exclusive
-from mpc_bench.geometry.randomness import uniform
 from mpc_bench.harness.journal import Journal
 from mpc_bench.harness.models import make_network
 from mpc_bench.harness.predicting import NonFinitePredictionError, evaluating, predict
@@ -33,7 +32,7 @@ from mpc_bench.harness.settings import TrainSettings
 from mpc_bench.harness.user_code import is_spec
 from mpc_bench.harness.world import World
 from mpc_bench.progress import Progress, say
-from mpc_bench.protocol.draws import draw
+from mpc_bench.protocol.draws import draw, uniform
 
 _LOG_EVERY = 20  # steps; reading the loss waits for the GPU
 
@@ -50,17 +49,17 @@ class _Objective(nn.Module):
 
 
 class Trainer:
-    def __init__(self, settings: TrainSettings, source: Source, world: World, fresh: bool = True) -> None:
+    def __init__(self, settings: TrainSettings, dataset: Dataset, world: World, fresh: bool = True) -> None:
         self.settings, self.world = settings, world
-        self.samples = Samples(source, settings.task, "train", settings.seed, settings.categories)
+        self.samples = Samples(dataset, settings.task, "train", settings.seed, settings.categories)
         self.samples.require(settings.categories)
-        self.held_out = Samples(source, settings.task, "val", categories=settings.categories)
+        self.held_out = Samples(dataset, settings.task, "val", categories=settings.categories)
         self.batch_size = min(settings.batch_size, len(self.samples))
         self.epoch_steps = len(self.samples) // self.batch_size
         self.total_steps = settings.epochs * self.epoch_steps if settings.epochs else settings.steps
 
         seed_all(settings.seed, world.device)
-        self.network = make_network(settings, source.points, fresh).to(world.device)
+        self.network = make_network(settings, dataset.points, fresh).to(world.device)
         parts, smallest = world.size * settings.accumulate, getattr(self.network, "smallest_batch", 1)
         if self.batch_size < parts * smallest:
             raise UserError(
@@ -131,7 +130,7 @@ class Trainer:
 
 def train(
     settings: TrainSettings,
-    source: Source,
+    dataset: Dataset,
     out: Path,
     world: World,
     *,
@@ -141,7 +140,7 @@ def train(
     overwrite: bool = False,
 ) -> Run:
     """Train or resume the run at `out`, until its budget is spent or it has taken `max_steps` steps in all."""
-    trainer = Trainer(settings, source, world, fresh=overwrite or not (out / RESUME).exists())
+    trainer = Trainer(settings, dataset, world, fresh=overwrite or not (out / RESUME).exists())
     with ExitStack() as stack:
         if world.leads:
             stack.enter_context(exclusive(out, "training run"))

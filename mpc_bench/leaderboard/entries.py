@@ -9,11 +9,11 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
 
-from mpc_bench.datasets.source import DatasetInfo
 from mpc_bench.documents import Document, Record, json_digest
 from mpc_bench.errors import UserError
 from mpc_bench.harness.averaging import Averages, Scores
 from mpc_bench.harness.settings import TrainSettings
+from mpc_bench.records.datasets import DatasetInfo
 
 MAX_ENTRY_BYTES = 256 * 2**10
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from mpc_bench.datasets.source import Source
+from mpc_bench.datasets.dataset import Dataset
 from mpc_bench.errors import UserError
 from mpc_bench.files import file_digest
 from mpc_bench.harness.averaging import CountedScores, combine
@@ -25,12 +25,17 @@ _TOLERANCES = {"predictions": 1e-5, "builtin": 1e-4, "weights": 2e-3}
 
 
 def verify_entry(
-    entry: Entry, files: Sequence[Path], source: Source, world: World, network: str | None, arguments: Mapping[str, Any]
+    entry: Entry,
+    files: Sequence[Path],
+    dataset: Dataset,
+    world: World,
+    network: str | None,
+    arguments: Mapping[str, Any],
 ) -> Verification:
     """Raises UserError unless every category of every run gets the entry's scores."""
     if problems := list(entry_problems(entry)):
         raise UserError(f"The entry fails its checks: {'; '.join(problems)}.")
-    if source.info.model_dump(exclude={"fingerprint"}) != entry.dataset.model_dump(exclude={"fingerprint"}):
+    if dataset.info.model_dump(exclude={"fingerprint"}) != entry.dataset.model_dump(exclude={"fingerprint"}):
         raise UserError(
             f"The entry is on {entry.dataset.describe()} (key {entry.dataset.benchmark_key[:12]}). --data is not."
         )
@@ -46,7 +51,7 @@ def verify_entry(
         categories: dict[str, CountedScores] = {}
         for artifact in run.artifacts:
             evaluation = Evaluation(
-                source, entry.task, world, categories=artifact.categories or (), seed=artifact.evaluation_seed
+                dataset, entry.task, world, categories=artifact.categories or (), seed=artifact.evaluation_seed
             )
             result = _score(artifact, given.get(artifact.sha256 or ""), evaluation, network, arguments)
             if result.test_set != entry.test_set:
@@ -62,7 +67,7 @@ def verify_entry(
     return Verification(
         entry_digest=entry.digest(),
         date=datetime.now(UTC).date(),
-        fingerprint=source.info.fingerprint,
+        fingerprint=dataset.info.fingerprint,
         measured=measured,
         device=result.device,
         versions=result.versions,
@@ -77,7 +82,7 @@ def _score(
     elif artifact.kind == "predictions":
         return evaluation.of_predictions(path)
     elif artifact.training:
-        opened = restore_network(artifact.training, evaluation.samples.source.points, path, network)
+        opened = restore_network(artifact.training, evaluation.samples.dataset.points, path, network)
     else:
         if not network or not isinstance(
             (opened := open_model(network, evaluation.samples, arguments)).model, nn.Module

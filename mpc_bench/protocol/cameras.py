@@ -34,6 +34,16 @@ class Rig:
         return size / 2 + rotated[:, :2] * zoom * (1, -1)
 
 
+def camera_matrix(size: int, distance: float, fov_degrees: float) -> np.ndarray:
+    """(3, 4): takes (x, y, z, 1), in the frame of a camera of a rig, to (column w, row w, w), with w the depth."""
+    sine, cosine = _sin_cos(fov_degrees / 2)
+    middle = size / 2
+    focal = middle * cosine / sine
+    return np.array(
+        [[focal, 0, -middle, middle * distance], [0, -focal, -middle, middle * distance], [0, 0, -1, distance]]
+    )
+
+
 def rotation_at(azimuth: float, elevation: float) -> np.ndarray:
     return _rotation(*_sin_cos(azimuth), *_sin_cos(elevation))
 

@@ -32,6 +32,11 @@ def check_task(task: str) -> str:
     return task
 
 
+def withheld(task: str, unseen: Collection[str]) -> tuple[str, ...] | None:
+    """Which of a dataset's `unseen` categories a task keeps from training. None if it has no such groups."""
+    return tuple(unseen) if task == "zeroshot" else None
+
+
 class GivenSplit(NamedTuple):
     """A split that comes from list files, in place of the protocol's rules."""
 
@@ -57,10 +62,10 @@ def task_lists(
     task: str, sides: Mapping[str, Side], unseen: Collection[str], share: float, given: GivenSplit | None = None
 ) -> TaskLists:
     """Zeroshot tests on every object of the unseen categories, whatever its side."""
-    withheld = unseen if task == "zeroshot" else ()
+    kept_out = withheld(task, unseen) or ()
     train: Collection[str] = {name for name, side in sides.items() if side == "train"}
     test: Collection[str] = sides.keys() - train
     if given:
         train, test = given.zeroshot if given.zeroshot and task == "zeroshot" else (given.train, given.test)
-    trainval = {name for name in train if name in sides and category_of(name) not in withheld}
+    trainval = {name for name in train if name in sides and category_of(name) not in kept_out}
     return hold_out(trainval, (sides.keys() & {*train, *test}) - trainval, share)

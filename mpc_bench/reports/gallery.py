@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from mpc_bench.datasets.dataset import Choice
 from mpc_bench.datasets.samples import Samples
-from mpc_bench.datasets.source import Choice
 from mpc_bench.errors import UserError, unknown
 from mpc_bench.harness.exchange import model_of, read_predictions
 from mpc_bench.harness.models import OpenModel
@@ -70,7 +70,7 @@ def gallery_rows(
     for position, choice in enumerate(choices):
         partial, pixels, truth = samples.read(choice)
         predictions = {name: clouds[position] for name, clouds in columns.items()}
-        view = rotation_at(*camera) @ samples.source.upright(choice)
+        view = rotation_at(*camera) @ samples.dataset.upright(choice)
         rows.append(
             FigureRow(f"{name_of(choice.id)[:26]}\nview {choice.view}", pixels, partial, predictions, truth, view)
         )

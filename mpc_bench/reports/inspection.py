@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from mpc_bench.datasets.sharded import ShardedSource
 from mpc_bench.errors import some_of
 from mpc_bench.kernels.knn import nearest_k
 from mpc_bench.kernels.scores import score_pair
 from mpc_bench.progress import Progress
 from mpc_bench.protocol.catalogue import category_of
+from mpc_bench.records.datasets import DatasetInfo
 from mpc_bench.reports.scores import number
 from mpc_bench.reports.tables import Cell, Column, Table
 from mpc_bench.shards.reader import Store
@@ -114,7 +114,7 @@ def _categories(store: Store) -> Table:
     columns += map(Column, ("Train", "Test", "Resampled CD", "Resampled FS"))
     notes = [f"Fingerprint {manifest.fingerprint}", f"Benchmark key {manifest.benchmark_key}"]
     rows = [[row(name, entries) for name, entries in groups.items()], [row("All", everything)]]
-    return Table(ShardedSource(store).info.describe(), columns, rows, notes)
+    return Table(DatasetInfo.of(manifest).describe(), columns, rows, notes)
 
 
 def _tasks(store: Store) -> Table:

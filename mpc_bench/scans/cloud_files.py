@@ -5,12 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from mpc_bench.errors import UserError
+from mpc_bench.errors import ContentError, UserError
 from mpc_bench.geometry.formats.foreign import read_ply_points
-from mpc_bench.geometry.mesh import MeshError
 from mpc_bench.progress import say
 from mpc_bench.scans.pcd import read_pcd
-from mpc_bench.scans.tables import read_table
+from mpc_bench.scans.text_clouds import read_table
 
 MAX_BYTES = 2 * 2**30
 SUFFIXES = (".ply", ".pcd", ".xyz", ".csv", ".npy")
@@ -26,7 +25,7 @@ def read_cloud(path: Path) -> np.ndarray:
         raise UserError(f"{path} is past the limit of {MAX_BYTES // 2**30} GiB. Thin it first.")
     try:
         points = np.asarray(readers[path.suffix.lower()](path.read_bytes()), np.float64)
-    except MeshError as error:
+    except ContentError as error:
         raise UserError(f"Cannot read {path}: {error}.") from None
     finite = np.isfinite(points).all(axis=1)
     if not finite.all():
@@ -38,19 +37,21 @@ def _read_npy(content: bytes) -> np.ndarray:
     try:
         array = np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
     except (ValueError, MemoryError) as error:
-        raise MeshError(f"it is cut short, or not an NPY array of numbers ({error})") from None
+        raise ContentError(f"it is cut short, or not an NPY array of numbers ({error})") from None
     if {"x", "y", "z"} <= set(array.dtype.names or ()):
         return np.stack([array[axis].ravel() for axis in "xyz"], axis=1)
     if array.dtype.kind not in "fiu" or array.ndim < 2:
-        raise MeshError(f"it holds {array.dtype} in the shape {array.shape}, not rows of x, y and z")
+        raise ContentError(f"it holds {array.dtype} in the shape {array.shape}, not rows of x, y and z")
     if array.ndim == 3 and len(array) == 1:
         array = array[0]
     if array.ndim == 3:
-        raise MeshError(f"its shape {array.shape} may be a batch of clouds. If it is one, save it reshaped to (N, 3)")
+        raise ContentError(
+            f"its shape {array.shape} may be a batch of clouds. If it is one, save it reshaped to (N, 3)"
+        )
     if array.ndim == 2 and len(array) == 3:  # three points are no scan, so these are the axes
         return array.T
     if array.shape[-1] < 3 or array.shape[-1] > min(64, array.size // array.shape[-1]) or array.ndim > 2:
-        raise MeshError(f"its shape is {array.shape}. Save one cloud, with a row of x, y and z for each point")
+        raise ContentError(f"its shape is {array.shape}. Save one cloud, with a row of x, y and z for each point")
     return array[:, :3]
 
 

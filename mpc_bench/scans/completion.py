@@ -10,7 +10,7 @@ import torch
 
 from mpc_bench.baselines.normalising import ESTIMATED_RADIUS, partial_frame
 from mpc_bench.datasets.batches import float_images
-from mpc_bench.datasets.source import Choice, ImageFormat
+from mpc_bench.datasets.dataset import Choice
 from mpc_bench.errors import UserError
 from mpc_bench.harness.models import open_model
 from mpc_bench.harness.predicting import Model, check_prediction, evaluating
@@ -18,6 +18,7 @@ from mpc_bench.harness.runs import finished_runs, read_run
 from mpc_bench.kernels.fps import farthest_points
 from mpc_bench.progress import say
 from mpc_bench.protocol.cameras import about_x, authors_rotation_at, rotation_at
+from mpc_bench.records.datasets import ImageFormat
 from mpc_bench.scans.photos import read_photo
 
 _FEWEST_POINTS = 16

@@ -5,20 +5,22 @@ import re
 
 import numpy as np
 
-from mpc_bench.geometry.mesh import MeshError
+from mpc_bench.errors import ContentError
 from mpc_bench.kernels import compiled
 
 
 def read_pcd(content: bytes) -> np.ndarray:
     end = re.search(rb"(?m)^DATA[ \t]+(\w+)[ \t]*\r?\n", content[:10_000])
     if not end:
-        raise MeshError("it has no PCD header that ends in a DATA line")
+        raise ContentError("it has no PCD header that ends in a DATA line")
     lines = (line.split() for line in content[: end.start()].decode("utf-8-sig", "replace").splitlines())
     header = {words[0]: words[1:] for words in lines if words}
     try:
         return _read_body(content[end.end() :], end[1].decode(), header)
     except (KeyError, IndexError, TypeError, ValueError) as error:
-        raise MeshError(f"it is cut short, or does not match its PCD header, or has no x, y and z ({error})") from None
+        raise ContentError(
+            f"it is cut short, or does not match its PCD header, or has no x, y and z ({error})"
+        ) from None
 
 
 def _read_body(body: bytes, encoding: str, header: dict[str, list[str]]) -> np.ndarray:

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from mpc_bench.datasets.source import ImageFormat
 from mpc_bench.errors import UserError
+from mpc_bench.records.datasets import ImageFormat
 
 
 def read_photo(path: Path, wanted: ImageFormat) -> np.ndarray:

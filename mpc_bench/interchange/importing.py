@@ -12,14 +12,13 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image
 
-from mpc_bench.builder.authors import layout
-from mpc_bench.builder.authors.lists import read_lists
 from mpc_bench.builder.build import Blueprint, assemble
 from mpc_bench.builder.jobs import Maker, ObjectError
 from mpc_bench.builder.sources import count_files, find_folder, has_file, read_source, select
-from mpc_bench.errors import UserError
-from mpc_bench.geometry.mesh import MeshError
+from mpc_bench.errors import ContentError, UserError
 from mpc_bench.geometry.sampling import normalisation
+from mpc_bench.interchange import layout
+from mpc_bench.interchange.lists import read_lists
 from mpc_bench.kernels.fps import farthest_points
 from mpc_bench.progress import say
 from mpc_bench.protocol.keys import full_lists
@@ -96,7 +95,7 @@ class _Files:
     def read(self, path: str, parse: Callable[[bytes], _Parsed]) -> _Parsed | None:
         try:
             if not has_file(self._source, self._root + path):
-                raise MeshError("it is missing")
+                raise ContentError("it is missing")
             content = read_source(self._source, self._root + path)
             self.digest.update(hashlib.sha256(content).digest())
             return parse(content)
@@ -165,15 +164,15 @@ class _Importer(Maker):
             with warnings.catch_warnings(action="ignore"):  # an empty file is reported below
                 points = np.loadtxt(io.BytesIO(content), ndmin=2, encoding="utf-8-sig")
         except ValueError as error:
-            raise MeshError(f"it is cut short or not three columns of numbers ({str(error)[:80]})") from None
+            raise ContentError(f"it is cut short or not three columns of numbers ({str(error)[:80]})") from None
         if points.shape[1:] != (3,) or not len(points) or not np.isfinite(points).all():
-            raise MeshError("it is empty, or not three columns of finite numbers")
+            raise ContentError("it is empty, or not three columns of finite numbers")
         return points
 
     def _parse_truth(self, content: bytes) -> np.ndarray:
         points = self._parse_partial(content)
         if len(points) < self.recipe.points or not np.ptp(points, axis=0).any():
-            raise MeshError(
+            raise ContentError(
                 f"it has {len(np.unique(points, axis=0)):,} distinct points, not {self.recipe.points:,} or more"
             )
         return points
@@ -183,7 +182,7 @@ class _Importer(Maker):
         try:
             with Image.open(io.BytesIO(content), formats=["PNG"]) as image:
                 if image.size != (size, size) or image.mode not in ("RGB", "L", "P") or image.has_transparency_data:
-                    raise MeshError(f"it is {image.width} x {image.height} {image.mode}, not {size} x {size} RGB")
+                    raise ContentError(f"it is {image.width} x {image.height} {image.mode}, not {size} x {size} RGB")
                 return np.asarray(image.convert("RGB"))
         except (OSError, SyntaxError, Image.DecompressionBombError):
-            raise MeshError("it is cut short or not a PNG image") from None
+            raise ContentError("it is cut short or not a PNG image") from None

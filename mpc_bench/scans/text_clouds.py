@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from mpc_bench.geometry.mesh import MeshError
+from mpc_bench.errors import ContentError
 
 _MOST_TITLE_LINES = 200
 _DECORATION = r"^(pos|position|point|coord)[._ ]?|[._ ]?(m|mm|cm|coord)$"  # as in pos_x or Points:0, but not nx
@@ -17,7 +17,7 @@ _DECIMAL_COMMAS = re.compile(r" *+([-+]?\d++(,\d++)?+([eE][-+]?\d++)?+( ++|$)){3
 def read_table(content: bytes) -> np.ndarray:
     """The columns named x, y and z, or else the first three. Lines above the first row of numbers are a header."""
     if b"\0" in content[:200]:
-        raise MeshError("it is binary or UTF-16; save it as plain or UTF-8 text")
+        raise ContentError("it is binary or UTF-16; save it as plain or UTF-8 text")
     lines = content.decode("utf-8-sig", "replace").splitlines()
     for first, line in enumerate(lines[:_MOST_TITLE_LINES]):
         delimiter = " " if _DECIMAL_COMMAS.fullmatch(line) else next((mark for mark in ";\t," if mark in line), " ")
@@ -26,12 +26,12 @@ def read_table(content: bytes) -> np.ndarray:
         if not _is_comment(line) and numbers >= 2 + (len(cells) != 3) and not _counts_columns(cells, first):
             break
     else:
-        raise MeshError("it has no row of three numbers near its start")
+        raise ContentError("it has no row of three numbers near its start")
     columns = _named_columns(lines[:first], delimiter, cells)
     # Beside decimal points a comma could only mark thousands, and that is refused.
     comma = "," if any("." in line and not _is_comment(line) for line in islice(lines, first, None)) else "."
     if delimiter == "," and comma == "." and len(cells) >= 6 and not columns:
-        raise MeshError("its commas may be decimal ones. Add a header with x, y and z, or save with decimal points")
+        raise ContentError("its commas may be decimal ones. Add a header with x, y and z, or save with decimal points")
     return np.fromiter(_rows(lines, first, delimiter, comma, columns or [0, 1, 2]), (np.float64, 3))
 
 
@@ -74,7 +74,7 @@ def _named_columns(above: list[str], delimiter: str, cells: list[str]) -> list[i
         if not _is_comment(line) and len(cells) > 3 and any(names) and (fits or {"x", "y", "z"} <= set(names)):
             unclear = unclear or line
     if unclear:
-        raise MeshError(f"its columns are {unclear[:80]!r}. Name every column, and the coordinates x, y and z")
+        raise ContentError(f"its columns are {unclear[:80]!r}. Name every column, and the coordinates x, y and z")
     return None
 
 
@@ -89,4 +89,4 @@ def _rows(lines: list[str], first: int, delimiter: str, comma: str, columns: lis
                 raise ValueError  # a stray separator has shifted the columns
             yield [float(cells[column].replace(",", comma).strip() or "nan") for column in columns]
         except (ValueError, IndexError):
-            raise MeshError(f"line {number} ({line[:60]!r}) does not have x, y and z as plain numbers") from None
+            raise ContentError(f"line {number} ({line[:60]!r}) does not have x, y and z as plain numbers") from None

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from mpc_bench.builder.authors.layout import LISTS, view_stem
 from mpc_bench.builder.sources import has_file, read_source
 from mpc_bench.errors import UserError, some_of
 from mpc_bench.files import write_atomically
+from mpc_bench.interchange.layout import LISTS, view_stem
 from mpc_bench.protocol.catalogue import category_of
 from mpc_bench.protocol.tasks import GivenSplit
 from mpc_bench.shards.manifest import Manifest

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mpc_bench.builder.authors import layout
-from mpc_bench.builder.authors.lists import write_lists
 from mpc_bench.builder.scheduling import run_all
 from mpc_bench.errors import UserError
 from mpc_bench.files import exclusive
+from mpc_bench.interchange import layout
+from mpc_bench.interchange.lists import write_lists
 from mpc_bench.progress import Progress, say
 from mpc_bench.shards.manifest import ObjectEntry
 from mpc_bench.shards.reader import Store

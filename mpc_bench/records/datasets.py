@@ -1,27 +1,20 @@
-"""What training and evaluation need from a dataset, wherever and however it is stored."""
+"""What runs, results and entries say about the dataset that they come from."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
-import numpy as np
 from pydantic import Field
 
 from mpc_bench.documents import Record
-from mpc_bench.protocol.cameras import rotation_at
 from mpc_bench.protocol.catalogue import CATEGORY_SIZES
 from mpc_bench.protocol.keys import full_key
+from mpc_bench.shards.manifest import Manifest
 
 
-class Choice(NamedTuple):
-    """Which sample, with which image."""
+class Lens(Record):
+    """A camera that looks at the origin."""
 
-    id: str
-    view: int
-    image_view: int
-
-    def __str__(self) -> str:
-        return f"{self.id}/{self.view}"
+    distance: float
+    fov_degrees: float
 
 
 class ImageFormat(Record):
@@ -31,6 +24,7 @@ class ImageFormat(Record):
     channels: int = 1
     background: int = 255
     frame: Literal["camera", "authors", "vipc"] = "camera"
+    lens: Lens | None = None  # the usual camera, by which a scan's photo is taken to be framed
 
 
 class DatasetInfo(Record):
@@ -45,6 +39,17 @@ class DatasetInfo(Record):
     left_out: int = 0  # listed samples whose files are missing
     benchmark_key: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
     fingerprint: str
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> "DatasetInfo":
+        return DatasetInfo(
+            origin=manifest.origin,
+            objects=len(manifest.objects),
+            recipe_changes=manifest.recipe.changes(),
+            unseen=manifest.recipe.unseen,
+            benchmark_key=manifest.benchmark_key,
+            fingerprint=manifest.fingerprint,
+        )
 
     @property
     def is_full(self) -> bool:
@@ -84,37 +89,3 @@ class DatasetInfo(Record):
         if self.is_full:
             return ["Rebuilt from ModelNet40: a close variant of the authors' data, not to be ranked with the paper."]
         return ["Not the full ModelNet-MPC: compare only with results that have the same benchmark key."]
-
-
-class Source(ABC):
-    info: DatasetInfo
-    points: int
-    images: ImageFormat
-
-    @abstractmethod
-    def members(self, task: str, split: str) -> dict[str, Sequence[int]]:
-        """The split's objects, sorted by id, each with the views of its partials."""
-
-    @abstractmethod
-    def image_views(self, object_id: str) -> Sequence[int]:
-        """The views that a sample's image is drawn from."""
-
-    @abstractmethod
-    def clouds(self, choice: Choice, noisy: bool, training: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The partial and the complete cloud, each (points, 3) float32, in the sample's frame."""
-
-    @abstractmethod
-    def image(self, object_id: str, view: int) -> np.ndarray:
-        """(C, H, W) uint8."""
-
-    def upright(self, choice: Choice) -> np.ndarray:
-        """The rotation from a sample's frame to one with z up."""
-        return rotation_at(0, 0).T
-
-    def file_hash(self, object_id: str) -> str:
-        """The SHA-256 of what the object was made from, or "" if that is unknown."""
-        return ""
-
-    def resampled(self, object_id: str) -> np.ndarray | None:
-        """The scores of a second sampling of the true surface, if they are known."""
-        return None
