@@ -14,7 +14,7 @@ from PIL import Image
 from scipy.spatial import cKDTree
 
 import mpc_bench
-from mpc_bench.harness.metrics import exact_emd
+from mpc_bench.evaluation.metrics import exact_emd
 from mpc_bench.ops.distances import emd
 
 

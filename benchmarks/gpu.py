@@ -14,11 +14,10 @@ from common import arguments, best_seconds, head, procedural_dataset, row
 
 import mpc_bench
 from mpc_bench import ops
-from mpc_bench.harness.journal import read_curves
-from mpc_bench.harness.settings import resolve_settings
-from mpc_bench.harness.training import train
-from mpc_bench.harness.world import World, join_world
 from mpc_bench.ops import cuda, twins
+from mpc_bench.records.runs import read_run
+from mpc_bench.records.tensor_files import read_curves
+from mpc_bench.runtime.world import World, join_world
 
 
 def cdist_chamfer(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
@@ -55,7 +54,7 @@ def kernels(world: World, quick: bool) -> bool:
 
 def networks(world: World, work: Path, quick: bool) -> None:
     data = procedural_dataset(work, quick)
-    source, on_gpu = mpc_bench.load(data).dataset, world.device.type == "cuda"
+    on_gpu = world.device.type == "cuda"
     head(
         "Network",
         "Steps",
@@ -67,12 +66,11 @@ def networks(world: World, work: Path, quick: bool) -> None:
         "Peak GB",
     )
     for model in "duinnet", "cdpnet":
-        settings = resolve_settings(
-            {"model": model, "preset": "small" if quick else "paper", "minutes": 0.01 if quick else 1}
-        )
         if on_gpu:
             torch.cuda.reset_peak_memory_stats()
-        steps = train(settings, source, work / model, world).steps
+        budget = {"preset": "small", "minutes": 0.01} if quick else {"preset": "paper", "minutes": 1}
+        run = read_run(mpc_bench.train(model, data, out=work / model, device=world.device, **budget))
+        settings, steps = run.settings, run.steps
         curves = read_curves(work / model)
         # The median between logged steps has loading in it, but not compiling, nor this tiny epoch's validation.
         rates = [(b - a) * settings.batch_size / (end - start) for (a, start), (b, end) in pairwise(curves["seconds"])]

@@ -3,6 +3,7 @@
 Finished runs under --work are kept, so they can be trained side by side with --only and then reported together.
 """
 
+import shutil
 import time
 from pathlib import Path
 
@@ -10,24 +11,20 @@ import torch
 from common import arguments, head, procedural_dataset, row
 
 import mpc_bench
-from mpc_bench.harness.models import TRAINING_FREE, open_model
-from mpc_bench.harness.runs import read_run
-from mpc_bench.harness.settings import resolve_settings
-from mpc_bench.harness.training import train
-from mpc_bench.harness.world import World, join_world
-from mpc_bench.reports.figures import completions_figure
-from mpc_bench.reports.gallery import choose_samples, gallery_rows
-
-NETWORKS = "pcn", "cdpnet", "duinnet"
+from mpc_bench.baselines import NETWORKS
+from mpc_bench.records.names import TRAINING_FREE
+from mpc_bench.records.runs import read_run
+from mpc_bench.runtime.world import alone
+from mpc_bench.workflows.drawing import Gallery
 
 
-def small_run(work: Path, world: World, quick: bool, model: str, **settings: object) -> Path:
+def small_run(work: Path, quick: bool, model: str, **settings: object) -> Path:
     out = work / "-".join([model, *map(str, settings.values())])
-    chosen = resolve_settings({"model": model, "preset": "small", **settings})
-    source, cost = mpc_bench.load(procedural_dataset(work, quick)).dataset, out / "cpu-seconds.txt"
+    data, cost = procedural_dataset(work, quick), out / "cpu-seconds.txt"
     if not cost.exists():
+        shutil.rmtree(out, ignore_errors=True)  # the time of a resumed run would be only part of its cost
         began = time.process_time()
-        train(chosen, source, out, world, max_steps=1 if quick else None, overwrite=True)
+        mpc_bench.train(model, data, out=out, preset="small", max_steps=1 if quick else None, device="cpu", **settings)
         cost.write_text(f"{time.process_time() - began:.0f}")
     return out
 
@@ -39,23 +36,18 @@ if __name__ == "__main__":
     given = parser.parse_args()
     torch.set_num_threads(1)
     data = procedural_dataset(given.work, given.quick)
-    with join_world("cpu") as world:
-        runs = {
-            name: small_run(given.work, world, given.quick, name) for name in ([given.only] if given.only else NETWORKS)
-        }
-        samples = mpc_bench.load(data)
-        models = {name: open_model(runs.get(name, name), samples) for name in (*TRAINING_FREE, *runs)}
-        head("Model", "Parameters", "Steps", "CPU-minutes", "CD", "FS")
-        for name, model in models.items():
-            result = mpc_bench.evaluate(model, data, device="cpu")
-            cost = "", "", ""
-            if name in runs:
-                minutes = int((runs[name] / "cpu-seconds.txt").read_text()) / 60
-                cost = f"{result.parameters:,}", f"{read_run(runs[name]).steps:,}", f"{minutes:.1f}"
-            row(name, *cost, 1000 * result.mean.cd_l2, f"{result.mean.fscore:.3f}")
-        row("resampling score", "", "", "", 1000 * result.resampled.mean.cd_l2, f"{result.resampled.mean.fscore:.3f}")
-        shown = list(models)[1:]
-        rows = gallery_rows(
-            samples, choose_samples(samples, [], 5), [models[name] for name in shown], world, (35, 20), shown
-        )
-        (given.work / "completions.png").write_bytes(completions_figure(rows, "png"))
+    runs = {name: small_run(given.work, given.quick, name) for name in ([given.only] if given.only else NETWORKS)}
+    models = {name: str(runs.get(name, name)) for name in (*TRAINING_FREE, *runs)}
+    head("Model", "Parameters", "Steps", "CPU-minutes", "CD", "FS")
+    for name, model in models.items():
+        result = mpc_bench.evaluate(model, data, device="cpu")
+        cost = "", "", ""
+        if name in runs:
+            minutes = int((runs[name] / "cpu-seconds.txt").read_text()) / 60
+            cost = f"{result.parameters:,}", f"{read_run(runs[name]).steps:,}", f"{minutes:.1f}"
+        row(name, *cost, 1000 * result.mean.cd_l2, f"{result.mean.fscore:.3f}")
+    row("resampling score", "", "", "", 1000 * result.resampled.mean.cd_l2, f"{result.resampled.mean.fscore:.3f}")
+    del models["input"]
+    with alone("cpu") as world:
+        gallery = Gallery(list(models.values()), data, rows=5, labels=list(models))
+        gallery.draw(given.work / "completions.png", world, overwrite=True)

@@ -8,12 +8,12 @@ from common import arguments, head, row
 
 import mpc_bench
 from mpc_bench.baselines import NETWORKS
-from mpc_bench.datasets.batches import read_batches
-from mpc_bench.harness.predicting import evaluating
-from mpc_bench.harness.settings import resolve_settings
-from mpc_bench.harness.training import Trainer
-from mpc_bench.harness.world import join_world
-from mpc_bench.reports.gallery import choose_samples
+from mpc_bench.datasets.batches import read_batch
+from mpc_bench.models.presets import resolve_settings
+from mpc_bench.models.running import evaluating
+from mpc_bench.runtime.world import join_world
+from mpc_bench.training.step import Trainer
+from mpc_bench.workflows.drawing import choose_samples
 
 if __name__ == "__main__":
     parser = arguments(__doc__)
@@ -23,14 +23,13 @@ if __name__ == "__main__":
     parser.add_argument("--device")
     given = parser.parse_args()
     samples = mpc_bench.load(given.data, "zeroshot", "train")
-    choices = list(dict.fromkeys(choose_samples(samples, [], 4) + samples.interleaved()))[
-        :4
-    ]  # of 4 categories, if it can
+    of_four_categories = choose_samples(samples, [], 4)
+    choices = list(dict.fromkeys(of_four_categories + samples.interleaved(4)))[:4]
     reference = 1000 * np.mean([samples.dataset.resampled(choice.id)[0] for choice in choices])
     print(f"{', '.join(map(str, choices))}: resampling score {reference:.2f}")
     head("Network", "Parameters", "Steps", "Minutes", "CD", "Times the resampling score")
     with join_world(given.device) as world:
-        (batch,) = read_batches(samples, [choices], world.device, 0)
+        labelled = read_batch(samples, choices, world.device)
         for name in [given.only] if given.only else NETWORKS:
             schedule = {
                 "steps": given.steps,
@@ -47,14 +46,11 @@ if __name__ == "__main__":
             }
             trainer, began = Trainer(resolve_settings(schedule, names), samples.dataset, world), time.monotonic()
             for step in range(1, given.steps + 1):
-                trainer.step(batch, step, (step - 1) / given.steps)
+                trainer.step(labelled, step, (step - 1) / given.steps)
                 if given.quick or step % 10 == 0 or step == given.steps:
                     with evaluating(trainer.network, world.device):
                         score = (
-                            1000
-                            * mpc_bench.chamfer(trainer.network(batch.partial, batch.image), batch.complete)
-                            .mean()
-                            .item()
+                            1000 * mpc_bench.chamfer(trainer.network(labelled.batch), labelled.complete).mean().item()
                         )
                     if given.quick or score <= 3 * reference:
                         break

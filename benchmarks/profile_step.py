@@ -9,17 +9,17 @@ from common import arguments, head, procedural_dataset, row
 
 import mpc_bench
 from mpc_bench.baselines import NETWORKS
-from mpc_bench.datasets.batches import read_batches
-from mpc_bench.harness.checkpoints import load_tensors
-from mpc_bench.harness.settings import resolve_settings
-from mpc_bench.harness.training import Trainer
-from mpc_bench.harness.world import join_world
+from mpc_bench.datasets.batches import read_batch
+from mpc_bench.models.presets import resolve_settings
+from mpc_bench.models.weights import load_tensors
+from mpc_bench.runtime.world import join_world
+from mpc_bench.training.budget import plan_steps
+from mpc_bench.training.step import Trainer
 
 KINDS = {
     "Products and convolutions": ("mm", "conv", "attention"),
     "Norms and softmax": ("norm", "softmax"),
     "Copies and fills": ("copy", "fill", "cat", "zero", "clone"),
-    "Loading": ("DataLoader",),
 }
 
 if __name__ == "__main__":
@@ -27,14 +27,15 @@ if __name__ == "__main__":
     parser.add_argument("--work", type=Path, default=Path("runs/learning"))
     given = parser.parse_args()
     torch.set_num_threads(1)
-    source = mpc_bench.load(procedural_dataset(given.work, given.quick)).dataset
-    head("Network", "ms a step", *KINDS, "Other torch ops", "Point kernels and Python")
+    dataset = mpc_bench.load(procedural_dataset(given.work, given.quick)).dataset
+    head("Network", "ms a step", *KINDS, "Other torch ops", "Point kernels, loading and Python")
     with join_world("cpu") as world:
         for name in NETWORKS:
-            trainer = Trainer(resolve_settings({"model": name, "preset": "small"}), source, world)
+            trainer = Trainer(resolve_settings({"model": name, "preset": "small"}), dataset, world)
             if (given.work / name / "weights.safetensors").exists():  # an untrained network's auction is far longer
-                trainer.network.load_state_dict(load_tensors(given.work / name / "weights.safetensors")[0])
-            batches, steps = read_batches(trainer.samples, trainer.plan(0), world.device), 1 if given.quick else 5
+                trainer.network.load_state_dict(load_tensors(given.work / name / "weights.safetensors"))
+            plan, steps = plan_steps(trainer.samples, trainer.budget, 0, world), 1 if given.quick else 5
+            batches = (read_batch(trainer.samples, choices, world.device) for choices in plan)
             for step in range(steps):
                 trainer.step(next(batches), step, 0.95)
             with torch.profiler.profile() as profile:

@@ -8,11 +8,12 @@ from common import arguments, head, procedural_dataset, row
 from learning import small_run
 
 import mpc_bench
-from mpc_bench.baselines.normalising import partial_frame
-from mpc_bench.harness.world import join_world
 from mpc_bench.kernels.scores import score_pair
-from mpc_bench.protocol.cameras import rotation_at
-from mpc_bench.scans.completion import open_completer
+from mpc_bench.models.normalising import partial_frame
+from mpc_bench.protocol.cameras import PROTOCOL_ANGLES
+from mpc_bench.runtime.world import join_world
+from mpc_bench.scans.completion import Viewpoint
+from mpc_bench.workflows.completing import Job
 
 if __name__ == "__main__":
     parser = arguments(__doc__)
@@ -21,8 +22,8 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     data = procedural_dataset(given.work, given.quick)
     with join_world("cpu") as world:
-        by_partial = small_run(given.work, world, given.quick, "duinnet", normalise="partial")
-        by_truth = small_run(given.work, world, given.quick, "duinnet")
+        by_partial = small_run(given.work, given.quick, "duinnet", normalise="partial")
+        by_truth = small_run(given.work, given.quick, "duinnet")
         training, samples = mpc_bench.load(data, split="train"), mpc_bench.load(data)
         radii = [partial_frame(training[index]["partial"][None])[1].item() for index in range(0, len(training), 7)]
         print(f"The median radius of a training partial is {np.median(radii):.2f}.")
@@ -32,11 +33,12 @@ if __name__ == "__main__":
         row("the truth, as in the benchmark", 1000 * mean.cd_l2, f"{mean.fscore:.3f}")
         ways = [("an estimate", by_truth, 0), ("the partial, in training too", by_partial, 0)]
         for name, run, error in [*ways, ("the same, with the camera 20 degrees off", by_partial, 20)]:
-            completer, scores = open_completer(str(run), {}, None, world.device), []
+            completer, scores = Job(run).completer(world.device), []
             for choice in samples.interleaved():
                 store = samples.dataset.store
-                rotation = store.sample_rotations[choice.image_view] @ rotation_at(0, 0).T @ rotation_at(error, 0)
+                azimuth, elevation = PROTOCOL_ANGLES[choice.image_view]
+                viewpoint = Viewpoint(azimuth + error, elevation)
                 scan = store.partial(choice.id, choice.view).astype(float) * 250 + 1000
-                done = completer.complete(scan, samples.dataset.image(choice.id, choice.image_view), rotation)
-                scores.append(score_pair((done.points - 1000) / 250, store.complete(choice.id)))
+                whole = completer.complete(scan, samples.dataset.image(choice.id, choice.image_view), viewpoint)
+                scores.append(score_pair((whole - 1000) / 250, store.complete(choice.id)))
             row(name, 1000 * np.mean(scores, axis=0)[0], f"{np.mean(scores, axis=0)[2]:.3f}")

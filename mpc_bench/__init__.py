@@ -1,32 +1,61 @@
 """Build ModelNet-MPC, then train and score image-guided point cloud completion on it."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mpc_bench import blocks, ops
     from mpc_bench.datasets.samples import load
     from mpc_bench.errors import UserError
-    from mpc_bench.harness.evaluation import evaluate
+    from mpc_bench.ops.cameras import project
     from mpc_bench.ops.distances import chamfer, chamfer_l1, fscore
+    from mpc_bench.workflows.building import build
+    from mpc_bench.workflows.completing import complete
+    from mpc_bench.workflows.evaluating import evaluate
+    from mpc_bench.workflows.plotting import plot
+    from mpc_bench.workflows.training import load_model, train
 
 __version__ = "0.1.0"
-__all__ = ["UserError", "chamfer", "chamfer_l1", "evaluate", "fscore", "load"]
+__all__ = [
+    "UserError",
+    "blocks",
+    "build",
+    "chamfer",
+    "chamfer_l1",
+    "complete",
+    "evaluate",
+    "fscore",
+    "load",
+    "load_model",
+    "ops",
+    "plot",
+    "project",
+    "train",
+]
 
-# Loaded on first use, so that importing the package does not import torch.
-_MODULES = {
-    "UserError": "errors",
-    "chamfer": "ops.distances",
-    "chamfer_l1": "ops.distances",
-    "evaluate": "harness.evaluation",
-    "fscore": "ops.distances",
-    "load": "datasets.samples",
+# Each is loaded on first use, so that importing the package does not import torch.
+_HOMES = {
+    "UserError": "errors:UserError",
+    "blocks": "blocks:",
+    "build": "workflows.building:build",
+    "chamfer": "ops.distances:chamfer",
+    "chamfer_l1": "ops.distances:chamfer_l1",
+    "complete": "workflows.completing:complete",
+    "evaluate": "workflows.evaluating:evaluate",
+    "fscore": "ops.distances:fscore",
+    "load": "datasets.samples:load",
+    "load_model": "workflows.training:load_model",
+    "ops": "ops:",
+    "plot": "workflows.plotting:plot",
+    "project": "ops.cameras:project",
+    "train": "workflows.training:train",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
+    if name not in _HOMES:
         raise AttributeError(f"module 'mpc_bench' has no attribute {name!r}")
-    return getattr(import_module(f"mpc_bench.{_MODULES[name]}"), name)
+    return resolve_name(f"mpc_bench.{_HOMES[name]}")
 
 
 def __dir__() -> list[str]:

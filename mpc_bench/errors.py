@@ -23,3 +23,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
 def some_of(names: Sequence[object], most: int = 3) -> str:
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(str, names[:most])) + rest
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal ended the work, which was saved first. It is no Exception, so that it also ends a caller's loop."""

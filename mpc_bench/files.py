@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import re
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,6 +45,24 @@ def write_new(path: Path, content: bytes, overwrite: bool) -> None:
 def refuse_existing(path: Path, overwrite: bool) -> None:
     if path.exists() and not overwrite:
         raise UserError(f"{path} already exists. Write somewhere else, or pass --overwrite.")
+
+
+def require_writable(path: Path) -> None:
+    """Raises UserError now, before the long work, if a file cannot be written at `path`."""
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Give --out the name of a file.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    try:
+        # The name's length is tried too, with room for the marks of drafts.
+        with tempfile.NamedTemporaryFile(dir=folder, prefix=f".{path.name}.", suffix=".unfinished-999"):
+            pass
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from None
+
+
+def slug(text: str, most: int = 100) -> str:
+    """A file name made from any text."""
+    return re.sub(r"[^\w.]+", "-", text[:most]).strip("-")
 
 
 def file_digest(path: Path, algorithm: str = "sha256") -> str:

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import suppress
 from datetime import timedelta
 from types import TracebackType
 from typing import Self
@@ -10,7 +11,8 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    with suppress(BrokenPipeError):  # nobody is listening, which is no reason to lose the work
+        print(message, file=sys.stderr, flush=True)
 
 
 class Progress:
@@ -45,8 +47,11 @@ class Progress:
         if self._bar:
             self._bar.stop()
 
-    def advance(self, amount: int = 1, note: str = "") -> None:
-        self._done = min(self._total, self._done + amount)
+    def advance(self, amount: int = 1) -> None:
+        self.reach(self._done + amount)
+
+    def reach(self, done: int, note: str = "") -> None:
+        self._done = min(self._total, done)
         now = time.monotonic()
         if self._bar:
             self._bar.update(self._task, completed=self._done, description=note)

@@ -12,6 +12,7 @@ import pytest
 from click.testing import CliRunner
 from scipy.spatial import KDTree
 
+from mpc_bench.baselines import network_class
 from mpc_bench.cli import main
 from mpc_bench.protocol.recipe import Recipe
 
@@ -21,6 +22,14 @@ SMALL_OPTIONS = "--points 256 --views 4 --image-size 32"
 TINY_NETWORK = shlex.split(
     "--preset small --device cpu --set batch_size=4 --set network.width=32 --set network.image_size=32"
 )
+
+
+def tiny(model):
+    """Options that make any built-in network train in a moment on the tests' data."""
+    sizes = {"width": 32, "image_size": 32}
+    known = network_class(model).Settings.model_fields
+    words = [f"--set=network.{key}={value}" for key, value in sizes.items() if key in known]
+    return ["--model", model, "--preset", "small", "--device", "cpu", "--set", "batch_size=4", *words]
 
 
 def _words(parts):

@@ -10,10 +10,11 @@ from helpers import ROOT, SMALL_OPTIONS, TINY_NETWORK, run_cli, true_scores
 
 import mpc_bench
 from mpc_bench.baselines.training_free import Retrieval
+from mpc_bench.datasets.batches import Batch
 from mpc_bench.datasets.dataset import Choice
-from mpc_bench.harness.averaging import ObjectTotals
-from mpc_bench.harness.metrics import parse_extra, score_clouds
-from mpc_bench.harness.results import Result
+from mpc_bench.evaluation.metrics import parse_extra, score_clouds
+from mpc_bench.records.averaging import ObjectTotals
+from mpc_bench.records.results import Result
 
 
 def identity(partial, image):
@@ -25,7 +26,7 @@ def recorded(data, **options):
     result = mpc_bench.evaluate(
         lambda partial, image: calls.append((partial, image)) or partial, data, device="cpu", **options
     )
-    return result, *map(torch.cat, zip(*calls, strict=True))
+    return result, *(torch.cat(inputs)[-result.samples :] for inputs in zip(*calls, strict=True))  # after the checks
 
 
 def test_a_result_is_the_mean_of_every_sample_scored_once(data):
@@ -54,7 +55,7 @@ def test_a_result_is_the_mean_of_every_sample_scored_once(data):
 def test_objects_are_interleaved_and_never_share_a_batch(data):
     sizes = []
     result = mpc_bench.evaluate(lambda partial, image: sizes.append(len(partial)) or partial, data, limit=14)
-    assert sizes == [6, 6, 2]
+    assert sizes[-3:] == [6, 6, 2]
     assert len(set(result.arrays["id"][:6])) == 6
     assert not result.whole_test_set
     assert list(mpc_bench.evaluate(identity, data, categories=["cup"]).categories) == ["cup"]
@@ -80,16 +81,16 @@ def test_a_module_runs_in_eval_mode_and_gets_its_modes_back(data):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (lambda p, i: p[:, :100], r"procedural_\w+/\d.*\(6, 100, 3\), not \(6, 256, 3\)"),
+        (lambda p, i: p[:, :100], r"procedural_\w+/\d.*\(4, 100, 3\), not \(4, 256, 3\)"),
         (lambda p, i: p.mT, "shape"),
         (lambda p, i: (p, p), "tuple"),
-        (lambda p, i: p.index_fill(0, torch.tensor([4], device=p.device), torch.nan), "NaN"),
+        (lambda p, i: p.index_fill(0, torch.tensor([3], device=p.device), torch.nan), "NaN"),
     ],
 )
 def test_a_bad_prediction_names_its_sample(data, model, message):
     with pytest.raises(mpc_bench.UserError, match=message) as error:
         mpc_bench.evaluate(model, data)
-    assert str(mpc_bench.load(data).interleaved()[4 if message == "NaN" else 0]) in str(error.value)
+    assert str(mpc_bench.load(data).interleaved()[3 if message == "NaN" else 0]) in str(error.value)
 
 
 def test_a_run_that_saw_unseen_categories_or_test_objects_is_refused(data, meshes, run):
@@ -134,7 +135,7 @@ def test_scores_are_not_lost_when_their_file_turns_out_to_be_taken(data):
 def test_retrieval_finds_a_training_image_and_never_a_held_out_one(data):
     training = mpc_bench.load(data, "supervised", "train")
     sample = training[9]
-    found = Retrieval(training)(sample["partial"][None], sample["image"][None])[0]
+    found = Retrieval(training)(Batch(sample["partial"][None], sample["image"][None], None))[0]
     assert true_scores(found, sample["complete"])[0] == 0
     assert mpc_bench.evaluate("retrieval", data, split="val").arrays["cd_l2"].min() > 0
 
@@ -170,7 +171,7 @@ def test_a_predictions_file_gives_the_models_own_scores(data, run):
     run_cli("predict --out p.h5 --data", data, "--model", run)
     with h5py.File("p.h5", "r+") as file:  # in any order
         file["sample"][:], file["points"][:] = file["sample"][:][::-1], file["points"][:][::-1]
-    run_cli("evaluate --task zeroshot --predictions p.h5 --out r.json --data", data)
+    run_cli("evaluate --predictions p.h5 --out r.json --data", data)
     ours, own = Result.read(Path("r.json")), mpc_bench.evaluate(run, data)
     assert (ours.categories, ours.model, ours.weights_sha256) == (own.categories, own.model, own.weights_sha256)
 
@@ -190,6 +191,7 @@ def test_inputs_hide_the_truth_and_predictions_are_checked(data, change, message
     run_cli("predict --inputs-only --out in.h5 --data", data)
     with h5py.File("in.h5") as inputs, h5py.File("p.h5", "w") as out:
         assert {name: inputs[name].shape for name in inputs} == {
+            "camera": (24, 3, 4),
             "image": (24, 32, 32, 1),
             "partial": (24, 256, 3),
             "sample": (24,),
@@ -245,7 +247,7 @@ def test_the_view_study_takes_each_samples_best_and_worst_image(data):
     assert (random["cd_l2"] <= worst["cd_l2"]).all()
     scores = []
     for view in range(4):
-        partial, pixels, truth = mpc_bench.load(data).read(Choice(best["id"][0], best["view"][0], view))
+        partial, pixels, truth, _ = mpc_bench.load(data).read(Choice(best["id"][0], best["view"][0], view))
         scores.append(true_scores(partial * pixels.mean() / 255, truth)[0])
     assert (best["cd_l2"][0], worst["cd_l2"][0]) == pytest.approx((min(scores), max(scores)), rel=1e-4)
     assert best["image_view"][0] == np.argmin(scores)

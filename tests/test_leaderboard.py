@@ -5,7 +5,7 @@ import pytest
 from helpers import ROOT, run_cli
 
 import mpc_bench
-from mpc_bench.leaderboard.checks import read_leaderboard
+from mpc_bench.leaderboard.reading import read_leaderboard
 from mpc_bench.protocol.keys import full_key
 
 DECLARED = "--author 'A lab' --extra-data none --pretraining none --models one"

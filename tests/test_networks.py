@@ -4,29 +4,33 @@ from helpers import ROOT, TINY_NETWORK, run_cli
 from safetensors.torch import load_file, save_file
 
 from mpc_bench.baselines import NETWORKS
-from mpc_bench.baselines.cdpnet.dgcnn import EdgeConvolution
 from mpc_bench.baselines.cdpnet.first_phase import PatchSegmentation
 from mpc_bench.baselines.cdpnet.losses import expansion_penalty
 from mpc_bench.baselines.duinnet.generator import PointGenerator
-from mpc_bench.baselines.duinnet.interactor import Attention
-from mpc_bench.baselines.layers import max_of_linear
-from mpc_bench.baselines.resnet import ImageEncoder
+from mpc_bench.blocks import Attention, EdgeConvolution, ImageEncoder, max_of_linear
+from mpc_bench.datasets.batches import Batch
 from mpc_bench.errors import UserError
-from mpc_bench.harness.models import make_network
-from mpc_bench.harness.settings import resolve_settings
+from mpc_bench.models.networks import make_network
+from mpc_bench.models.presets import resolve_settings
+from mpc_bench.protocol.cameras import camera_matrix
 from mpc_bench.protocol.tasks import TASKS
+from mpc_bench.training.optimiser import learning_rate
 
 CONFIGS = sorted(ROOT.glob("baselines/*/*.toml"))
 
 
 def network_for(model, task="zeroshot", preset="small", points=2048, **more):
     torch.manual_seed(0)
-    return make_network(resolve_settings({"model": model, "task": task, "preset": preset, **more}), points, fresh=True)
+    network = make_network(resolve_settings({"model": model, "task": task, "preset": preset, **more}), points)
+    network.load_pretrained()
+    return network
 
 
-def batch(size, points=2048):
+def batch(size, points=2048, device="cpu"):
     complete = torch.nn.functional.normalize(torch.randn(size, points, 3), dim=2) * torch.rand(size, 1, 3)
-    return complete[:, : points // 4].repeat(1, 4, 1), torch.rand(size, 3, 224, 224), complete
+    camera = torch.tensor(camera_matrix(224, 3, 40)).float().repeat(size, 1, 1)
+    inputs = complete[:, : points // 4].repeat(1, 4, 1), torch.rand(size, 3, 224, 224), camera
+    return Batch(*(tensor.to(device) for tensor in inputs)), complete.to(device)
 
 
 def output_shapes(network):
@@ -38,7 +42,7 @@ def output_shapes(network):
             )
         )
     with torch.no_grad():
-        network.eval()(*batch(1)[:2])
+        network.eval()(batch(1)[0])
     return shapes
 
 
@@ -86,9 +90,9 @@ def test_duinnet_builds_only_the_paths_of_table_vii():
 @pytest.mark.parametrize("model", NETWORKS)
 def test_every_parameter_learns_and_samples_stay_apart(model, task, device):
     network = network_for(model, task, points=512).to(device)
-    partial, image, complete = (tensor.to(device) for tensor in batch(3, 512))
-    terms = network.loss(partial, image, complete, 0.5)
-    assert len(terms) == {"cdpnet": 5, "pcn": 2, "duinnet": 1 if task == "denoise" else 2}[model]
+    inputs, complete = batch(3, 512, device)
+    partial, image, _ = inputs
+    terms = network.loss(inputs, complete, 0.5)
     sum(terms.values()).backward()
     assert [
         name
@@ -96,20 +100,37 @@ def test_every_parameter_learns_and_samples_stay_apart(model, task, device):
         if p.grad is None or not p.grad.any() or not p.grad.isfinite().all()
     ] == []
     with torch.no_grad():
-        together = network.eval()(partial, image)
+        together = network.eval()(inputs)
         partial[1:], image[1:] = -partial[1:], 1 - image[1:]
-        assert torch.equal(network(partial, image)[0], together[0])
-        alone = network(partial[:1], image[:1])[0]
+        assert torch.equal(network(inputs)[0], together[0])
+        alone = network(inputs.rows([0]))[0]
     assert torch.cdist(alone.double(), together[0].double()).amin(dim=1).median() < 1e-4
-    keeps_input = (together[0, :, None] == partial[0]).all(dim=2).any()
-    assert keeps_input == (model != "pcn" and task != "denoise")
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_loss_terms_and_merging_are_the_papers(task):
+    inputs, complete = batch(2, 256)
+    for model, terms in {"cdpnet": 5, "pcn": 2, "duinnet": 1 if task == "denoise" else 2}.items():
+        network = network_for(model, task, points=256)
+        assert len(network.loss(inputs, complete, 0.5)) == terms
+        keeps_input = (network(inputs)[0, :, None] == inputs.partial[0]).all(dim=2).any()
+        assert keeps_input == (model != "pcn" and task != "denoise")
+
+
+@pytest.mark.parametrize("model", NETWORKS)
+def test_a_network_uses_no_more_than_it_says(model):
+    network, (inputs, _) = network_for(model, points=256).eval(), batch(1, 256)
+    image = inputs.image if network.needs.image else 1 - inputs.image
+    assert torch.equal(
+        network(inputs), network(Batch(inputs.partial, image, inputs.camera if network.needs.camera else None))
+    )
 
 
 @pytest.mark.parametrize("model", NETWORKS)
 def test_mixed_precision_keeps_coordinates_in_float32(model, device):
-    network, inputs = network_for(model, points=256).to(device), [tensor.to(device) for tensor in batch(2, 256)]
+    network, inputs = network_for(model, points=256).to(device), batch(2, 256, device)
     with torch.autocast(device.type, torch.bfloat16):
-        assert network(*inputs[:2]).dtype == torch.float32
+        assert network(inputs[0]).dtype == torch.float32
         loss = sum(network.loss(*inputs, 0.5).values())
     loss.backward()
     assert float(loss.detach()) == pytest.approx(float(sum(network.loss(*inputs, 0.5).values()).detach()), rel=0.1)
@@ -122,8 +143,9 @@ def test_there_is_a_config_for_every_ablation():
 
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
 def test_every_ablation_takes_a_step(config, data, monkeypatch):
-    monkeypatch.setattr("mpc_bench.reports.figures.save_curves", str)
-    assert "1 steps" in run_cli("train --out run --max-steps 1 --config", config, "--data", data, *TINY_NETWORK)
+    monkeypatch.setattr("mpc_bench.workflows.training._draw_curves", str)
+    name = f"{config.parent.name}/{config.stem}"
+    assert "1 steps" in run_cli("train --out run --max-steps 1 --config", name, "--data", data, *TINY_NETWORK)
     moments = [tensor for name, tensor in load_file("run/resume.safetensors").items() if name.endswith("exp_avg")]
     trained = [name for name in load_file("run/weights.safetensors") if name.endswith(("weight", "bias"))]
     assert len(moments) == len(trained)  # DistributedDataParallel needs every parameter in use
@@ -131,8 +153,8 @@ def test_every_ablation_takes_a_step(config, data, monkeypatch):
 
 def test_model_a_never_sees_the_partial():
     network = network_for("duinnet", "supervised", network={"inputs": "image", "merge_input": False}).eval()
-    partial, image, _ = batch(1)
-    assert torch.equal(network(partial, image), network(-partial, image))
+    inputs, _ = batch(1)
+    assert torch.equal(network(inputs), network(inputs._replace(partial=-inputs.partial)))
 
 
 def test_the_batched_generator_is_the_papers_loop_over_blocks():
@@ -152,10 +174,15 @@ def test_the_batched_generator_is_the_papers_loop_over_blocks():
     torch.testing.assert_close(generator(tokens), torch.cat(blocks, dim=1), atol=1e-4, rtol=1e-4)
 
 
-def test_attention_is_equations_1_to_4():
-    layer, tokens, context = Attention(8, 1), torch.randn(2, 5, 8), torch.randn(2, 7, 8)
+@pytest.mark.parametrize("heads", [1, 4])
+def test_attention_is_equations_1_to_4(heads):
+    layer, tokens, context = Attention(8, heads), 3 * torch.randn(2, 5, 8), 3 * torch.randn(2, 7, 8)
     query = layer.query(tokens)
-    mixed = layer.norm1(query + (query @ layer.key(context).mT / 8**0.5).softmax(dim=2) @ layer.value(context))
+    parts = zip(
+        *(whole.chunk(heads, dim=2) for whole in (query, layer.key(context), layer.value(context))), strict=True
+    )
+    attended = torch.cat([(q @ k.mT / 8**0.5).softmax(dim=2) @ v for q, k, v in parts], dim=2)  # by the whole width
+    mixed = layer.norm1(query + attended)
     torch.testing.assert_close(layer(tokens, context), layer.norm2(mixed + layer.feed_forward(mixed)))
 
 
@@ -198,10 +225,20 @@ def test_resnet_weights_load_by_torchvisions_names():
 def test_schedules_are_the_papers():
     duinnet, cdpnet = resolve_settings({"model": "duinnet"}), resolve_settings({"model": "cdpnet"})
     assert [(s.batch_size, s.epochs) for s in (duinnet, cdpnet)] == [(128, 120), (32, 150)]
-    assert [duinnet.rate_at(epoch / 120) for epoch in (0, 24.9, 25, 74.9, 75)] == pytest.approx(
+    assert [learning_rate(duinnet, epoch / 120) for epoch in (0, 24.9, 25, 74.9, 75)] == pytest.approx(
         [1e-4, 1e-4, 1e-5, 1e-5, 1e-6]
     )
-    assert [cdpnet.rate_at(epoch / 150) for epoch in (19, 20, 40)] == pytest.approx([1e-4, 7e-5, 4.9e-5])
+    assert [learning_rate(cdpnet, epoch / 150) for epoch in (19, 20, 40)] == pytest.approx([1e-4, 7e-5, 4.9e-5])
+    for settings in duinnet, cdpnet:
+        recipe = (
+            settings.optimizer,
+            settings.weight_decay,
+            settings.warmup,
+            settings.clip,
+            settings.ema,
+            settings.augment,
+        )
+        assert recipe == ("adam", 0, 0, None, None, ())
     network, inputs = network_for("cdpnet", points=256), batch(2, 256)
     early, late = (network.loss(*inputs, epoch / 150)["coarse"].item() for epoch in (49, 50))
     assert late == pytest.approx(early / 2)
@@ -211,6 +248,6 @@ def test_schedules_are_the_papers():
 def test_a_loss_never_asks_for_a_value(model):
     """Meta tensors have none, so anything that would wait for a GPU raises here."""
     network = network_for(model, points=64).to("meta")
-    loss = sum(network.loss(*(tensor.to("meta") for tensor in batch(2, 64)), 0.5).values())
+    loss = sum(network.loss(*batch(2, 64, "meta"), 0.5).values())
     loss.backward()
     assert all(parameter.grad.is_meta for parameter in network.parameters())

@@ -7,7 +7,7 @@ from scipy.spatial import KDTree, distance_matrix
 
 import mpc_bench
 from mpc_bench import ops
-from mpc_bench.harness.metrics import exact_emd, score_clouds
+from mpc_bench.evaluation.metrics import exact_emd, score_clouds
 from mpc_bench.kernels.scores import score_pair
 from mpc_bench.ops import cuda, twins
 from mpc_bench.ops.distances import emd

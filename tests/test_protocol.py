@@ -9,7 +9,6 @@ import pytest
 from helpers import turn
 
 from mpc_bench.errors import UserError
-from mpc_bench.harness.averaging import CountedScores, combine
 from mpc_bench.protocol.cameras import PROTOCOL_ANGLES, authors_rotation_at, even_rotations, protocol_rotations
 from mpc_bench.protocol.catalogue import CATEGORY_SIZES, UNSEEN, category_of
 from mpc_bench.protocol.draws import fixed_image_view
@@ -17,6 +16,7 @@ from mpc_bench.protocol.keys import full_lists
 from mpc_bench.protocol.published import reported
 from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.protocol.splits import assign_side, catalogue_split
+from mpc_bench.records.averaging import CountedScores, combine
 
 
 def test_the_catalogue_splits_into_the_papers_counts():

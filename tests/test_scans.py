@@ -1,5 +1,4 @@
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +7,6 @@ from helpers import TINY_NETWORK, run_cli, true_scores
 from PIL import Image
 
 import mpc_bench
-from mpc_bench.harness.models import open_run
 from mpc_bench.protocol.cameras import PROTOCOL_ANGLES
 
 
@@ -19,9 +17,7 @@ def test_a_scan_anywhere_gets_the_benchmarks_completion(meshes, run, up):
     shutil.copytree(run, "runs/b")
     samples = mpc_bench.load("data")
     sample, store = samples[9], samples.dataset.store
-    expected = (
-        open_run(Path("runs/a"), None).model.eval()(sample["partial"][None], sample["image"][None])[0].detach().numpy()
-    )
+    expected = mpc_bench.load_model("runs/a")(sample["partial"][None], sample["image"][None])[0].detach().numpy()
     axes = np.eye(3) if up == "z" else np.array([[1, 0, 0], [0, 0, -1], [0, 1, 0]])
     np.savetxt("scan.xyz", store.partial(sample["id"], 9).astype(float) @ axes * 350 + 4e6)
     Image.fromarray(store.image(sample["id"], sample["image_view"])[..., 0]).save("photo.png")

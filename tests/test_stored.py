@@ -7,7 +7,7 @@ import pytest
 from helpers import run_cli
 
 import mpc_bench
-from mpc_bench.harness.results import Result
+from mpc_bench.records.results import Result
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("stored/*")), ids=lambda path: path.name, autouse=True)

@@ -1,27 +1,28 @@
 import json
 import shutil
 import signal
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, SMALL_OPTIONS, TINY_NETWORK, finish, free_port, run_cli, start, wait_until
+from helpers import ROOT, SMALL_OPTIONS, TINY_NETWORK, finish, free_port, run_cli, start, tiny, wait_until
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import mpc_bench
-from mpc_bench.datasets.batches import read_batches
+from mpc_bench.baselines import NETWORKS
+from mpc_bench.datasets.batches import read_batch
 from mpc_bench.datasets.samples import open_dataset
-from mpc_bench.harness.checkpoints import load_tensors
-from mpc_bench.harness.journal import read_curves
-from mpc_bench.harness.results import Result
-from mpc_bench.harness.runs import read_run
-from mpc_bench.harness.settings import resolve_settings
-from mpc_bench.harness.training import Trainer
-from mpc_bench.harness.world import World
+from mpc_bench.models.presets import resolve_settings
 from mpc_bench.ops import cuda
+from mpc_bench.records.results import Result
+from mpc_bench.records.runs import read_run
+from mpc_bench.records.tensor_files import read_curves, read_notes
+from mpc_bench.runtime.world import World
 from mpc_bench.shards.reader import Store
+from mpc_bench.training.step import Trainer
 
 OWN = Path(f"{ROOT}/examples/tiny_network.py:TinyNetwork")
 OWN_OPTIONS = "--model", OWN, "--model-arg points=256 --model-arg width=16 --preset small --device cpu"
@@ -54,15 +55,15 @@ def test_training_reads_no_test_object_and_keeps_the_best_weights(data, monkeypa
     step, best = min(curve, key=lambda point: point[1])
     assert len(curve) == 30
     assert best < 0.8 * curve[0][1]
-    assert load_tensors(Path("run/weights.safetensors"))[1]["step"] == step
+    assert read_notes(Path("run/weights.safetensors"))["step"] == step
     assert "--network" in run_cli("evaluate --model run --data", data, fails=True)
     run_cli("evaluate --model run --split val --out val.json --data", data, "--network", OWN)
     assert Result.read(Path("val.json")).mean.cd_l2 == pytest.approx(best, rel=1e-5)
 
 
-@pytest.mark.parametrize(("model", "stop"), [("duinnet", signal.SIGKILL), ("cdpnet", signal.SIGTERM)])
+@pytest.mark.parametrize(("model", "stop"), list(zip(NETWORKS, cycle([signal.SIGTERM, signal.SIGKILL]))))
 def test_a_killed_run_resumes_to_the_same_weights(data, data_copy, model, stop):
-    command = f"train --model {model} --set steps=25", *TINY_NETWORK
+    command = "train --set steps=25", *tiny(model)
     run_cli(*command, "--out alone --data", data)
     process = start(*command, "--out killed --checkpoint-minutes 0 --data", data)
     wait_until(lambda: Path("killed/resume.safetensors").exists() or process.poll() is not None)
@@ -92,7 +93,7 @@ def test_max_steps_can_be_raised_and_minutes_are_a_budget(data):
     assert "Resuming from step 2" in run_cli("train --out run --max-steps 5 --data", data, *OWN_OPTIONS)
     assert read_run(Path("run")).steps == 5
     run_cli("train --out timed --set minutes=0.005 --data", data, *OWN_OPTIONS)
-    assert load_tensors(Path("timed/resume.safetensors"))[1]["seconds"] >= 0.3
+    assert read_notes(Path("timed/resume.safetensors"))["seconds"] >= 0.3
 
 
 def test_a_non_finite_loss_leaves_the_last_checkpoint(data):
@@ -159,11 +160,11 @@ def test_each_task_trains_and_scores_on_the_real_sample(sample_data, task):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("model", ["duinnet", "cdpnet", "pcn"])
+@pytest.mark.parametrize("model", NETWORKS)
 def test_a_step_never_waits_for_the_gpu(data, model):
     world = World(torch.device("cuda", 0))
     trainer = Trainer(resolve_settings({"model": model, "preset": "small"}), open_dataset(data), world)
-    batch = next(read_batches(trainer.samples, trainer.plan(0), world.device, 0))
+    batch = read_batch(trainer.samples, trainer.samples.interleaved(16), world.device)
     trainer.step(batch, 0, 0.0)
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -177,13 +178,11 @@ def test_a_step_never_waits_for_the_gpu(data, model):
 RANDOM_NETWORK = """
 import os, random, torch
 class Net(torch.nn.Linear):
-    calls = 0
     def __init__(self, points=256):
         super().__init__(3, 3)
         self.points = points
     def forward(self, partial, image):
-        self.calls += not self.training
-        if self.calls == 2 and os.path.exists("fail"):
+        if os.path.exists("fail") and os.path.exists("stopped/resume.safetensors"):
             raise KeyboardInterrupt
         return super().forward(partial[:, : self.points]) + random.random() / 10
 """

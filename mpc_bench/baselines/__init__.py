@@ -1,8 +1,22 @@
 """The reference models: networks, each with its loss and presets, and baselines that need no training."""
 
-from mpc_bench.baselines.cdpnet import CDPNet
-from mpc_bench.baselines.duinnet import DuInNet
-from mpc_bench.baselines.network import Network
-from mpc_bench.baselines.pcn import PCN
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
-NETWORKS: dict[str, type[Network]] = {"cdpnet": CDPNet, "duinnet": DuInNet, "pcn": PCN}
+from mpc_bench.errors import unknown
+
+if TYPE_CHECKING:
+    from mpc_bench.baselines.network import BuiltIn
+
+# Each built-in network's class, which is imported only when it is used.
+NETWORKS = {
+    "cdpnet": "mpc_bench.baselines.cdpnet:CDPNet",
+    "duinnet": "mpc_bench.baselines.duinnet:DuInNet",
+    "pcn": "mpc_bench.baselines.pcn:PCN",
+}
+
+
+def network_class(name: str) -> "type[BuiltIn]":
+    if name not in NETWORKS:
+        raise unknown("network", name, NETWORKS)
+    return resolve_name(NETWORKS[name])

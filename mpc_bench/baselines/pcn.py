@@ -1,13 +1,16 @@
-"""PCN (Yuan et al. 2018): the points-only control, and the shortest example of adding a network."""
+"""PCN (Yuan et al. 2018): the points-only control."""
 
+import math
 from typing import Any
 
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from mpc_bench.baselines.layers import PointNorm, max_of_linear, max_over_neighbours, mlp
-from mpc_bench.baselines.network import BENCHMARK_SCHEDULE, SMALL_SCHEDULE, Network
+from mpc_bench.baselines.network import BuiltIn, Needs
+from mpc_bench.baselines.schedules import BENCHMARK_SCHEDULE, SMALL_SCHEDULE
+from mpc_bench.blocks import PointNorm, max_of_linear, max_over_neighbours, mlp
+from mpc_bench.datasets.batches import Batch
 from mpc_bench.documents import Record
 from mpc_bench.ops.distances import chamfer_l1
 
@@ -21,9 +24,9 @@ class PCNSettings(Record):
     code_width: PositiveInt = 1024
 
 
-class PCN(Network):
+class PCN(BuiltIn):
     Settings = PCNSettings
-    uses_image = False
+    needs = Needs(image=False)
     patch: Tensor
 
     def __init__(self, settings: PCNSettings, points: int) -> None:
@@ -32,7 +35,7 @@ class PCN(Network):
         self.local = mlp(3, width, 2 * width, bias=False)
         self.overall = nn.Sequential(nn.Linear(4 * width, 4 * width, bias=False), PointNorm(4 * width), nn.ReLU(True))
         self.to_code = nn.Linear(4 * width, code)
-        seeds = -(-points // len(_PATCH))
+        seeds = math.ceil(points / len(_PATCH))
         self.coarse = nn.Sequential(
             nn.Linear(code, code), nn.ReLU(), nn.Linear(code, code), nn.ReLU(), nn.Linear(code, 3 * seeds)
         )
@@ -57,10 +60,10 @@ class PCN(Network):
         hidden = (self.from_code(code)[:, None] + self.from_seed(coarse))[:, :, None] + self.from_patch(self.patch)
         return coarse, (coarse[:, :, None] + self.fold(hidden)).flatten(1, 2)[:, : self.points]
 
-    def forward(self, partial: Tensor, image: Tensor) -> Tensor:
-        return self.generate(partial)[1]
+    def forward(self, batch: Batch) -> Tensor:
+        return self.generate(batch.partial)[1]
 
-    def loss(self, partial: Tensor, image: Tensor, complete: Tensor, progress: float) -> dict[str, Tensor]:
-        coarse, fine = self.generate(partial)
+    def loss(self, batch: Batch, complete: Tensor, progress: float) -> dict[str, Tensor]:
+        coarse, fine = self.generate(batch.partial)
         weight = max(weight for weight, start in _FINE_WEIGHTS if progress >= start)
         return {"coarse": chamfer_l1(coarse, complete).mean(), "fine": weight * chamfer_l1(fine, complete).mean()}

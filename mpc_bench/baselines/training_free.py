@@ -2,36 +2,38 @@
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from mpc_bench import ops
-from mpc_bench.baselines.layers import full_precision
+from mpc_bench.baselines.network import Needs, Network
+from mpc_bench.blocks import full_precision
+from mpc_bench.datasets.batches import Batch
 from mpc_bench.datasets.samples import Samples
 from mpc_bench.progress import Progress
 
 _GRID = 14
 
 
-class Input(nn.Module):
+class Input(Network):
     """The partial cloud itself."""
 
-    uses_image = False
+    needs = Needs(image=False)
 
-    def forward(self, partial: Tensor, image: Tensor) -> Tensor:
-        return partial
+    def forward(self, batch: Batch) -> Tensor:
+        return batch.partial
 
 
-class Mirror(nn.Module):
+class Mirror(Network):
     """The partial cloud with its reflection through the origin."""
 
-    uses_image = False
+    needs = Needs(image=False)
 
-    def forward(self, partial: Tensor, image: Tensor) -> Tensor:
-        return ops.merge(partial, -partial, count=partial.shape[1])
+    def forward(self, batch: Batch) -> Tensor:
+        return ops.merge(batch.partial, -batch.partial, count=batch.partial.shape[1])
 
 
-class Retrieval(nn.Module):
+class Retrieval(Network):
     """The cloud of the training image that looks most alike, in that image's frame, merged with the partial."""
 
     descriptors: Tensor
@@ -52,7 +54,8 @@ class Retrieval(nn.Module):
         self.register_buffer("descriptors", descriptors, persistent=False)
         self.register_buffer("half_norms", self.descriptors.square().sum(dim=1) / 2, persistent=False)
 
-    def forward(self, partial: Tensor, image: Tensor) -> Tensor:
+    def forward(self, batch: Batch) -> Tensor:
+        partial, image, _ = batch
         with full_precision(image):
             queries = _describe((image * 255).round_())
             gaps = torch.addmm(self.half_norms, queries, self.descriptors.T, alpha=-1)

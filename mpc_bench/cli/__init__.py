@@ -1,6 +1,7 @@
 """The command line: a thin file for each command. Each imports what it needs when it runs, so help is instant."""
 
-import errno
+import io
+import sys
 from typing import Any
 
 import click
@@ -24,7 +25,7 @@ from mpc_bench.cli import (
     train,
     verify,
 )
-from mpc_bench.errors import UserError
+from mpc_bench.cli.failures import explain
 
 
 class _Commands(click.Group):
@@ -32,16 +33,16 @@ class _Commands(click.Group):
         return list(self.commands)  # in the order of use
 
     def invoke(self, ctx: click.Context) -> Any:
+        for stream in sys.stdout, sys.stderr:  # a name that the terminal cannot show must not end a command
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
-        except UserError as error:
-            raise click.ClickException(str(error)) from None
-        except OSError as error:
-            full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-            if not (error.filename or full):
+        except BaseException as error:
+            message = explain(error, ctx.invoked_subcommand)
+            if message is None:
                 raise
-            cure = "Make room, then run the same command again." if full else "Check the path and its rights."
-            raise click.ClickException(f"{error.filename or 'Cannot write'}: {error.strerror}. {cure}") from None
+            raise click.ClickException(message) from None
 
 
 @click.group(

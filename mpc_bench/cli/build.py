@@ -11,7 +11,7 @@ from mpc_bench.cli import options
 @options.making_a_dataset
 @click.option("--include", multiple=True, metavar="GLOB", help="Only the files whose path matches.")
 @click.option("--scheduler", metavar="ADDRESS", help="Build on this Dask cluster, which must share SOURCE and --out.")
-@click.option("--config", type=options.FILE, help="A TOML file of recipe fields. Options win over it.")
+@click.option("--config", metavar="FILE", help="A TOML file of recipe fields. Options win over it.")
 @click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Any recipe field.")
 @click.option("--points", type=int, help="In a complete cloud.  [default: 2048]")
 @click.option(
@@ -24,7 +24,7 @@ from mpc_bench.cli import options
 @click.option("--split", type=click.Choice(["auto", "catalogue", "folders", "hash"]), help="[default: auto]")
 @click.option("--renderer", type=click.Choice(["raster", "pyrender"]), help="[default: raster]")
 @click.option("--geometry", type=click.Choice(["native", "open3d"]), help="[default: native]")
-def command(source: Path | None, out: Path, config: Path | None, assignments: list[str], **given: Any) -> None:
+def command(source: Path | None, out: Path, lists: Path | None, assignments: list[str], **given: Any) -> None:
     """Build a dataset from a folder or zip of meshes.
 
     With no SOURCE, download ModelNet40. Run the same command again to resume or repair a build.
@@ -34,16 +34,11 @@ def command(source: Path | None, out: Path, config: Path | None, assignments: li
       mpc-bench build
       mpc-bench build my-meshes --out data/mine --up y
     """
-    from mpc_bench.builder.build import build
-    from mpc_bench.builder.download import fetch_modelnet40
-    from mpc_bench.documents import read_settings
-    from mpc_bench.interchange.lists import read_lists
+    from mpc_bench.documents import read_assignments
     from mpc_bench.protocol.recipe import Recipe
+    from mpc_bench.workflows.building import build
 
-    fields = {key: given.pop(key) for key in given.keys() & Recipe.model_fields}
-    recipe = Recipe.from_settings(
-        read_settings(config, assignments) | {k: v for k, v in fields.items() if v is not None}
-    )
-    lists = given.pop("lists")
-    split = read_lists(lists) if lists else None
-    options.report_dataset(build(source or fetch_modelnet40(), out, recipe, given=split, **given), out)
+    fields = read_assignments(assignments)
+    Recipe.check_keys(fields)
+    chosen = {key: value for key, value in given.items() if value is not None}
+    options.report_dataset(build(source, out, split_lists=lists, **fields | chosen))

@@ -26,16 +26,12 @@ def command(
       mpc-bench compare mirror.json mine.json --paper --format latex
     """
     from mpc_bench.files import write_new
-    from mpc_bench.harness.results import Result
+    from mpc_bench.records.results import Result
     from mpc_bench.reports.comparison import Comparison
     from mpc_bench.reports.tables import FORMATS
 
     comparison = Comparison(list(map(Result.read, results)))
-    tables = (
-        comparison.by_category(paper)
-        if by_category
-        else list(filter(None, [comparison.summary(paper), comparison.differences()]))
-    )
+    tables = comparison.by_category(paper) if by_category else comparison.overview(paper)
     if out:
         write_new(out, FORMATS[kind or _BY_SUFFIX.get(out.suffix.lower(), "terminal")](tables).encode(), overwrite)
         click.echo(f"Wrote {out}.")

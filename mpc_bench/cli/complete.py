@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -22,51 +23,18 @@ from mpc_bench.cli import options
 @options.network
 @options.device
 @options.overwrite
-def command(
-    scan: Path,
-    image: Path | None,
-    model: str | None,
-    out: Path,
-    camera: tuple[float, float] | None,
-    up: str,
-    arguments: list[str],
-    network: str | None,
-    device: str | None,
-    overwrite: bool,
-) -> None:
+def command(scan: Path, out: Path, device: str | None, overwrite: bool, **given: Any) -> None:
     """Complete a scan of your own, in its own coordinates.
 
     \b
     Example:
       mpc-bench complete scan.ply --image photo.jpg --camera 30 20 --model runs/for-scans --out whole.ply
     """
-    from mpc_bench.documents import read_settings
-    from mpc_bench.files import refuse_existing, write_atomically
-    from mpc_bench.harness.world import pick_device
-    from mpc_bench.protocol.cameras import rotation_at
-    from mpc_bench.reports.figures import FigureRow, completions_figure
-    from mpc_bench.scans.cloud_files import SUFFIXES, encode_cloud, read_cloud
-    from mpc_bench.scans.completion import open_completer
+    from mpc_bench.runtime.world import pick_device
+    from mpc_bench.scans.cloud_files import SUFFIXES
+    from mpc_bench.workflows.completing import Job
 
-    picture = options.with_suffix(out, *SUFFIXES).with_name(f"{out.name}.png")
-    for path in out, picture:
-        refuse_existing(path, overwrite)
-    points = read_cloud(scan)
-    completer = open_completer(model, read_settings(None, arguments), network, pick_device(device))
-    pixels, rotation = completer.look(image, camera, up)
-    done = completer.complete(points, pixels, rotation)
-    write_atomically(out, encode_cloud(done.points, out.suffix))
-    upright = completer.rotation(camera or (0, 0), "z").T
-    rows = [
-        FigureRow(
-            f"from azimuth {azimuth:g}",
-            pixels if image else None,
-            done.partial,
-            {"Completed": done.prediction},
-            None,
-            rotation_at(azimuth, 20) @ upright,
-        )
-        for azimuth in (35, 155, 275)
-    ]
-    write_atomically(picture, completions_figure(rows, "png"))
-    click.echo(f"Wrote {len(done.points):,} points to {out}, and a picture to {picture}.")
+    count, picture = Job(**given).complete_file(
+        scan, options.with_suffix(out, *SUFFIXES), pick_device(device), overwrite
+    )
+    click.echo(f"Wrote {count:,} points to {out}, and a picture to {picture}.")

@@ -17,5 +17,7 @@ def command(source: Path, out: Path, **given: Any) -> None:
       mpc-bench import ModelNetMPC.zip --split-lists DuInNet/TrainTest_List/ModelNetMPC --out data/authors
     """
     from mpc_bench.interchange.importing import import_dataset
+    from mpc_bench.workflows.building import name_failures
 
-    options.report_dataset(import_dataset(source, out, **given), out)
+    name_failures(import_dataset(source, out, **given))
+    options.report_dataset(out)

@@ -1,12 +1,12 @@
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from mpc_bench.cli import options
 
 if TYPE_CHECKING:
-    from mpc_bench.leaderboard.checks import Leaderboard
+    from mpc_bench.leaderboard.reading import Leaderboard
 
 
 @click.group("leaderboard")
@@ -19,10 +19,10 @@ def command() -> None:
     """
 
 
-def _checked(folder: Path) -> "Leaderboard":
-    from mpc_bench.leaderboard.checks import read_leaderboard
+def _checked(folders: list[Path]) -> "Leaderboard":
+    from mpc_bench.leaderboard.reading import read_leaderboard
 
-    leaderboard = read_leaderboard(folder)
+    leaderboard = read_leaderboard(*folders)
     if leaderboard.problems:
         raise click.ClickException("\n".join(leaderboard.problems))
     return leaderboard
@@ -30,18 +30,22 @@ def _checked(folder: Path) -> "Leaderboard":
 
 @command.command()
 @options.leaderboard
-def check(folder: Path) -> None:
+def check(folder: Path | None) -> None:
     """Reject entries that are malformed, partial or inconsistent.
 
     \b
     Example:
       mpc-bench leaderboard check
     """
-    leaderboard = _checked(folder)
-    for entry in leaderboard.entries:
-        if entry.place not in leaderboard.verified and (folder / "verified" / entry.place).exists():
-            click.echo(f"{entry.place} has changed since it was verified, so its record is void.")
-    click.echo(f"Entries: {len(leaderboard.entries):,} sound, of which {len(leaderboard.verified):,} verified.")
+    from mpc_bench.leaderboard.reading import folders_to_read
+
+    *_, folder = folders = folders_to_read(folder)
+    leaderboard = _checked(folders)
+    places = {entry.place for entry in leaderboard.entries if (folder / "entries" / entry.place).exists()}
+    for place in sorted(places - leaderboard.verified):
+        if (folder / "verified" / place).exists():
+            click.echo(f"{place} has changed since it was verified, so its record is void.")
+    click.echo(f"Entries: {len(places):,} sound, of which {len(places & leaderboard.verified):,} verified.")
 
 
 @command.command()
@@ -54,15 +58,7 @@ def check(folder: Path) -> None:
 @options.model_arguments
 @options.device
 @options.leaderboard
-def verify(
-    entry: Path,
-    files: list[Path],
-    data: Path,
-    network: str | None,
-    arguments: list[str],
-    device: str | None,
-    folder: Path,
-) -> None:
+def verify(entry: Path, files: list[Path], data: Path, folder: Path | None, **given: Any) -> None:
     """Score an entry again from its files, and record that it holds.
 
     \b
@@ -70,36 +66,34 @@ def verify(
       mpc-bench leaderboard verify leaderboard/entries/KEY/zeroshot/my-model.json --file mine.h5
     """
     from mpc_bench.datasets.samples import open_dataset
-    from mpc_bench.documents import read_settings
-    from mpc_bench.harness.world import World, pick_device
+    from mpc_bench.files import require_writable
     from mpc_bench.leaderboard.entries import read_entry
-    from mpc_bench.leaderboard.verification import verify_entry
+    from mpc_bench.leaderboard.reading import DEFAULT_FOLDER
+    from mpc_bench.runtime.world import alone
+    from mpc_bench.workflows.verifying import Verifier
 
     claimed = read_entry(entry)
-    record = verify_entry(
-        claimed, files, open_dataset(data), World(pick_device(device)), network, read_settings(None, arguments)
-    )
-    record.write(folder / "verified" / claimed.place)
-    click.echo(f"Verified. Wrote {folder / 'verified' / claimed.place}.")
+    out = (folder or DEFAULT_FOLDER) / "verified" / claimed.place
+    require_writable(out)
+    with alone(given["device"]) as world:
+        Verifier(open_dataset(data), world, given["network"], given["arguments"]).verify(claimed, files).write(out)
+    click.echo(f"Verified. Wrote {out}.")
 
 
 @command.command()
 @click.option("--out", type=options.PATH, default="site", help="The folder for index.html and leaderboard.md.")
 @options.leaderboard
 @options.overwrite
-def site(out: Path, folder: Path, overwrite: bool) -> None:
+def site(out: Path, folder: Path | None, overwrite: bool) -> None:
     """Build the static page and the Markdown tables.
 
     \b
     Example:
       mpc-bench leaderboard site --out site
     """
-    from mpc_bench.files import write_new
     from mpc_bench.leaderboard.boards import arrange
-    from mpc_bench.leaderboard.site import site_markdown, site_page
+    from mpc_bench.leaderboard.reading import folders_to_read
+    from mpc_bench.leaderboard.site import write_site
 
-    datasets = arrange(_checked(folder))
-    for path, text in (out / "index.html", site_page(datasets)), (out / "leaderboard.md", site_markdown(datasets)):
-        ours = path.is_file() and b"mpc-bench leaderboard" in path.read_bytes()[:500]  # an older build of this page
-        write_new(path, text.encode(), overwrite or ours)
-    click.echo(f"Wrote {out / 'index.html'} and {out / 'leaderboard.md'}.")
+    page, markdown = write_site(arrange(_checked(folders_to_read(folder))), out, overwrite)
+    click.echo(f"Wrote {page} and {markdown}.")

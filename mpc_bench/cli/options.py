@@ -11,7 +11,7 @@ from mpc_bench.shards import DEFAULT_DATA
 
 if TYPE_CHECKING:
     from mpc_bench.reports.tables import Table
-    from mpc_bench.shards.manifest import Manifest
+    from mpc_bench.workflows.evaluating import Job
 
 PATH = click.Path(path_type=Path)
 FILE = click.Path(path_type=Path, exists=True, dir_okay=False)
@@ -21,6 +21,12 @@ TASK = click.Choice(["supervised", "denoise", "zeroshot"])
 
 def _split_commas(context: click.Context, parameter: click.Parameter, values: Sequence[str]) -> list[str]:
     return [name.strip() for value in values for name in value.split(",") if name.strip()]
+
+
+def _read_assignments(context: click.Context, parameter: click.Parameter, values: Sequence[str]) -> dict[str, Any]:
+    from mpc_bench.documents import read_assignments
+
+    return read_assignments(values)
 
 
 def together(*decorators: Callable) -> Callable:
@@ -43,9 +49,14 @@ overwrite = click.option("--overwrite", is_flag=True, help="Replace different wo
 workers = click.option("--workers", type=POSITIVE, help="Processes.  [default: one for each core]")
 network = click.option("--network", metavar="FILE.py:NAME", help="The code of a run that trained your own network.")
 model_arguments = click.option(
-    "--model-arg", "arguments", multiple=True, metavar="KEY=VALUE", help="An argument for your model's function."
+    "--model-arg",
+    "arguments",
+    multiple=True,
+    callback=_read_assignments,
+    metavar="KEY=VALUE",
+    help="An argument for your model's function.",
 )
-leaderboard = click.option("--leaderboard", "folder", type=PATH, default="leaderboard", help="The folder of entries.")
+leaderboard = click.option("--leaderboard", "folder", type=PATH, help="The folder of entries.  [default: leaderboard]")
 task = click.option("--task", type=TASK, help="[default: the run's own task, else supervised]")
 MODEL_HELP = "A run folder; input, mirror or retrieval; or your function, as file.py:name or package.module:name."
 
@@ -72,6 +83,10 @@ running_a_model = together(
     click.option("--model", help=f"{MODEL_HELP}  [default: the newest run for this task and data, else retrieval]"),
     model_arguments,
     network,
+    click.option("--name", help="What tables call the model."),
+    click.option(
+        "--training-seed", type=click.IntRange(min=0), help="The seed of your own training loop, so that seeds group."
+    ),
     click.option("--batch-size", type=POSITIVE, default=32, help="Samples in one call of the model."),
     click.option(
         "--seed", type=click.IntRange(min=0), default=0, help="For a model that draws random numbers, and for controls."
@@ -80,18 +95,30 @@ running_a_model = together(
 )
 
 
+def scoring_job(given: dict[str, Any]) -> "Job":
+    """From the options of `choosing_samples` and `running_a_model`, and any for controls."""
+    from mpc_bench.datasets.controls import Control
+    from mpc_bench.evaluation.selection import Subset
+    from mpc_bench.workflows.evaluating import Job
+
+    control = Control.from_settings({key: given.pop(key, None) for key in Control.model_fields})
+    subset = Subset(control=control, **{key: given.pop(key) for key in ("split", "categories", "limit", "seed")})
+    return Job(subset=subset, **given)
+
+
 def print_tables(tables: Sequence["Table"]) -> None:
     from mpc_bench.reports.tables import to_terminal
 
-    click.echo(to_terminal(tables, sys.stdout.isatty()), nl=False)
+    click.echo(to_terminal(tables, sys.stdout.isatty(), sys.stdout.encoding or "utf-8"), nl=False)
 
 
-def report_dataset(manifest: "Manifest", out: Path) -> None:
+def report_dataset(out: Path) -> None:
     """Exits with status 1 if any source failed."""
+    from mpc_bench.shards.manifest import read_manifest
+
+    manifest = read_manifest(out)
     size = sum(shard.bytes for shard in manifest.shards)
     click.echo(f"{out}: {len(manifest.objects):,} objects, {size / 1e6:,.0f} MB. Fingerprint {manifest.fingerprint}")
-    for failure in manifest.failures:
-        click.echo(f"Failed: {failure.source}: {failure.cause}", err=True)
     if manifest.failures:
         raise click.ClickException(
             f"{len(manifest.failures):,} could not be used, and the dataset is whole without them. "

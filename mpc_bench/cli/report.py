@@ -19,7 +19,7 @@ def command(results: list[Path], out: Path, overwrite: bool) -> None:
       mpc-bench report mine.json mine-blank.json mirror.json --out report.html
     """
     from mpc_bench.files import write_new
-    from mpc_bench.harness.results import Result
+    from mpc_bench.records.results import Result
     from mpc_bench.reports.pages import report_page
 
     write_new(out, report_page(list(map(Result.read, results))).encode(), overwrite)

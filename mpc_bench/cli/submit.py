@@ -1,4 +1,6 @@
+from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -25,19 +27,7 @@ from mpc_bench.cli import options
 )
 @options.leaderboard
 @options.overwrite
-def command(
-    results: list[Path],
-    name: str,
-    authors: list[str],
-    extra_data: str,
-    pretraining: str,
-    models: str,
-    artifact: list[str],
-    artifact_file: list[Path],
-    folder: Path,
-    overwrite: bool,
-    **links: str | None,
-) -> None:
+def command(results: list[Path], folder: Path | None, overwrite: bool, **given: Any) -> None:
     """Write a leaderboard entry from a result, or from several seeds.
 
     \b
@@ -45,24 +35,27 @@ def command(
       mpc-bench submit mine.json --name "My model" --author "My lab" --artifact https://example.org/mine.h5 \\
         --extra-data none --pretraining none --models one
     """
-    from mpc_bench.files import write_new
-    from mpc_bench.harness.results import Result
-    from mpc_bench.leaderboard.entries import Declarations, read_entry
-    from mpc_bench.leaderboard.submission import make_entry
+    from mpc_bench.leaderboard.entries import Declarations
+    from mpc_bench.leaderboard.reading import DEFAULT_FOLDER, LABELS
+    from mpc_bench.leaderboard.submission import Evidence, Method, make_entry, write_entry
+    from mpc_bench.records.results import Result
 
-    declared = Declarations.from_settings({"extra_data": extra_data, "pretraining": pretraining, "models": models})
-    given = {label: link for label, link in sorted(links.items()) if link}
-    entry = make_entry(list(map(Result.read, results)), name, authors, given, declared, artifact, artifact_file)
-    path = folder / "entries" / entry.place
-    if path.exists() and (other := read_entry(path).name) != name:
-        raise click.ClickException(
-            f"{path} is the entry of {other!r}. Choose a --name that differs in a letter or digit."
-        )
-    write_new(path, entry.encode(), overwrite)
+    for option, values in ("--artifact", given["artifact"]), ("--artifact-file", given["artifact_file"]):
+        if values and len(values) != len(results):
+            raise click.ClickException(f"Give {option} once for each result, in the same order.")
+    evidence = [
+        Evidence(Result.read(path), link, file)
+        for path, link, file in zip_longest(results, given["artifact"], given["artifact_file"])
+    ]
+    declarations = Declarations.from_settings({key: given[key] for key in Declarations.model_fields})
+    links = {label: given[label] for label in ("code", "paper", "project") if given[label]}
+    entry = make_entry(Method(given["name"], given["authors"], links, declarations), evidence)
+
+    folder = folder or DEFAULT_FOLDER
+    path = write_entry(entry, folder, overwrite)
     click.echo(f"Wrote {path}, for the {entry.task} board of {entry.dataset.describe()}.")
-    if (folder / "boards.toml").exists():
+    if (folder / LABELS).exists():
         click.echo("Commit it and open a pull request.")
     else:
-        click.echo(
-            f"Add it to a clone of mpc-bench as leaderboard/entries/{entry.place.as_posix()}, and open a pull request."
-        )
+        place = entry.place.as_posix()
+        click.echo(f"Add it to a clone of mpc-bench as leaderboard/entries/{place}, and open a pull request.")

@@ -1,18 +1,23 @@
+import shlex
 from pathlib import Path
 from typing import Any
 
 import click
 
+from mpc_bench.baselines import NETWORKS
 from mpc_bench.cli import options
 
 
 @click.command("train")
-@click.option("--model", help="duinnet, cdpnet, pcn, or your own as file.py:name.  [default: duinnet]")
+@click.option("--model", help=f"{', '.join(NETWORKS)}, or your own as file.py:name.  [default: duinnet]")
 @click.option("--task", type=options.TASK, help="[default: supervised]")
 @options.data
 @click.option("--preset", help="paper, or small for a CPU.  [default: paper]")
 @click.option("--out", type=options.PATH, help="The run's folder.  [default: under runs/]")
-@click.option("--config", type=options.FILE, help="A TOML file of settings. Options win over it.")
+@click.option(
+    "--config", metavar="FILE|NAME", help="A TOML file of settings, or an ablation such as duinnet/G. Options win."
+)
+@click.option("--init", type=options.PATH, metavar="RUN", help="Fine-tune: start from that run's network and weights.")
 @click.option(
     "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Such as steps=500 or network.width=128."
 )
@@ -28,48 +33,35 @@ from mpc_bench.cli import options
 )
 @options.device
 @options.overwrite
-def command(
-    data: Path,
-    out: Path | None,
-    config: Path | None,
-    assignments: list[str],
-    arguments: list[str],
-    device: str | None,
-    **given: Any,
-) -> None:
+def command(data: Path, out: Path | None, init: Path | None, device: str | None, **given: Any) -> None:
     """Train a network, or resume its run.
 
     \b
     Examples:
       mpc-bench train --model duinnet --task zeroshot --preset small
-      torchrun --nproc-per-node 4 -m mpc_bench train --config baselines/duinnet/H.toml
+      torchrun --nproc-per-node 4 -m mpc_bench train --config duinnet/H
     """
-    import re
-    import shlex
+    from mpc_bench.documents import read_assignments
+    from mpc_bench.models.presets import stack_layers
+    from mpc_bench.records.names import names_code
+    from mpc_bench.records.runs import CURVES, read_run
+    from mpc_bench.runtime.world import join_world
+    from mpc_bench.training.loop import Options
+    from mpc_bench.workflows.training import Job, config_settings
 
-    from mpc_bench.datasets.samples import open_dataset
-    from mpc_bench.documents import read_settings
-    from mpc_bench.harness.runs import RUNS
-    from mpc_bench.harness.settings import resolve_settings
-    from mpc_bench.harness.training import train
-    from mpc_bench.harness.user_code import is_spec
-    from mpc_bench.harness.world import join_world
-    from mpc_bench.reports.figures import save_curves
-
-    chosen = {
-        key: value
-        for key in ("model", "task", "preset", "categories", "seed")
-        if (value := given.pop(key)) not in (None, [])
-    }
-    settings = resolve_settings(
-        read_settings(config), read_settings(None, assignments), {"network": read_settings(None, arguments)}, chosen
+    chosen = {key: given.pop(key) for key in ("model", "task", "preset", "categories", "seed")}
+    settings = stack_layers(
+        config_settings(given.pop("config")),
+        read_assignments(given.pop("assignments"), texts=("name", "categories", "network.image_weights")),
+        {"network": given.pop("arguments")},
+        {key: value for key, value in chosen.items() if value not in (None, [])},
     )
-    name = re.sub(r"[^\w.]+", "-", f"{settings.label()[:100]} {settings.task} seed{settings.seed}").lower()
-    out = out or RUNS / name
     with join_world(device) as world:
-        run = train(settings, open_dataset(data), out, world, **given)
-        if world.leads:
-            words = ["--task", settings.task, "--model", str(out), "--data", str(data)]
-            words += ["--network", settings.model] * is_spec(settings.model)
-            click.echo(f"{out}: {run.steps:,} steps. Curves: {save_curves(out)}. To score it:")
-            click.echo(f"  mpc-bench evaluate {shlex.join(words)}")
+        folder = Job(settings, data, out, init).run(world, Options(**given))
+    if world.leads:
+        run = read_run(folder)
+        words = ["--task", run.settings.task, "--model", str(folder), "--data", str(data)]
+        if names_code(run.settings.model):
+            words += ["--network", str(folder.code)]
+        click.echo(f"{folder}: {run.steps:,} steps. Curves: {folder / CURVES}. To score it:")
+        click.echo(f"  mpc-bench evaluate {shlex.join(words)}")

@@ -1,24 +1,47 @@
 """Batches for training and evaluation. Images travel as stored, in uint8, and become floats on the device."""
 
 import os
+import shutil
 import signal
 import threading
-from collections.abc import Generator, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
 from mpc_bench.datasets.dataset import Choice
-from mpc_bench.datasets.samples import Samples
+from mpc_bench.datasets.samples import Arrays, Samples
 from mpc_bench.errors import UserError
+
+_SHARED_MEMORY = Path("/dev/shm")
+_SPARE_BATCHES = 32  # of room in shared memory, since every worker of every process may ask at once
 
 
 class Batch(NamedTuple):
+    """All that a network is given. The truth always travels apart from it."""
+
     partial: Tensor  # (B, N, 3)
-    image: Tensor  # (B, 3, H, W)
+    image: Tensor  # (B, 3, H, W) in [0, 1]
+    camera: Tensor | None  # (B, 3, 4); None if the dataset's is unknown
+
+    def rows(self, which: slice | list[int]) -> "Batch":
+        """A copy of some of the samples."""
+        camera = None if self.camera is None else self.camera[which].clone()
+        return Batch(self.partial[which].clone(), self.image[which].clone(), camera)
+
+    def split(self, parts: int) -> list["Batch"]:
+        partials, images = self.partial.tensor_split(parts), self.image.tensor_split(parts)
+        cameras = [None] * parts if self.camera is None else self.camera.tensor_split(parts)
+        return [Batch(*part) for part in zip(partials, images, cameras, strict=True)]
+
+
+class Labelled(NamedTuple):
+    batch: Batch
     complete: Tensor  # (B, N, 3)
 
 
@@ -27,41 +50,93 @@ def float_images(pixels: Tensor) -> Tensor:
     return (pixels.float() / 255).expand(-1, 3, -1, -1).contiguous()
 
 
-class _Reader(Dataset):
-    def __init__(self, samples: Samples) -> None:
-        self._samples = samples
-
-    def __getitem__(self, choices: Sequence[Choice]) -> list[Tensor] | UserError:
-        try:
-            return [torch.from_numpy(np.stack(part)) for part in zip(*map(self._samples.read, choices), strict=True)]
-        except UserError as error:
-            return error  # raised in a worker, it would come back wrapped in a traceback
+def stack(samples: Sequence[Arrays]) -> dict[str, np.ndarray]:
+    """Each field of the samples as one array. An unknown camera is left out."""
+    columns = dict(zip(Arrays._fields, zip(*samples, strict=True), strict=True))
+    return {name: np.stack(column) for name, column in columns.items() if column[0] is not None}
 
 
-def read_batches(
+def to_device(stacked: dict[str, Any], device: torch.device) -> Labelled:
+    moved = {name: torch.as_tensor(array).to(device, non_blocking=True) for name, array in stacked.items()}
+    return Labelled(Batch(moved["partial"], float_images(moved["pixels"]), moved.get("camera")), moved["complete"])
+
+
+def read_batch(samples: Samples, choices: Sequence[Choice], device: torch.device) -> Labelled:
+    return to_device(stack([samples.read(choice) for choice in choices]), device)
+
+
+@contextmanager
+def reading_batches(
     samples: Samples, plan: Iterable[Sequence[Choice]], device: torch.device, workers: int | None = None
-) -> Generator[Batch, None, None]:
-    """A batch for each entry of `plan`. A CPU needs no loader workers: reading is a small part of its step."""
-    if workers is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        workers = min(8, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1) if device.type == "cuda" else 0
+) -> Iterator[Iterator[Labelled]]:
+    """Gives a batch for each entry of `plan`. Leaving the block ends the workers that read ahead."""
+    workers = _default_workers(device) if workers is None else workers
+    if not workers:
+        yield (read_batch(samples, choices, device) for choices in plan)
+        return
     loader = DataLoader(
         _Reader(samples),
         batch_size=None,
         sampler=plan,
-        num_workers=max(0, workers),
+        collate_fn=_unchanged,
+        num_workers=workers,
         pin_memory=device.type == "cuda",
         worker_init_fn=_leave_signals_to_parent,
         generator=torch.Generator(),  # leaves the global generator alone
     )
-    for loaded in loader:
-        if isinstance(loaded, UserError):
-            raise loaded
-        partial, pixels, complete = (tensor.to(device, non_blocking=True) for tensor in loaded)
-        yield Batch(partial, float_images(pixels), complete)
+    loaded: Any = iter(loader)
+    try:
+        yield (to_device(_raise_if_error(item), device) for item in loaded)
+    finally:
+        loaded._shutdown_workers()  # or a traceback that holds the loader would keep them until the exit
+
+
+def _default_workers(device: torch.device) -> int:
+    """A CPU needs none: reading is a small part of its step."""
+    if device.type != "cuda":
+        return 0
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(0, min(8, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1))
+
+
+class _Reader(torch.utils.data.Dataset):
+    """What a worker runs."""
+
+    def __init__(self, samples: Samples) -> None:
+        self._samples = samples
+
+    def __getitem__(self, choices: Sequence[Choice]) -> dict[str, Any] | UserError:
+        try:
+            stacked = stack([self._samples.read(choice) for choice in choices])
+        except UserError as error:
+            return error  # raised in a worker, it would come back wrapped in a traceback
+        # Tensors reach the parent through shared memory, of which Docker gives 64 MB. Arrays take a slower pipe.
+        size = sum(array.nbytes for array in stacked.values())
+        if _SHARED_MEMORY.is_dir() and shutil.disk_usage(_SHARED_MEMORY).free < _SPARE_BATCHES * size:
+            return stacked
+        try:
+            return {name: torch.from_numpy(array).share_memory_() for name, array in stacked.items()}
+        except RuntimeError:  # another program has just filled it
+            return stacked
+
+
+def _unchanged(item: Any) -> Any:
+    return item
+
+
+def _raise_if_error(item: dict[str, Any] | UserError) -> dict[str, Any]:
+    if isinstance(item, UserError):
+        raise item
+    return item
 
 
 def _leave_signals_to_parent(worker: int) -> None:
-    """Ctrl-C and a cluster's SIGTERM reach the workers too, and the trainer needs a minute with them to save."""
+    """Ctrl-C and a cluster's SIGTERM reach the workers too, and the parent needs a minute with them to save."""
+
+    def exit_later(number: int, frame: object) -> None:
+        timer = threading.Timer(60, os._exit, [1])
+        timer.daemon = True  # so that it does not hold up an earlier, orderly end
+        timer.start()
+
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda *_: threading.Timer(60, os._exit, [1]).start())
+    signal.signal(signal.SIGTERM, exit_later)

@@ -10,6 +10,7 @@ from mpc_bench.datasets.samples import Arrays, Samples
 from mpc_bench.documents import Record
 from mpc_bench.errors import UserError
 from mpc_bench.geometry.randomness import gaussian
+from mpc_bench.protocol.catalogue import category_of
 from mpc_bench.protocol.draws import draw, uniform
 
 
@@ -19,19 +20,20 @@ class Control(Record):
     input_points: PositiveInt | None = None
 
     def label(self) -> str | None:
-        parts = (
-            self.control,
-            self.noise and f"noise={self.noise:g}",
-            self.input_points and f"points={self.input_points}",
-        )
-        return ", ".join(str(part) for part in parts if part) or None
+        parts: list[str] = [self.control] if self.control else []
+        if self.noise:
+            parts.append(f"noise={self.noise:g}")
+        if self.input_points:
+            parts.append(f"points={self.input_points}")
+        return ", ".join(parts) or None
 
 
 class ControlledSamples(Samples):
     """Every change is drawn from the seed and the sample alone."""
 
     def __init__(self, plain: Samples, control: Control) -> None:
-        self.__dict__.update(plain.__dict__)
+        categories = {category_of(object_id) for object_id in plain.ids}
+        super().__init__(plain.dataset, plain.task, plain.split, plain.seed, categories)
         self.control = control
         self._strangers = list(self.dataset.members(self.task, self.split))
         if control.control == "other-image" and len(self._strangers) < 2:
@@ -41,7 +43,7 @@ class ControlledSamples(Samples):
         return super().choose(index, 0 if self.control.control == "random-view" else epoch)
 
     def read(self, choice: Choice) -> Arrays:
-        partial, pixels, complete = super().read(choice)
+        partial, pixels, complete, camera = super().read(choice)
         if self.control.control == "blank-image":
             pixels = np.full_like(pixels, self.dataset.images.background)
         elif self.control.control == "other-image":
@@ -51,7 +53,7 @@ class ControlledSamples(Samples):
             pixels = self.dataset.image(other, choice.image_view if choice.image_view in views else views[0])
         if self.control.noise or self.control.input_points:
             partial = self._degrade(partial, choice)
-        return Arrays(partial, pixels, complete)
+        return Arrays(partial, pixels, complete, camera)
 
     def _degrade(self, padded: np.ndarray, choice: Choice) -> np.ndarray:
         """Acts on the distinct points, so that the copies of one point stay copies."""
@@ -60,7 +62,6 @@ class ControlledSamples(Samples):
             shuffled = np.argsort(uniform(draw("fewer", self.seed, choice), len(points)), kind="stable")
             points = points[np.sort(shuffled[: self.control.input_points])]
         if self.control.noise:
-            points = points + self.control.noise * gaussian(draw("noise", self.seed, choice), points.size).reshape(
-                -1, 3
-            )
+            noise = gaussian(draw("noise", self.seed, choice), points.size).reshape(-1, 3)
+            points = points + self.control.noise * noise
         return np.resize(points.astype(np.float32), padded.shape)

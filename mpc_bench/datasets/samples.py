@@ -3,9 +3,9 @@
 import os
 from bisect import bisect_right
 from collections.abc import Collection, Iterator
-from itertools import accumulate
+from itertools import accumulate, islice
 from pathlib import Path
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 import torch
@@ -14,10 +14,10 @@ from torch import Tensor
 from mpc_bench.datasets.dataset import Choice, Dataset
 from mpc_bench.datasets.sharded import ShardedDataset
 from mpc_bench.datasets.vipc import VipcDataset, is_vipc
-from mpc_bench.errors import UserError, unknown
+from mpc_bench.errors import UserError, some_of, unknown
 from mpc_bench.protocol.catalogue import category_of
 from mpc_bench.protocol.draws import draw, fixed_image_view
-from mpc_bench.protocol.tasks import check_task
+from mpc_bench.protocol.tasks import check_task, withheld
 from mpc_bench.shards import DEFAULT_DATA
 from mpc_bench.shards.reader import Store
 
@@ -26,6 +26,7 @@ class Sample(TypedDict):
     partial: Tensor  # (N, 3) float32, in the frame of the image's camera
     image: Tensor  # (3, H, W) float32 in [0, 1]
     complete: Tensor  # (N, 3) float32, in the same frame
+    camera: NotRequired[Tensor]  # (3, 4) float32, where the dataset's is known
     id: str
     category: str
     view: int
@@ -36,6 +37,7 @@ class Arrays(NamedTuple):
     partial: np.ndarray
     pixels: np.ndarray  # (C, H, W) uint8
     complete: np.ndarray
+    camera: np.ndarray | None
 
 
 class Samples(torch.utils.data.Dataset[Sample]):
@@ -46,6 +48,7 @@ class Samples(torch.utils.data.Dataset[Sample]):
     ) -> None:
         self.dataset, self.task, self.split, self.seed = dataset, check_task(task), split, seed
         members = dataset.members(task, split)
+        require_unseen(dataset, task)
         self.members = {i: views for i, views in members.items() if not categories or category_of(i) in categories}
         self.ids = list(self.members)
         self._starts = list(accumulate(map(len, self.members.values()), initial=0))
@@ -54,7 +57,7 @@ class Samples(torch.utils.data.Dataset[Sample]):
         self._reads = torch.zeros(len(self), dtype=torch.int32).share_memory_() if self.for_training else None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
+        self.__dict__ = state
         if self._reads is not None:
             self._reads.share_memory_()  # a copy made by pickle or deepcopy is private at first
 
@@ -76,11 +79,11 @@ class Samples(torch.utils.data.Dataset[Sample]):
             epoch = int(reads[index]) + (self._rank << 32)
             reads[index] += 1
         choice = self.choose(index, epoch)
-        partial, pixels, complete = self.read(choice)
+        partial, pixels, complete, camera = self.read(choice)
         image = np.empty((3, *pixels.shape[1:]), np.float32)
         np.divide(pixels, np.float32(255), out=image[: len(pixels)])
         image[len(pixels) :] = image[0]
-        return Sample(
+        sample = Sample(
             partial=torch.from_numpy(partial),
             image=torch.from_numpy(image),
             complete=torch.from_numpy(complete),
@@ -89,6 +92,9 @@ class Samples(torch.utils.data.Dataset[Sample]):
             view=choice.view,
             image_view=choice.image_view,
         )
+        if camera is not None:
+            sample["camera"] = torch.from_numpy(camera.copy())
+        return sample
 
     def set_epoch(self, epoch: int) -> None:
         """Optional: makes a resumed loop draw the images that an unbroken one would."""
@@ -105,28 +111,41 @@ class Samples(torch.utils.data.Dataset[Sample]):
             return Choice(object_id, view, views[fixed_image_view(object_id, view, len(views))])
         return Choice(object_id, view, views[draw("image", self.seed, epoch, object_id, view) % len(views)])
 
-    def interleaved(self) -> list[Choice]:
+    def interleaved(self, most: int | None = None) -> list[Choice]:
         """Every sample, with its fixed image, in rounds that hold each object once. Any prefix is a fair subset."""
         rows = sorted(range(len(self.ids)), key=lambda row: draw("order", self.ids[row]))
         counts = [len(self.members[self.ids[row]]) for row in rows]
-        return [
-            self.choose(self._starts[row] + (turn + place) % counts[place])
+        indices = (
+            self._starts[row] + (turn + place) % counts[place]
             for turn in range(max(counts, default=0))
             for place, row in enumerate(rows)
             if turn < counts[place]
-        ]
+        )
+        return [self.choose(index) for index in islice(indices, most)]
 
     def read(self, choice: Choice) -> Arrays:
-        partial, complete, _ = self.dataset.geometry(choice, self.task == "denoise", self.for_training)
-        return Arrays(partial, self.dataset.image(choice.id, choice.image_view), complete)
+        partial, complete, camera = self.dataset.geometry(choice, self.task == "denoise", self.for_training)
+        return Arrays(partial, self.dataset.image(choice.id, choice.image_view), complete, camera)
 
     def require(self, categories: Collection[str]) -> None:
         """Raises UserError unless there are samples, and some of each of `categories`."""
         present = {category_of(object_id) for object_id in self.dataset.members(self.task, self.split)}
         if not present:
             raise UserError(f"{self.task} has no {self.split} objects in this dataset. See `mpc-bench inspect`.")
-        for category in set(categories) - present:
-            raise unknown(f"{self.task} {self.split} category", category, present)
+        for category in categories:
+            if category not in present:
+                raise unknown(f"{self.task} {self.split} category", category, present)
+
+
+def require_unseen(dataset: Dataset, task: str) -> None:
+    """With nothing withheld, a zeroshot score would be a supervised one under another name."""
+    unseen = withheld(task, dataset.info.unseen)
+    if unseen is None or any(category_of(object_id) in unseen for object_id in dataset.members(task, "test")):
+        return
+    raise UserError(
+        f"{task} tests on unseen categories, and this dataset has no object of its own ({some_of(unseen) or 'none'}).\n"
+        "Build it with some of its categories withheld, such as --set 'unseen=[\"lamp\"]', or choose another task."
+    )
 
 
 def open_dataset(data: str | os.PathLike[str]) -> Dataset:

@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from mpc_bench.leaderboard.checks import Leaderboard
-from mpc_bench.leaderboard.entries import Entry, over_runs
+from mpc_bench.leaderboard.entries import Entry
+from mpc_bench.leaderboard.reading import Leaderboard
 from mpc_bench.protocol.catalogue import UNSEEN
 from mpc_bench.protocol.keys import full_key
 from mpc_bench.protocol.published import PAPERS, Reported, reported
-from mpc_bench.protocol.tasks import TASKS
-from mpc_bench.reports.scores import SHOWN, scores_at
+from mpc_bench.protocol.tasks import TASKS, withheld
+from mpc_bench.records.datasets import DatasetInfo
+from mpc_bench.reports.scores import mark_best, mean_scopes, number, seed_cells
 from mpc_bench.reports.tables import Cell
 
 
@@ -34,119 +34,121 @@ class Row(NamedTuple):
     scores: dict[str, list[Cell]]  # CD and FS by `mean`, `groups/<name>` and `categories/<name>`
 
 
-@dataclass
-class Board:
-    rows: list[Row]
+class Board(NamedTuple):
+    rows: list[Row]  # ranked
     unseen: Sequence[str]
-    notes: list[str] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.rows.sort(key=lambda row: (row.scores["mean"][0].values, row.name))
+    notes: Sequence[str] = ()
 
     def scopes(self, kind: str) -> list[str]:
-        found = {scope for row in self.rows for scope in row.scores if scope.startswith(kind)}
+        """Those that start with `kind`, the seen before the unseen."""
+        found = [scope for scope in self.rows[0].scores if scope.startswith(kind)]
         return sorted(found, key=lambda scope: (scope.partition("/")[2] in self.unseen, scope))
 
-    def is_best(self, row: Row, scope: str, column: int) -> bool:
-        values = [other.scores[scope][column].values[0] or 0 for other in self.rows]
-        return len(values) > 1 and row.scores[scope][column].values[0] == (max if column else min)(values)
 
-
-class Dataset(NamedTuple):
+class BoardGroup(NamedTuple):
     """The boards of one benchmark key, or of one paper's tables on one dataset."""
 
     anchor: str
     title: str
     badge: str
     description: str
-    boards: dict[str, Board]
+    boards: dict[str, Board]  # by task
 
     @property
     def measured(self) -> bool:
         return self.badge != "Reported"
 
 
-def arrange(leaderboard: Leaderboard) -> list[Dataset]:
+def rank(rows: Sequence[Row]) -> list[Row]:
+    """The lowest mean CD comes first, and names settle a tie. In every column, the best score is made bold."""
+
+    def mean_cd_and_name(row: Row) -> tuple[float, str]:
+        cd, _ = row.scores["mean"]
+        return cd.values[0], row.name
+
+    for scope in rows[0].scores if rows else ():
+        mark_best([row.scores[scope] for row in rows])
+    return sorted(rows, key=mean_cd_and_name)
+
+
+def arrange(leaderboard: Leaderboard) -> list[BoardGroup]:
+    """The full dataset first, even while it is empty, then the other keys, then the papers' tables."""
     by_key: dict[str, list[Entry]] = {full_key(): []}
     for entry in leaderboard.entries:
         by_key.setdefault(entry.dataset.benchmark_key, []).append(entry)
-    papers = dict.fromkeys((row.paper, row.dataset) for row in reported())
-    return [_measured(key, entries, leaderboard) for key, entries in by_key.items()] + [
-        _reported(*pair) for pair in papers
-    ]
+    groups = [_measured(key, entries, leaderboard) for key, entries in by_key.items()]
+    for paper, dataset in dict.fromkeys((row.paper, row.dataset) for row in reported()):
+        groups.append(_reported(paper, dataset))
+    return groups
 
 
-def _measured(key: str, entries: list[Entry], leaderboard: Leaderboard) -> Dataset:
+def _measured(key: str, entries: list[Entry], leaderboard: Leaderboard) -> BoardGroup:
     boards = {}
     for task in TASKS:
-        rows = [_entry_row(entry, entry.place in leaderboard.verified) for entry in entries if entry.task == task]
-        if rows or key == full_key():
-            boards[task] = Board(rows, entries[0].dataset.unseen if rows and task == "zeroshot" else ())
+        own = [entry for entry in entries if entry.task == task]
+        if own:
+            rows = [_entry_row(entry, entry.place in leaderboard.verified) for entry in own]
+            boards[task] = Board(rank(rows), own[0].unseen or ())
+        elif key == full_key():
+            boards[task] = Board([], ())
     if key == full_key():
         about = "A default build from the checksummed ModelNet40 archive: a close variant of the authors' data."
-        return Dataset(key[:12], "ModelNet-MPC", "Full dataset", f"{about} Benchmark key {key[:12]}.", boards)
+        return BoardGroup(key[:12], "ModelNet-MPC", "Full dataset", f"{about} Benchmark key {key[:12]}.", boards)
+
     info, label = entries[0].dataset, leaderboard.labels.get(key)
-    badge = (
-        "The authors' data"
-        if info.is_the_authors
-        else "ShapeNet-ViPC"
-        if info.origin == "vipc"
-        else "Not the full dataset"
-    )
-    about = " ".join([*([label.description] if label else []), *info.notes(), f"Benchmark key {key[:12]}."])
-    return Dataset(key[:12], label.title if label else info.describe(), badge, about, boards)
+    title, sentences = info.describe(), [*info.notes(), f"Benchmark key {key[:12]}."]
+    if label:
+        title, sentences = label.title, [label.description, *sentences]
+    return BoardGroup(key[:12], title, _badge(info), " ".join(sentences), boards)
+
+
+def _badge(info: DatasetInfo) -> str:
+    if info.is_the_authors:
+        return "The authors' data"
+    if info.origin == "vipc":
+        return "ShapeNet-ViPC"
+    return "Not the full dataset"
 
 
 def _entry_row(entry: Entry, verified: bool) -> Row:
-    first, declared = entry.runs[0], entry.declarations
-    scores = {}
-    for scope in (
-        "mean",
-        *(f"groups/{name}" for name in first.groups or ()),
-        *(f"categories/{name}" for name in first.categories),
-    ):
-        mean, spread = over_runs([found for run in entry.runs if (found := scores_at(run, scope))])
-        scores[scope] = [
-            Cell(
-                f"{factor * getattr(mean, key):.3f}"
-                + (f" ± {factor * getattr(spread, key):.3f}" if spread and scope == "mean" else ""),
-                (factor * getattr(mean, key),),
-            )
-            for _, key, factor in SHOWN
-        ]
-    details = [", ".join(entry.authors)]
-    details += [f"{len(entry.runs)} seeds"] * (len(entry.runs) > 1) + ["one model per category"] * (
-        declared.models != "one"
-    )
-    for name, text in ("extra data", declared.extra_data), ("pre-training", declared.pretraining):
-        details += [f"{name}: {text}"] * (text.lower() != "none")
+    first = entry.runs[0]
+    scopes = [*mean_scopes(first), *(f"categories/{name}" for name in first.categories)]
+    scores = {scope: seed_cells(entry.runs, scope, with_spread=scope == "mean") for scope in scopes}
     links = [Link(label, target) for label, target in entry.links.items()]
-    links += dict.fromkeys(Link(a.kind, a.link) for run in entry.runs for a in run.artifacts if a.kind != "builtin")
-    return Row(entry.name, "; ".join(details), "verified" if verified else "submitted", links, entry.parameters, scores)
+    artifacts = [artifact for run in entry.runs for artifact in run.artifacts if artifact.kind != "builtin"]
+    links += dict.fromkeys(Link(artifact.kind, artifact.link) for artifact in artifacts)
+    name = f"{entry.name} [trained for {entry.other_task()}]" if entry.other_task() else entry.name
+    return Row(name, _details(entry), "verified" if verified else "submitted", links, entry.parameters, scores)
 
 
-def _reported(paper: str, dataset: str) -> Dataset:
+def _details(entry: Entry) -> str:
+    declared = entry.declarations
+    details = [", ".join(entry.authors)]
+    if len(entry.runs) > 1:
+        details.append(f"{len(entry.runs)} seeds")
+    if declared.models == "per-category":
+        details.append("one model per category")
+    if declared.has_extra_data:
+        details.append(f"extra data: {declared.extra_data}")
+    if declared.has_pretraining:
+        details.append(f"pre-training: {declared.pretraining}")
+    return "; ".join(details)
+
+
+def _reported(paper: str, dataset: str) -> BoardGroup:
     boards = {}
     for task in TASKS:
-        if found := [row for row in reported() if (row.paper, row.dataset, row.task) == (paper, dataset, task)]:
+        found = [row for row in reported() if (row.paper, row.dataset, row.task) == (paper, dataset, task)]
+        if found:
             notes = [row.note for row in found if row.note]
-            boards[task] = Board(list(map(_reported_row, found)), UNSEEN if task == "zeroshot" else (), notes)
+            boards[task] = Board(rank([_reported_row(row) for row in found]), withheld(task, UNSEEN) or (), notes)
     about = f"As printed in the {paper} paper, on its authors' data. Not measured here, and never ranked with entries."
-    return Dataset(f"{paper}-{dataset}".lower(), f"{paper} paper: {dataset}", "Reported", about, boards)
+    return BoardGroup(f"{paper}-{dataset}".lower(), f"{paper} paper: {dataset}", "Reported", about, boards)
 
 
 def _reported_row(row: Reported) -> Row:
     scopes = {"mean": "mean", "mean_seen": "groups/seen", "mean_unseen": "groups/unseen"}
-    scores = {
-        scopes.get(name, f"categories/{name}"): [Cell(f"{value:.3f}", (value,)) for value in pair]
-        for name, pair in row.scores.items()
-    }
+    scores = {scopes.get(name, f"categories/{name}"): list(map(number, pair)) for name, pair in row.scores.items()}
     link = PAPERS[row.paper]
-    return Row(
-        row.method,
-        "see the note below" if row.note else "",
-        "reported",
-        [Link("source", link)] if link else [],
-        None,
-        scores,
-    )
+    links = [Link("source", link)] if link else []
+    return Row(row.method, "see the note below" if row.note else "", "reported", links, None, scores)

@@ -2,65 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from mpc_bench.documents import Record, read_settings
-from mpc_bench.errors import UserError, some_of
-from mpc_bench.harness.averaging import Scores, combine
-from mpc_bench.harness.models import TRAINING_FREE
-from mpc_bench.leaderboard.entries import Entry, EntryRun, Text, is_verified, over_runs, read_entry
+from mpc_bench.errors import some_of
+from mpc_bench.leaderboard.entries import Entry, EntryRun
 from mpc_bench.protocol.cameras import PROTOCOL_ANGLES
 from mpc_bench.protocol.catalogue import UNSEEN, category_of
 from mpc_bench.protocol.keys import full_lists
-
-
-class BoardLabel(Record):
-    """The maintainers' words for a benchmark key, from `boards.toml`."""
-
-    title: Text
-    description: Text
-
-
-class Leaderboard(NamedTuple):
-    entries: list[Entry]  # the sound ones
-    verified: set[Path]  # their places
-    labels: dict[str, BoardLabel]
-    problems: list[str]
-
-
-def read_leaderboard(folder: Path) -> Leaderboard:
-    if not folder.is_dir():
-        raise UserError(f"There is no folder {folder}. Run this in the mpc-bench folder, or give --leaderboard.")
-    listed = read_settings(folder / "boards.toml") if (folder / "boards.toml").exists() else {}
-    board = Leaderboard([], set(), {key: BoardLabel.from_settings(value) for key, value in listed.items()}, [])
-    for path in sorted(folder.rglob("*")):
-        top = path.relative_to(folder).parts[0]
-        if (
-            path.is_dir()
-            or path.name.startswith(".")
-            or top == "verified"
-            or (top != "entries" and path.suffix != ".json")
-        ):
-            continue
-        try:
-            entry = read_entry(path)
-            problems = [*entry_problems(entry), *_board_problems(entry, board)]
-            if path != folder / "entries" / entry.place:
-                problems.append(f"it belongs at {folder / 'entries' / entry.place}")
-            if problems:
-                raise UserError(f"{path}: {'; '.join(problems)}.")
-            if is_verified(entry, folder):
-                board.verified.add(entry.place)
-            board.entries.append(entry)
-        except UserError as error:
-            board.problems.append(str(error))
-    return board
+from mpc_bench.records.averaging import Scores, combine, over_seeds
+from mpc_bench.records.datasets import DatasetInfo
+from mpc_bench.records.names import TRAINING_FREE
 
 
 def entry_problems(entry: Entry) -> Iterator[str]:
+    size = len(entry.encode())
+    if size > Entry.MOST_BYTES:
+        yield f"it takes {size // 1024:,} KiB, past the limit of {Entry.MOST_BYTES // 1024} KiB, so give fewer seeds"
     if entry.control:
         yield f"it comes from the control {entry.control!r}"
     if entry.dataset.is_full and not _has_full_test_set(entry):
@@ -69,7 +27,7 @@ def entry_problems(entry: Entry) -> Iterator[str]:
         yield "two of its runs have one seed"
     for run in entry.runs:
         yield from _run_problems(entry, run)
-    mean, spread = over_runs([run.mean for run in entry.runs])
+    mean, spread = over_seeds([run.mean for run in entry.runs])
     if not _agree(mean, entry.mean) or not _agree(spread, entry.spread):
         yield "its mean and spread do not follow from its runs"
 
@@ -103,23 +61,23 @@ def _run_problems(entry: Entry, run: EntryRun) -> Iterator[str]:
     if len(run.artifacts) > 1 and entry.declarations.models == "one":
         yield "it declares one model, but has one for each of several categories"
     for artifact in run.artifacts:
-        if artifact.link not in TRAINING_FREE if artifact.kind == "builtin" else not artifact.sha256:
+        can_be_checked = artifact.link in TRAINING_FREE if artifact.kind == "builtin" else bool(artifact.sha256)
+        if not can_be_checked:
             yield "an artifact has no SHA-256, and is no built-in baseline"
 
 
-def _board_problems(entry: Entry, board: Leaderboard) -> Iterator[str]:
-    key = entry.dataset.benchmark_key
-    if entry.dataset.is_the_authors and key not in board.labels:
-        yield "it claims the authors' own data, whose key a maintainer must first list in boards.toml"
-    for other in board.entries:
-        if other.dataset.benchmark_key[:12] == key[:12]:
-            # Back ends that draw with a GPU can give one key several fingerprints.
-            same = other.dataset.model_dump(exclude={"fingerprint"}) == entry.dataset.model_dump(
-                exclude={"fingerprint"}
-            )
-            if not same or (other.task == entry.task and other.test_set != entry.test_set):
-                yield f"it disagrees with {other.place.name} about the dataset or the size of the test set"
-                return
+def disagreement(entry: Entry, other: Entry) -> str | None:
+    """Between two entries whose benchmark keys begin alike, and which therefore share a folder."""
+    if not same_dataset(entry.dataset, other.dataset) or (
+        entry.task == other.task and entry.test_set != other.test_set
+    ):
+        return f"it disagrees with {other.place.name} about the dataset or the size of the test set"
+    return None
+
+
+def same_dataset(one: DatasetInfo, other: DatasetInfo) -> bool:
+    """Back ends that draw with a GPU can give one key several fingerprints."""
+    return one.model_dump(exclude={"fingerprint"}) == other.model_dump(exclude={"fingerprint"})
 
 
 def _agree(one: Scores | None, other: Scores | None) -> bool:

@@ -1,21 +1,18 @@
 """An entry, the record of its verification, and where both lie."""
 
-import re
-from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
-import numpy as np
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
 
 from mpc_bench.documents import Document, Record, json_digest
 from mpc_bench.errors import UserError
-from mpc_bench.harness.averaging import Averages, Scores
-from mpc_bench.harness.settings import TrainSettings
+from mpc_bench.files import slug
+from mpc_bench.protocol.tasks import withheld
+from mpc_bench.records.averaging import Averages, Scores
 from mpc_bench.records.datasets import DatasetInfo
-
-MAX_ENTRY_BYTES = 256 * 2**10
+from mpc_bench.records.settings import TrainSettings
 
 
 def _printable(text: str) -> str:
@@ -32,6 +29,14 @@ class Declarations(Record):
     extra_data: Text  # "none", or what else was trained on
     pretraining: Text
     models: Literal["one", "per-category"]
+
+    @property
+    def has_extra_data(self) -> bool:
+        return self.extra_data.strip().lower() != "none"
+
+    @property
+    def has_pretraining(self) -> bool:
+        return self.pretraining.strip().lower() != "none"
 
 
 class Artifact(Record):
@@ -54,14 +59,16 @@ class EntryRun(Averages):
 
 class Entry(Document):
     KIND: ClassVar[str] = "leaderboard entry"
+    MOST_BYTES: ClassVar[int] = 256 * 2**10
 
-    format_version: int = 1
+    format_version: int = 2
     name: Annotated[Text, Field(max_length=80)]
     authors: Annotated[list[Text], Field(min_length=1, max_length=50)]
     links: dict[Literal["paper", "code", "project"], Text]
     declarations: Declarations
     task: Literal["supervised", "denoise", "zeroshot"]
     control: str | None = None
+    trained_for: Literal["supervised", "denoise", "zeroshot"] | None = None  # if that is another task
     parameters: NonNegativeInt | None
     dataset: DatasetInfo
     test_set: dict[str, PositiveInt]
@@ -72,19 +79,22 @@ class Entry(Document):
     @property
     def place(self) -> Path:
         """Within `entries/`, and within `verified/` for its record."""
-        slug = (
-            re.sub(r"[^a-z0-9]+", "-", self.name.lower().replace("+", "-plus")).strip("-")[:60]
-            or json_digest(self.name)[:12]
-        )
-        return Path(self.dataset.benchmark_key[:12], self.task, f"{slug}.json")
+        plain = self.name.lower().replace("+", "-plus").replace("_", "-").replace(".", "-")
+        stem = slug(plain.encode("ascii", "replace").decode(), 500)[:60] or json_digest(self.name)[:12]
+        return Path(self.dataset.benchmark_key[:12], self.task, f"{stem}.json")
 
     @property
     def unseen(self) -> tuple[str, ...] | None:
-        return self.dataset.unseen if self.task == "zeroshot" else None
+        return withheld(self.task, self.dataset.unseen)
+
+    def other_task(self) -> str | None:
+        """The task that it trained for, if that is another. Entries of format version 1 say so only with weights."""
+        tasks = {artifact.training.task for run in self.runs for artifact in run.artifacts if artifact.training}
+        return self.trained_for or min(tasks - {self.task}, default=None)
 
     def digest(self) -> str:
         """Of the content, so that line endings and a later optional field do not void a verification."""
-        return json_digest(self.model_dump(mode="json", exclude_defaults=True))
+        return json_digest(self.model_dump(mode="json", exclude_defaults=True, exclude={"format_version"}))
 
 
 class Verification(Document):
@@ -99,14 +109,9 @@ class Verification(Document):
     versions: dict[str, str]
 
 
-def over_runs(scores: Sequence[Scores]) -> tuple[Scores, Scores | None]:
-    values = np.array([score.array() for score in scores])
-    return Scores.of(values.mean(axis=0)), Scores.of(values.std(axis=0, ddof=1)) if len(values) > 1 else None
-
-
 def read_entry(path: Path) -> Entry:
-    if path.is_symlink() or path.stat().st_size > MAX_ENTRY_BYTES:
-        raise UserError(f"{path} is a link, or is past the limit of {MAX_ENTRY_BYTES // 2**10} KiB.")
+    if path.is_symlink():
+        raise UserError(f"{path} is a link, and an entry must be a file.")
     return Entry.read(path)
 
 

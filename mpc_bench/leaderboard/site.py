@@ -1,19 +1,42 @@
 """The leaderboard as one static page, and as Markdown."""
 
+import hashlib
 from collections.abc import Sequence
+from pathlib import Path
 from urllib.parse import quote
 
-from mpc_bench.leaderboard.boards import Board, Dataset, Link
+from mpc_bench.files import refuse_existing, write_atomically
+from mpc_bench.leaderboard.boards import Board, BoardGroup, Link
 from mpc_bench.reports.pages import render_page
 from mpc_bench.reports.scores import LEGEND, SHOWN
 from mpc_bench.reports.tables import Column, markdown_rows, markdown_text
 
 
-def site_page(datasets: Sequence[Dataset]) -> str:
+def write_site(datasets: Sequence[BoardGroup], out: Path, overwrite: bool) -> list[Path]:
+    """An earlier build of the pages is replaced, unless someone has edited it."""
+    pages = {out / "index.html": site_page(datasets), out / "leaderboard.md": site_markdown(datasets)}
+    for path in pages:
+        if not (path.is_file() and _is_as_built(path.read_bytes())):
+            refuse_existing(path, overwrite)
+    for path, text in pages.items():
+        write_atomically(path, text.encode() + _seal(text.encode()))
+    return list(pages)
+
+
+def _seal(content: bytes) -> bytes:
+    return f"\n<!-- Built by mpc-bench: {hashlib.sha256(content).hexdigest()[:16]} -->\n".encode()
+
+
+def _is_as_built(content: bytes) -> bool:
+    content = content.replace(b"\r\n", b"\n")  # as git may have checked it out
+    return content.endswith(_seal(content[: -len(_seal(b""))]))
+
+
+def site_page(datasets: Sequence[BoardGroup]) -> str:
     return render_page("mpc_bench.leaderboard", "site.html", datasets=datasets, legend=LEGEND)
 
 
-def site_markdown(datasets: Sequence[Dataset]) -> str:
+def site_markdown(datasets: Sequence[BoardGroup]) -> str:
     blocks = ["# mpc-bench leaderboard", LEGEND]
     for dataset in datasets:
         blocks += [f"## {markdown_text(dataset.title)}", f"**{dataset.badge}.** {markdown_text(dataset.description)}"]
@@ -27,7 +50,7 @@ def _markdown_board(board: Board) -> str:
         return "No entries yet."
     scopes = ["mean", *board.scopes("groups/")]
     columns = [Column("Model", numeric=False)]
-    columns += [Column(name, scope.partition("/")[2]) for scope in scopes for name, _, _ in SHOWN]
+    columns += [Column(shown.name, scope.partition("/")[2]) for scope in scopes for shown in SHOWN]
     columns += [Column(name, numeric=False) for name in ("Status", "Details", "Links")]
     rows = [
         [

@@ -2,86 +2,98 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from mpc_bench.errors import UserError
-from mpc_bench.files import file_digest
-from mpc_bench.harness.averaging import CountedScores, combine
-from mpc_bench.harness.results import Result, check_seeds
+from mpc_bench.files import write_new
+from mpc_bench.leaderboard.artifacts import make_artifact, run_beside
 from mpc_bench.leaderboard.checks import entry_problems
-from mpc_bench.leaderboard.entries import Artifact, Declarations, Entry, EntryRun, over_runs
+from mpc_bench.leaderboard.entries import Declarations, Entry, EntryRun, read_entry
+from mpc_bench.records.averaging import CountedScores, combine, over_seeds
+from mpc_bench.records.results import Result
+from mpc_bench.records.seeds import check_seeds
 
 
-def make_entry(
-    results: Sequence[Result],
-    name: str,
-    authors: Sequence[str],
-    links: Mapping[str, str],
-    declarations: Declarations,
-    artifact_links: Sequence[str] = (),
-    artifact_files: Sequence[Path] = (),
-) -> Entry:
+class Method(NamedTuple):
+    """What the submitter says of it."""
+
+    name: str
+    authors: Sequence[str]
+    links: Mapping[str, str]
+    declarations: Declarations
+
+
+class Evidence(NamedTuple):
+    """A result, with where its predictions or weights can be downloaded, and the submitter's copy of that file."""
+
+    result: Result
+    link: str | None = None
+    file: Path | None = None
+
+
+def make_entry(method: Method, evidence: Sequence[Evidence]) -> Entry:
     """Results with different seeds become runs. Those of one seed must be of different categories, and are joined."""
+    results = [item.result for item in evidence]
     first = results[0]
     for result in results:
-        _check_result(result, first, declarations)
-    for option, values in ("--artifact", artifact_links), ("--artifact-file", artifact_files):
-        if values and len(values) != len(results):
-            raise UserError(f"Give {option} once for each result, in the same order.")
+        _check_result(result, first, method.declarations)
     for selection in {result.selection for result in results}:
         check_seeds([result for result in results if result.selection == selection])
 
-    runs = []
-    for seed in sorted({result.seed for result in results}):
-        categories: dict[str, CountedScores] = {}
-        artifacts = []
-        for number, result in enumerate(results):
-            if result.seed == seed:
-                categories |= result.categories
-                link = artifact_links[number] if artifact_links else None
-                artifacts.append(_artifact(result, link, artifact_files[number] if artifact_files else None))
-        averages = combine(
-            categories, first.dataset.unseen if first.task == "zeroshot" else None, first.dataset.average
-        )
-        runs.append(EntryRun(**dict(averages), seed=seed, artifacts=artifacts))
-    mean, spread = over_runs([run.mean for run in runs])
+    seeds = sorted({result.seed for result in results})
+    runs = [_entry_run([item for item in evidence if item.result.seed == seed]) for seed in seeds]
+    mean, spread = over_seeds([run.mean for run in runs])
     entry = Entry.from_settings(
-        {"name": name, "authors": authors, "links": links, "declarations": declarations, "task": first.task}
-        | {"parameters": first.parameters, "dataset": first.dataset, "test_set": first.test_set}
-        | {"mean": mean, "spread": spread, "runs": runs}
+        method._asdict()
+        | {"task": first.task, "trained_for": _other_task(evidence), "parameters": first.parameters}
+        | {"dataset": first.dataset, "test_set": first.test_set, "mean": mean, "spread": spread, "runs": runs}
     )
-    if problems := list(dict.fromkeys(entry_problems(entry))):
+    problems = list(dict.fromkeys(entry_problems(entry)))
+    if problems:
         raise UserError(f"This cannot be an entry: {'; '.join(problems)}.")
     return entry
 
 
+def write_entry(entry: Entry, folder: Path, overwrite: bool) -> Path:
+    path = folder / "entries" / entry.place
+    if path.exists() and read_entry(path).name != entry.name:
+        other = read_entry(path).name
+        raise UserError(f"{path} is the entry of {other!r}. Choose a --name that differs in a letter or digit.")
+    write_new(path, entry.encode(), overwrite)
+    return path
+
+
+def _entry_run(parts: Sequence[Evidence]) -> EntryRun:
+    first = parts[0].result
+    categories: dict[str, CountedScores] = {}
+    for part in parts:
+        categories |= part.result.categories
+    averages = combine(categories, first.unseen, first.dataset.average)
+    return EntryRun(**dict(averages), seed=first.seed, artifacts=[make_artifact(*part) for part in parts])
+
+
+def _other_task(evidence: Sequence[Evidence]) -> str | None:
+    for result, _, file in evidence:
+        run = run_beside(file)
+        task = run.settings.task if run else result.other_task(result.task)
+        if task and task != result.task:
+            return task
+    return None
+
+
 def _check_result(result: Result, first: Result, declarations: Declarations) -> None:
+    title = result.title()
     if result.control:
-        raise UserError(f"{result.title()} is a control. Submit a result on the unchanged test set.")
+        raise UserError(f"{title} is a control. Submit a result on the unchanged test set.")
     if result.split != "test":
-        raise UserError(f"{result.title()} was scored on the {result.split} set. Submit a result on the test set.")
+        raise UserError(f"{title} was scored on the {result.split} set. Submit a result on the test set.")
     if (result.benchmark_key, result.task) != (first.benchmark_key, first.task):
         raise UserError("An entry is for one task on one dataset. Submit the others separately.")
-    if result.pretrained and declarations.pretraining.lower() == "none":
-        raise UserError(f"{result.title()} started from the weights {result.pretrained!r}. Say so with --pretraining.")
-
-
-def _artifact(result: Result, link: str | None, file: Path | None) -> Artifact:
-    categories = None if result.whole_test_set else list(result.categories)
-    if result.builtin and not link:
-        return Artifact(kind="builtin", link=result.builtin, sha256=None, categories=categories)
-    known = {result.predictions_sha256: "predictions", result.training and result.weights_sha256: "weights"}
-    known.pop(None, None)
-    sha256 = file_digest(file) if file else next(iter(known), None)
-    if not sha256:
+    start = result.started_from[0].model if result.started_from else result.pretrained
+    if start and not declarations.has_pretraining:
+        raise UserError(f"{title} started from the weights {start!r}. Say so with --pretraining.")
+    if result.outside_objects and not declarations.has_extra_data:
         raise UserError(
-            f"Others need a file to check {result.title()} with. Write one with `mpc-bench predict`, "
-            "and give it as --artifact-file."
+            f"{title} trained on {result.outside_objects:,} objects that are not this task's training objects. "
+            "Say so with --extra-data."
         )
-    if not link:
-        raise UserError("Give --artifact URL: where others can download the predictions or weights.")
-    kind = known.get(sha256) or ("weights" if file and file.suffix == ".safetensors" else "predictions")
-    training = result.training if kind == "weights" else None
-    scoring = {"evaluation_seed": result.evaluation_seed, "batch_size": result.batch_size or 32}
-    return Artifact.from_settings(
-        {"kind": kind, "link": link, "sha256": sha256, "categories": categories, "training": training} | scoring
-    )

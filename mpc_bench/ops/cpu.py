@@ -1,5 +1,6 @@
 """The Numba kernels over a batch, on as many threads as torch may use."""
 
+import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -40,7 +41,7 @@ def match(a: Tensor, b: Tensor, eps: float, rounds: int | None) -> Tensor:
 
 def _each(kernel: Callable, batches: list[Tensor], *options: Any) -> list:
     samples = list(zip(*(batch.numpy() for batch in batches), strict=True))
-    share = -(-len(samples) // torch.get_num_threads())
+    share = math.ceil(len(samples) / torch.get_num_threads())
 
     def run(start: int) -> list:
         return [kernel(*sample, *options) for sample in samples[start : start + share]]

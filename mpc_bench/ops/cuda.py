@@ -1,5 +1,6 @@
 """Launching the Triton kernels, which compile themselves at first use. Nothing here waits for the GPU."""
 
+import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import wraps
@@ -48,7 +49,7 @@ def _indices(like: Tensor, *shape: int) -> Tensor:
 
 
 def _blocks(rows: Tensor, size: int) -> int:
-    return len(rows) * -(-rows.shape[1] // size)
+    return len(rows) * math.ceil(rows.shape[1] / size)
 
 
 def _whole(points: Tensor) -> dict[str, int]:

@@ -25,7 +25,7 @@ def chamfer_l1(a: Clouds, b: Clouds) -> Tensor:
 
 def fscore(a: Clouds, b: Clouds, threshold: float = FSCORE_THRESHOLD) -> Tensor:
     """The harmonic mean of the two shares of points whose *squared* distance is below `threshold`."""
-    given = _as_tensor(a)
+    given = as_tensor(a)
     value = fscore_of(exact_squared_distances(given, b), threshold)
     return value.to(given.device, torch.promote_types(given.dtype, torch.float32))
 
@@ -37,7 +37,7 @@ def emd(a: Tensor, b: Tensor, eps: float = 0.005, rounds: int | None = 50) -> Te
 
 def nearest_offsets(a: Clouds, b: Clouds, least: torch.dtype = torch.float32) -> tuple[Tensor, Tensor]:
     """From the nearest point of the other cloud to each point, in `least` precision or more."""
-    a, b = _as_tensor(a), _as_tensor(b)
+    a, b = as_tensor(a), as_tensor(b)
     if a.ndim == b.ndim == 2:
         forward, backward = nearest_offsets(a[None], b[None], least)
         return forward[0], backward[0]
@@ -49,7 +49,7 @@ def nearest_offsets(a: Clouds, b: Clouds, least: torch.dtype = torch.float32) ->
 
 def exact_squared_distances(a: Clouds, b: Clouds) -> Squared:
     """In float64, so that rounding never moves a point across the F-score's threshold."""
-    clouds = [_as_tensor(cloud).detach() for cloud in (a, b)]
+    clouds = [as_tensor(cloud).detach() for cloud in (a, b)]
     a, b = (cloud.cpu() if cloud.is_mps else cloud for cloud in clouds)  # Apple's GPUs have no float64
     forward, backward = nearest_offsets(a, b, torch.float64)
     return forward.square().sum(dim=-1), backward.square().sum(dim=-1)
@@ -61,5 +61,5 @@ def fscore_of(squared: Squared, threshold: float) -> Tensor:
     return torch.where((squared[0].sum(dim=-1) + squared[1].sum(dim=-1)).isfinite(), value, torch.nan)
 
 
-def _as_tensor(cloud: Clouds) -> Tensor:
+def as_tensor(cloud: Clouds) -> Tensor:
     return cloud if isinstance(cloud, Tensor) else torch.from_numpy(np.array(cloud))

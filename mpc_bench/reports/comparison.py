@@ -1,164 +1,173 @@
 """Several results side by side. Seeds of one model become one row, and only like is ranked with like."""
 
 from collections.abc import Sequence
-from itertools import zip_longest
 
 import numpy as np
 
 from mpc_bench.errors import UserError
-from mpc_bench.harness.averaging import ObjectTotals
-from mpc_bench.harness.results import Result, check_seeds
 from mpc_bench.protocol.published import Reported, reported
 from mpc_bench.protocol.tasks import TASKS
-from mpc_bench.reports.scores import LEGEND, SHOWN, heading, interval_text, number, scope_name, scopes, scores_at
+from mpc_bench.records.averaging import ObjectTotals
+from mpc_bench.records.results import Result
+from mpc_bench.records.seeds import check_seeds
+from mpc_bench.reports import scores
+from mpc_bench.reports.scores import SHOWN
 from mpc_bench.reports.tables import Cell, Column, Table
 
 _Seeds = list[Result]
+_BLANK = [Cell() for _ in SHOWN]
 
 
 class Comparison:
     def __init__(self, results: Sequence[Result]) -> None:
         self.first = results[0]
         self.titles = list(dict.fromkeys(result.title() for result in results))
-        self.tasks: dict[str, dict[str, _Seeds]] = {task: {} for task in TASKS if any(r.task == task for r in results)}
-        for result in results:
-            peer = next(other for other in results if other.task == result.task)
-            if result.benchmark_key != self.first.benchmark_key:
-                raise UserError(
-                    f"{self.first.title()} and {result.title()} have different benchmark keys and cannot be ranked.\n"
-                    f"One is on {self.first.dataset.describe()} ({self.first.benchmark_key[:12]}), the other on "
-                    f"{result.dataset.describe()} ({result.benchmark_key[:12]}). Evaluate both on one dataset."
-                )
-            if result.selection != peer.selection:
-                raise UserError(
-                    f"{peer.title()} and {result.title()} were scored on different {result.task} samples.\n"
-                    "Evaluate both with the same --split, --categories and --limit."
-                )
-            self.tasks[result.task].setdefault(result.title(), []).append(result)
+        self.tasks: dict[str, dict[str, _Seeds]] = {}  # by task, then by title
+        for result in sorted(results, key=lambda result: TASKS.index(result.task)):
+            self.tasks.setdefault(result.task, {}).setdefault(result.title(), []).append(result)
+            _require_like(self.first, self._first_of(result.task), result)
         for models in self.tasks.values():
             for seeds in models.values():
                 check_seeds(seeds)
 
+    def overview(self, paper: bool = False) -> list[Table]:
+        differences = self.differences()
+        return [self.summary(paper), differences] if differences else [self.summary(paper)]
+
     def summary(self, paper: bool = False) -> Table:
-        places = [(task, scope) for task in self.tasks for scope in self._means(task)]
+        """Models in rows, and each task's means in columns."""
+        places = [(task, scope) for task in self.tasks for scope in scores.mean_scopes(self._first_of(task))]
         columns = [Column("Model", numeric=False)]
+        rows = {title: [Cell(title)] for title in self.titles}
         for task, scope in places:
-            columns += [Column(name, f"{task} {scope.partition('/')[2]}".strip(), ("sd",)) for name, _, _ in SHOWN]
-        rows = [[Cell(title)] for title in self.titles]
-        for task, scope in places:
-            for row, cells in zip(rows, self._ranked(task, scope, self.titles), strict=True):
-                row += cells
-        table = Table(self._title(), columns, [rows], self._notes())
+            columns += _score_columns(f"{task} {scope.partition('/')[2]}".strip())
+            ranked = self._ranked(task, scope)
+            for title, row in rows.items():
+                row += ranked.get(title, _BLANK)
+        whole = all(self._first_of(task).whole_test_set for task in self.tasks)
+        title = self.first.dataset.describe() + ("" if whole else ", not on the whole test set")
+        table = Table(title, columns, [list(rows.values())], self._notes(paper))
         if paper:
-            table.sections.append(
-                [[Cell(name), *self._reported_cells(found, places)] for name, found in self._reported().items()]
-            )
-            table.notes += self._paper_notes()
+            table.sections.append([])
+            for name, by_task in self._reported().items():
+                cells = [cell for task, scope in places for cell in _reported_cells(by_task.get(task), scope)]
+                table.sections[-1].append([Cell(name), *cells])
         return table
 
     def by_category(self, paper: bool = False) -> list[Table]:
-        tables = []
-        for task, models in self.tasks.items():
-            theirs = {name: found for name, found in self._reported().items() if paper and task in found}
-            columns = [Column("Category", numeric=False)]
-            for title in *models, *theirs:
-                columns += [Column(name, f"{task} " * (len(self.tasks) > 1) + title, ("sd",)) for name, _, _ in SHOWN]
-            sections: list[list[list[Cell]]] = []
-            for section in scopes(self._any(task), self.first.dataset.unseen):
-                sections.append([])
-                for scope in section:
-                    cells = self._ranked(task, scope, list(models))
-                    cells += [self._reported_cells(found, [(task, scope)]) for found in theirs.values()]
-                    sections[-1].append([Cell(scope_name(scope)), *(cell for pair in cells for cell in pair)])
-            tables.append(
-                Table(heading(self._any(task)), columns, sections, self._notes() + self._paper_notes() * paper)
-            )
-        return tables
+        """For each task, categories in rows and models in columns."""
+        return [self._by_category(task, paper) for task in self.tasks]
 
     def differences(self) -> Table | None:
         """Each model against the first one of its task, sample by sample."""
-        columns, rows = [Column("Model", numeric=False)], {title: [Cell(title)] for title in self.titles}
+        columns = [Column("Model", numeric=False)]
+        rows = {title: [Cell(title)] for title in self.titles}
         for task, models in self.tasks.items():
             if len(models) < 2:
                 continue
-            columns += [Column(f"{name} difference", task, ("low", "high")) for name, _, _ in SHOWN]
-            base = next(iter(models.values()))
+            columns += [Column(f"{shown.name} difference", task, ("low", "high")) for shown in SHOWN]
+            reference = next(iter(models))
             for title, row in rows.items():
-                if models.get(title) is base:
-                    row += [Cell("reference")] * len(SHOWN)
+                if title == reference:
+                    row += [Cell("reference") for _ in SHOWN]
+                elif title in models:
+                    row += _paired(models[title], models[reference])
                 else:
-                    row += _paired(models[title], base) if title in models else [Cell()] * len(SHOWN)
+                    row += _BLANK
+        if len(columns) == 1:
+            return None
         note = "Each model minus the reference, on the same samples. The 95% intervals resample objects, not seeds."
-        return Table("Paired differences", columns, [list(rows.values())], [note]) if len(columns) > 1 else None
+        if any(len(cell.values) == 1 for row in rows.values() for cell in row):
+            note += f" {scores.NO_INTERVAL}"
+        return Table("Paired differences", columns, [list(rows.values())], [note])
 
-    def _any(self, task: str) -> Result:
+    def _by_category(self, task: str, paper: bool) -> Table:
+        theirs = {}
+        if paper:
+            theirs = {name: by_task[task] for name, by_task in self._reported().items() if task in by_task}
+        columns = [Column("Category", numeric=False)]
+        for title in [*self.tasks[task], *theirs]:
+            columns += _score_columns(f"{task} {title}" if len(self.tasks) > 1 else title)
+
+        def row(scope: str) -> list[Cell]:
+            groups = [*self._ranked(task, scope).values(), *(_reported_cells(item, scope) for item in theirs.values())]
+            return [Cell(scores.scope_name(scope)), *(cell for cells in groups for cell in cells)]
+
+        sections = scores.scopes(self._first_of(task), self.first.dataset.unseen)
+        rows = [[row(scope) for scope in section] for section in sections]
+        return Table(scores.heading(self._first_of(task)), columns, rows, self._notes(paper))
+
+    def _first_of(self, task: str) -> Result:
         return next(iter(self.tasks[task].values()))[0]
 
-    def _means(self, task: str) -> list[str]:
-        return ["mean", *(f"groups/{group}" for group in self._any(task).groups or ())]
-
-    def _title(self) -> str:
-        whole = all(self._any(task).whole_test_set for task in self.tasks)
-        return self.first.dataset.describe() + ("" if whole else ", not on the whole test set")
-
-    def _notes(self) -> list[str]:
-        counts = {f"{title}: {len(s)}" for models in self.tasks.values() for title, s in models.items() if len(s) > 1}
-        seeds = [f"± is the standard deviation over seeds ({'; '.join(sorted(counts))})."] if counts else []
-        return [LEGEND, *seeds, *self.first.notes]
-
-    def _ranked(self, task: str, scope: str, titles: Sequence[str]) -> list[list[Cell]]:
-        """A CD and an FS cell for each title, with the best in bold. Controls do not compete."""
+    def _ranked(self, task: str, scope: str) -> dict[str, list[Cell]]:
+        """The cells of each model of the task, with the best in bold. Controls do not compete."""
         models = self.tasks[task]
-        rows = [
-            [_over_seeds(models.get(title, []), scope, key, factor) for _, key, factor in SHOWN] for title in titles
-        ]
-        rivals = [
-            row for title, row in zip(titles, rows, strict=True) if title in models and not models[title][0].control
-        ]
-        for column, pick in enumerate((min, max) if len(rivals) > 1 else ()):
-            best = pick(rivals, key=lambda row: row[column].values[0] or 0)
-            best[column] = best[column]._replace(bold=True)
-        return rows
-
-    def _reported(self) -> dict[str, dict[str, Reported]]:
-        dataset = "ShapeNet-ViPC" if self.first.dataset.origin == "vipc" else "ModelNet-MPC"
-        found: dict[str, dict[str, Reported]] = {}
-        for row in reported():
-            if row.dataset == dataset and row.task in self.tasks:
-                source = f" by {row.paper}" * (dataset == "ShapeNet-ViPC")
-                found.setdefault(f"{row.method} (reported{source})", {})[row.task] = row
-        return found
-
-    def _reported_cells(self, found: dict[str, Reported], places: Sequence[tuple[str, str]]) -> list[Cell]:
-        cells: list[Cell] = []
-        for task, scope in places:
-            key = scope.replace("groups/", "mean_").removeprefix("categories/")
-            cells += map(number, found[task].scores.get(key, (None, None)) if task in found else (None, None))
+        cells = {title: scores.seed_cells(seeds, scope) for title, seeds in models.items()}
+        scores.mark_best([cells[title] for title, seeds in models.items() if not seeds[0].control])
         return cells
 
-    def _paper_notes(self) -> list[str]:
-        same = self.first.dataset.is_the_authors or self.first.dataset.origin == "vipc"
-        lead = "Reported rows are as the papers print them" + (
-            "." if same else ", on the authors' data, and are not ranked here."
+    def _reported(self) -> dict[str, dict[str, Reported]]:
+        """The papers' rows for this kind of data, by title and then by task."""
+        is_vipc = self.first.dataset.origin == "vipc"
+        found: dict[str, dict[str, Reported]] = {}
+        for row in reported():
+            if row.dataset == ("ShapeNet-ViPC" if is_vipc else "ModelNet-MPC") and row.task in self.tasks:
+                title = f"{row.method} (reported by {row.paper})" if is_vipc else f"{row.method} (reported)"
+                found.setdefault(title, {})[row.task] = row
+        return found
+
+    def _notes(self, paper: bool) -> list[str]:
+        notes = [scores.LEGEND]
+        models = [item for by_title in self.tasks.values() for item in by_title.items()]
+        counts = sorted({f"{title}: {len(seeds)}" for title, seeds in models if len(seeds) > 1})
+        if counts:
+            notes.append(f"± is the standard deviation over seeds ({'; '.join(counts)}).")
+        notes += dict.fromkeys(note for _, seeds in models for note in seeds[0].notes)
+        if not paper:
+            return notes
+        if self.first.dataset.is_the_authors or self.first.dataset.origin == "vipc":
+            notes.append("Reported rows are as the papers print them.")
+        else:
+            notes.append("Reported rows are as the papers print them, on the authors' data, and are not ranked here.")
+        return notes + [row.note for by_task in self._reported().values() for row in by_task.values() if row.note]
+
+
+def _require_like(first: Result, first_of_task: Result, result: Result) -> None:
+    if result.benchmark_key != first.benchmark_key:
+        raise UserError(
+            f"{first.title()} and {result.title()} have different benchmark keys and cannot be ranked.\n"
+            f"One is on {first.dataset.describe()} ({first.benchmark_key[:12]}), the other on "
+            f"{result.dataset.describe()} ({result.benchmark_key[:12]}). Evaluate both on one dataset."
         )
-        return [lead, *(row.note for found in self._reported().values() for row in found.values() if row.note)]
+    if result.selection != first_of_task.selection:
+        raise UserError(
+            f"{first_of_task.title()} and {result.title()} were scored on different {result.task} samples.\n"
+            "Evaluate both with the same --split, --categories and --limit."
+        )
 
 
-def _over_seeds(seeds: _Seeds, scope: str, key: str, factor: float) -> Cell:
-    values = [factor * getattr(scores_at(result, scope), key) for result in seeds]
-    if len(values) < 2:
-        return number(values[0] if values else None)
-    mean, spread = float(np.mean(values)), float(np.std(values, ddof=1))
-    return Cell(f"{mean:.3f} ± {spread:.3f}", (mean, spread))
+def _score_columns(group: str) -> list[Column]:
+    return [Column(shown.name, group, ("sd",)) for shown in SHOWN]
 
 
-def _paired(seeds: _Seeds, base: _Seeds) -> list[Cell]:
+def _reported_cells(row: Reported | None, scope: str) -> list[Cell]:
+    key = scope.replace("groups/", "mean_").removeprefix("categories/")
+    if row is None or key not in row.scores:
+        return _BLANK
+    return [scores.number(value) for value in row.scores[key]]
+
+
+def _paired(seeds: _Seeds, reference: _Seeds) -> list[Cell]:
     def per_sample(results: _Seeds) -> np.ndarray:
-        return np.mean([[factor * result.arrays[key] for _, key, factor in SHOWN] for result in results], axis=0).T
+        by_seed = [[shown.factor * result.arrays[shown.key] for shown in SHOWN] for result in results]
+        return np.mean(by_seed, axis=0).T
 
-    totals = ObjectTotals(base[0].arrays["id"], per_sample(seeds) - per_sample(base))
-    means, intervals = totals.headline(base[0].dataset.average)
+    totals = ObjectTotals(reference[0].arrays["id"], per_sample(seeds) - per_sample(reference))
+    means, intervals = totals.headline(reference[0].dataset.average)
+    if not intervals:
+        return [Cell(f"{mean:+.3f}", (mean,)) for mean in means.tolist()]
     return [
-        Cell(f"{mean:+.3f} {interval_text(bounds, sign='+')}".strip(), (mean, *(bounds or ())))
-        for mean, bounds in zip_longest(means.tolist(), intervals or ())
+        Cell(f"{mean:+.3f} {scores.interval_text(bounds, sign='+')}", (mean, *bounds))
+        for mean, bounds in zip(means.tolist(), intervals, strict=True)
     ]

@@ -1,5 +1,7 @@
 """Everything that a dataset holds about one object, on one sheet."""
 
+import math
+
 from PIL import Image, ImageDraw, ImageFont
 
 from mpc_bench.geometry.transforms import rotate
@@ -13,7 +15,7 @@ _ROWS = "image", "cloud on\nimage", "partial", "noisy"
 
 def contact_sheet(store: Store, object_id: str) -> Image.Image:
     """A column for each view. Partials are all drawn from one camera, since from its own a partial looks whole."""
-    bands, band_height = -(-store.views // _ACROSS), _LABEL + len(_ROWS) * _TILE
+    bands, band_height = math.ceil(store.views / _ACROSS), _LABEL + len(_ROWS) * _TILE
     sheet = Image.new(
         "RGB", (_MARGIN + max(5, min(_ACROSS, store.views)) * _TILE, _HEAD + bands * band_height), "white"
     )

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
+from mpc_bench.protocol.cameras import about_x, about_y
+
+_STRIP = 192
 Colour = tuple[int, int, int]
 INPUT: Colour = (230, 126, 34)
 PREDICTION: Colour = (46, 117, 200)
@@ -36,6 +39,14 @@ def draw_image(pixels: np.ndarray, size: int | None = None) -> Image.Image:
     """From (C, H, W) uint8."""
     picture = Image.fromarray(np.broadcast_to(pixels.transpose(1, 2, 0), (*pixels.shape[1:], 3)).copy())
     return picture.resize((size, size), Image.Resampling.LANCZOS) if size else picture
+
+
+def completion_strip(pixels: np.ndarray, partial: np.ndarray, prediction: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """(H, 4 H, 3) uint8: the image, the input, the completion and the truth, seen from beside the image's camera."""
+    turn = about_x(20) @ about_y(-35)
+    clouds = (partial, INPUT), (prediction, PREDICTION), (truth, TRUTH)
+    tiles = [draw_image(pixels, _STRIP), *(draw_clouds([(cloud @ turn.T, colour)], _STRIP) for cloud, colour in clouds)]
+    return np.concatenate([np.asarray(tile) for tile in tiles], axis=1)
 
 
 def png_bytes(picture: Image.Image) -> bytes:

@@ -4,22 +4,19 @@ from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from mpc_bench.errors import some_of
 from mpc_bench.kernels.knn import nearest_k
-from mpc_bench.kernels.scores import score_pair
 from mpc_bench.progress import Progress
 from mpc_bench.protocol.catalogue import category_of
 from mpc_bench.records.datasets import DatasetInfo
+from mpc_bench.records.leaks import find_duplicates
+from mpc_bench.records.shapes import Sketch, sketch
 from mpc_bench.reports.scores import number
 from mpc_bench.reports.tables import Cell, Column, Table
 from mpc_bench.shards.reader import Store
 
 _MOST_SPREAD, _LEAST_GAP = 0.15, 0.7  # the protocol's bar for nearest-neighbour distances, over their mean
-_CANDIDATES = 4
-# Two samplings of a real mesh have a CD of 0.5 to 0.8 squared point spacings, and moments within 0.02 of each other.
-_SAME_SURFACE, _SAME_MOMENTS = 0.85, 0.05
 
 
 @dataclass(frozen=True)
@@ -32,7 +29,7 @@ class Survey:
     spacing: float  # the mean distance to a point's nearest neighbour
     spread: float
     least_gap: float
-    moments: np.ndarray
+    sketch: Sketch
 
     @property
     def uneven(self) -> bool:
@@ -45,7 +42,6 @@ def survey(store: Store, object_id: str) -> Survey:
     spacing = max(float(gaps.mean()), 1e-12)
     partials = store.partials(object_id)
     clean, noisy = np.concatenate(partials), np.concatenate(store.partials(object_id, "noisy"))
-    x, y, z = cloud.T / np.sqrt((cloud**2).sum(axis=1).mean())
     return Survey(
         sizes=np.array([len(partial) for partial in partials]),
         noise=(float(((noisy - clean) ** 2).sum()), clean.size) if clean.shape == noisy.shape else None,
@@ -53,31 +49,8 @@ def survey(store: Store, object_id: str) -> Survey:
         spacing=spacing,
         spread=float(gaps.std()) / spacing,
         least_gap=float(gaps.min()) / spacing,
-        moments=np.array(
-            [(a * b * c).mean() for a, b in ((x, x), (y, y), (z, z), (x, y), (y, z), (z, x)) for c in (1, x, y, z)]
-        ),
+        sketch=sketch(cloud),
     )
-
-
-def find_duplicates(store: Store, surveys: dict[str, Survey]) -> dict[str, str]:
-    """For test objects of any task: a training object whose cloud is as near as a second sampling would be.
-
-    Position, unit, file format and meshing do not matter. A turned copy is not found.
-    """
-    found = {}
-    for lists in store.manifest.tasks["supervised"], store.manifest.tasks["zeroshot"]:
-        training, tests = lists.ids("trainval"), [name for name in lists.test if name not in found]
-        if not training:
-            continue
-        tree = KDTree([surveys[name].moments for name in training])
-        for name in tests:
-            distances, rows = tree.query(surveys[name].moments, range(1, min(_CANDIDATES, len(training)) + 1))
-            for row in rows[distances < _SAME_MOMENTS]:
-                cd_l2 = score_pair(store.complete(name), store.complete(training[row]))[0]
-                if cd_l2 < _SAME_SURFACE * min(surveys[name].spacing, surveys[training[row]].spacing) ** 2:
-                    found[name] = training[row]
-                    break
-    return dict(sorted(found.items()))
 
 
 def inspect(store: Store, most: int) -> list[Table]:
@@ -96,11 +69,10 @@ def _categories(store: Store) -> Table:
     for entry in manifest.objects:
         groups.setdefault(category_of(entry.id), []).append(entry)
 
-    def row(name: str, entries: list) -> list[Cell]:
+    def row(name: str, role: str, entries: list) -> list[Cell]:
         sides = Counter(entry.split for entry in entries)
         scores = [found for entry in entries if (found := store.resampled(entry.id)) is not None]
         cd_l2, _, fscore = np.mean(scores, axis=0) * (1000, 1, 1) if scores else (None,) * 3
-        role = "" if entries is everything else "unseen" if name in manifest.recipe.unseen else "seen"
         return [
             Cell(name),
             Cell(role),
@@ -109,11 +81,11 @@ def _categories(store: Store) -> Table:
             number(fscore),
         ]
 
-    everything = manifest.objects
     columns = [Column("Category", numeric=False), Column("Zeroshot", numeric=False)]
     columns += map(Column, ("Train", "Test", "Resampled CD", "Resampled FS"))
     notes = [f"Fingerprint {manifest.fingerprint}", f"Benchmark key {manifest.benchmark_key}"]
-    rows = [[row(name, entries) for name, entries in groups.items()], [row("All", everything)]]
+    roles = {name: "unseen" if name in manifest.recipe.unseen else "seen" for name in groups}
+    rows = [[row(name, roles[name], entries) for name, entries in groups.items()], [row("All", "", manifest.objects)]]
     return Table(DatasetInfo.of(manifest).describe(), columns, rows, notes)
 
 
@@ -150,6 +122,8 @@ def _measurements(store: Store, surveys: dict[str, Survey]) -> Table:
 
 
 def _findings(store: Store, surveys: dict[str, Survey], most: int) -> Table:
+    sketches = {name: found.sketch for name, found in surveys.items()}
+    duplicates = find_duplicates(store.manifest.tasks.values(), sketches, store.complete)
     findings = {
         "Failed sources": [f"{failure.source}: {failure.cause}" for failure in store.manifest.failures],
         "Objects with blank images": [
@@ -158,13 +132,13 @@ def _findings(store: Store, surveys: dict[str, Survey], most: int) -> Table:
         "Uneven clouds": [
             f"{name}: std/mean {s.spread:.2f}, min/mean {s.least_gap:.2f}" for name, s in surveys.items() if s.uneven
         ],
-        "Test objects that duplicate a training object": [
-            f"{a} = {b}" for a, b in find_duplicates(store, surveys).items()
-        ],
+        "Test objects that duplicate a training object": [f"{a} = {b}" for a, b in duplicates.items()],
     }
     rows = []
     for name, lines in findings.items():
-        shown = lines[:most] + [f"and {len(lines) - most:,} more; --all lists them"] * (len(lines) > most)
+        shown = lines[:most]
+        if len(lines) > most:
+            shown.append(f"and {len(lines) - most:,} more; --all lists them")
         rows += [[Cell(name), Cell(f"{len(lines):,}"), Cell(shown[0] if shown else "")]]
         rows += [[Cell(), Cell(), Cell(line)] for line in shown[1:]]
     return Table(

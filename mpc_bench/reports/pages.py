@@ -8,10 +8,10 @@ import numpy as np
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from mpc_bench.errors import UserError
-from mpc_bench.harness.results import Result
+from mpc_bench.records.results import Result
 from mpc_bench.reports import drawing
 from mpc_bench.reports.comparison import Comparison
-from mpc_bench.reports.scores import heading, result_table
+from mpc_bench.reports.scores import heading, result_table, started_from
 
 _CLOUDS = (
     ("Input", "partial", drawing.INPUT),
@@ -42,6 +42,7 @@ def report_page(results: Sequence[Result]) -> str:
         "Predictions SHA-256": main.predictions_sha256,
         "Parameters": main.parameters and f"{main.parameters:,}",
         "Pre-trained on": main.pretrained,
+        "Fine-tuned from": started_from(main),
         "Time per sample": main.seconds_per_sample and f"{1000 * main.seconds_per_sample:.2f} ms on {main.device}",
         "Seed": str(main.seed),
         "Versions": ", ".join(f"{name} {version}" for name, version in main.versions.items()),
@@ -52,7 +53,7 @@ def report_page(results: Sequence[Result]) -> str:
         result=main,
         heading=heading(main),
         categories=result_table(main),
-        beside=[table for table in (comparison.summary(), comparison.differences()) if table and len(results) > 1],
+        beside=comparison.overview() if len(results) > 1 else [],
         has_controls=any(result.control for result in results),
         examples=[_example(main, label) for label in ("best", "median", "worst") if f"{label}/row" in main.arrays],
         facts={name: value for name, value in facts.items() if value},

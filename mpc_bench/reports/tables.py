@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 class Cell(NamedTuple):
     text: str = ""
-    values: tuple[float | None, ...] = ()  # unrounded, for CSV
+    values: tuple[float, ...] = ()  # unrounded, for CSV
     bold: bool = False
 
 
@@ -42,16 +42,21 @@ def _one_line(text: str) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
-def to_terminal(tables: Sequence[Table], styled: bool = False) -> str:
+def to_terminal(tables: Sequence[Table], styled: bool = False, encoding: str = "utf-8") -> str:
     from rich import box, console, table, text
 
+    rules = box.HORIZONTALS
+    if not encoding.lower().startswith("utf"):
+        rules = box.Box(str(rules).replace("─", "-") + "\n", ascii=True)
     # Wide enough never to cut a number short. A narrow terminal wraps instead.
     screen = console.Console(file=io.StringIO(), width=10_000, force_terminal=styled, highlight=False, record=True)
     for number, source in enumerate(tables):
-        drawn = table.Table(box=box.HORIZONTALS, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
+        drawn = table.Table(box=rules, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
         grouped, previous = any(column.group for column in source.columns), None
         for column in source.columns:
-            heading = [column.group if column.group != previous else ""] * grouped + [column.name]
+            heading = [column.name]
+            if grouped:
+                heading.insert(0, column.group if column.group != previous else "")
             drawn.add_column(
                 text.Text("\n".join(map(_one_line, heading))), justify="right" if column.numeric else "left"
             )
@@ -60,7 +65,9 @@ def to_terminal(tables: Sequence[Table], styled: bool = False) -> str:
             for row in section:
                 drawn.add_row(*(text.Text(_one_line(cell.text), "bold" if cell.bold else "") for cell in row))
             drawn.add_section()
-        screen.print(text.Text("\n" * bool(number) + _one_line(source.title), "bold"), drawn)
+        if number:
+            screen.print()
+        screen.print(text.Text(_one_line(source.title), "bold"), drawn)
         for note in source.notes:
             screen.print(text.Text(_one_line(note), "dim"))
     return screen.export_text(styles=styled)

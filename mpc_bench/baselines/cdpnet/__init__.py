@@ -1,5 +1,6 @@
 """A re-implementation of CDPNet (Du et al., AAAI 2024). Equation and table numbers are the paper's."""
 
+import math
 from typing import Annotated, Any, NamedTuple, Self
 
 import torch
@@ -11,9 +12,10 @@ from mpc_bench.baselines.cdpnet.dgcnn import DGCNN
 from mpc_bench.baselines.cdpnet.first_phase import CoarseDecoder, PatchSegmentation
 from mpc_bench.baselines.cdpnet.losses import expansion_penalty, root_mean_square
 from mpc_bench.baselines.cdpnet.second_phase import FeatureFusion, PatchGenerators, PlainGenerators
-from mpc_bench.baselines.layers import max_over_neighbours
-from mpc_bench.baselines.network import SMALL_SCHEDULE, Network
-from mpc_bench.baselines.resnet import ImageEncoder, to_tokens
+from mpc_bench.baselines.network import BuiltIn, Needs
+from mpc_bench.baselines.schedules import SMALL_SCHEDULE
+from mpc_bench.blocks import ImageEncoder, max_over_neighbours, to_tokens
+from mpc_bench.datasets.batches import Batch
 from mpc_bench.documents import Record
 from mpc_bench.ops.distances import chamfer_l1, emd
 
@@ -47,14 +49,17 @@ class Stages(NamedTuple):
     key_points: Tensor | None  # Y: (B, M, 3)
 
 
-class CDPNet(Network):
+class CDPNet(BuiltIn):
     Settings = CDPNetSettings
-    smallest_batch = 2  # the patch features are normalised over the batch
 
     def __init__(self, settings: CDPNetSettings, points: int) -> None:
         super().__init__(settings, points)
         width, patches = settings.width, settings.patches if settings.dual_phases else 1
-        self.uses_image = settings.dual_phases
+        self.needs = Needs(
+            image=settings.dual_phases,
+            smallest_batch=2,  # the patch features are normalised over the batch
+            pretrained=settings.image_weights if settings.dual_phases else None,
+        )
         self.point_encoder = DGCNN(width, settings.neighbours)
         if settings.dual_phases:
             self.image_encoder = ImageEncoder(width // 4, settings.image_size)
@@ -62,7 +67,7 @@ class CDPNet(Network):
             self.segmentation = PatchSegmentation(patches, width)
             self.norm = nn.BatchNorm1d(patches * 5 * width)
         self.fusion = FeatureFusion(width, 4 * width) if settings.fusion else None
-        sizes = patches, -(-points // patches), (5 if settings.dual_phases else 4) * width, width
+        sizes = patches, math.ceil(points / patches), (5 if settings.dual_phases else 4) * width, width
         self.generators: nn.Module = (
             PatchGenerators(*sizes, settings.generator_width, styled=settings.fusion)
             if settings.patch_generator
@@ -78,31 +83,32 @@ class CDPNet(Network):
         sizes = {"width": 64, "image_size": 112, "encoder_points": 192, "neighbours": 10, "generator_width": 32}
         return SMALL_SCHEDULE | {"network": network | sizes | {"emd_rounds": 20}}
 
-    def prepare_training(self) -> None:
+    def load_pretrained(self) -> None:
         if self.settings.dual_phases and self.settings.image_weights:
             self.image_encoder.load_pretrained(self.settings.image_weights)
 
-    def generate(self, partial: Tensor, image: Tensor) -> Stages:
+    def generate(self, batch: Batch) -> Stages:
+        partial = batch.partial
         if self.settings.encoder_points < partial.shape[1]:
             partial = ops.merge(partial, count=self.settings.encoder_points)
         point_features = self.point_encoder(partial)  # F^P
         geometry = max_over_neighbours(point_features[:, None])
         if not self.settings.dual_phases:
             return Stages(self.generators(geometry, None), None, None)
-        image_features = self.image_encoder(image)  # F^I
+        image_features = self.image_encoder(batch.image)  # F^I
         coarse = self.coarse_decoder(image_features)[:, : self.points]
         key_points, patch_features = self.segmentation(coarse)
         style = self.fusion(to_tokens(image_features), point_features) if self.fusion else None
         joined = torch.cat([patch_features, geometry.expand(-1, self.settings.patches, -1)], dim=2)
         return Stages(self.generators(self.norm(joined.flatten(1)).view(joined.shape), style), coarse, key_points)
 
-    def forward(self, partial: Tensor, image: Tensor) -> Tensor:
-        dense = self.generate(partial, image).patches.flatten(1, 2)[:, : self.points]
-        return ops.merge(partial, dense, count=self.points) if self.settings.merge_input else dense
+    def forward(self, batch: Batch) -> Tensor:
+        dense = self.generate(batch).patches.flatten(1, 2)[:, : self.points]
+        return ops.merge(batch.partial, dense, count=self.points) if self.settings.merge_input else dense
 
-    def loss(self, partial: Tensor, image: Tensor, complete: Tensor, progress: float) -> dict[str, Tensor]:
+    def loss(self, batch: Batch, complete: Tensor, progress: float) -> dict[str, Tensor]:
         """Eqs. 6 to 8."""
-        patches, coarse, key_points = self.generate(partial, image)
+        patches, coarse, key_points = self.generate(batch)
         rounds = self.settings.emd_rounds
         terms = {"dense": emd(patches.flatten(1, 2)[:, : self.points], complete, rounds=rounds).mean()}
         if coarse is None or key_points is None:

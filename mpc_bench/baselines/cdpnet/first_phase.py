@@ -5,8 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from mpc_bench.baselines.layers import PointNorm, full_precision, mlp
-from mpc_bench.baselines.resnet import to_tokens
+from mpc_bench.blocks import PointNorm, full_precision, mlp, to_tokens
 
 
 class CoarseDecoder(nn.Module):

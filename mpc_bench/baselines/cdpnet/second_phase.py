@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mpc_bench import ops
-from mpc_bench.baselines.layers import BlockLinear, attend, full_precision, max_over_neighbours
+from mpc_bench.blocks import BlockLinear, attend, full_precision, max_over_neighbours
 
 _GRAPH_NEIGHBOURS = 4
 _STYLE_LAYERS = 3

@@ -1,5 +1,6 @@
 """A re-implementation of DuInNet (Liu et al. 2024, arXiv 2407.07374). Equation and table numbers are the paper's."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
 import torch
@@ -10,8 +11,10 @@ from mpc_bench import ops
 from mpc_bench.baselines.duinnet.generator import PointGenerator
 from mpc_bench.baselines.duinnet.interactor import InteractorPath
 from mpc_bench.baselines.duinnet.point_encoder import PointEncoder
-from mpc_bench.baselines.network import BENCHMARK_SCHEDULE, SMALL_SCHEDULE, Network
-from mpc_bench.baselines.resnet import ImageEncoder, to_tokens
+from mpc_bench.baselines.network import BuiltIn, Needs
+from mpc_bench.baselines.schedules import BENCHMARK_SCHEDULE, SMALL_SCHEDULE
+from mpc_bench.blocks import ImageEncoder, to_tokens
+from mpc_bench.datasets.batches import Batch
 from mpc_bench.documents import Record
 from mpc_bench.ops.distances import chamfer_l1
 
@@ -46,17 +49,18 @@ class DuInNetSettings(Record):
         return self
 
 
-class DuInNet(Network):
+class DuInNet(BuiltIn):
     Settings = DuInNetSettings
 
     def __init__(self, settings: DuInNetSettings, points: int) -> None:
         super().__init__(settings, points)
-        width, self.uses_image = settings.width, settings.inputs != "points"
-        self.image_encoder = ImageEncoder(width // 4, settings.image_size) if settings.inputs != "points" else None
+        width, has_image = settings.width, settings.inputs != "points"
+        self.needs = Needs(image=has_image, pretrained=settings.image_weights if has_image else None)
+        self.image_encoder = ImageEncoder(width // 4, settings.image_size) if has_image else None
         self.point_encoder = (
             PointEncoder(width, settings.centers, settings.neighbours) if settings.inputs != "image" else None
         )
-        block_points = -(-points // (settings.point_blocks + settings.image_blocks))
+        block_points = math.ceil(points / (settings.point_blocks + settings.image_blocks))
         widths = width, settings.hidden_width, settings.map_width, settings.weight_width
         self.interactor, self.generator = nn.ModuleDict(), nn.ModuleDict()
         for path, blocks in ("points", settings.point_blocks), ("image", settings.image_blocks):
@@ -73,31 +77,33 @@ class DuInNet(Network):
         sizes = {"width": 64, "image_size": 112, "centers": (128, 32), "neighbours": 16}
         return SMALL_SCHEDULE | {"network": network | sizes | {"hidden_width": 64, "map_width": 16, "weight_width": 16}}
 
-    def prepare_training(self) -> None:
+    def load_pretrained(self) -> None:
         if self.image_encoder and self.settings.image_weights:
             self.image_encoder.load_pretrained(self.settings.image_weights)
 
-    def generate(self, partial: Tensor, image: Tensor) -> Tensor:
+    def generate(self, batch: Batch) -> Tensor:
         """P_gen1 of Eq. 6."""
         tokens = {}
         if self.point_encoder:
-            tokens["points"] = self.point_encoder(partial)
+            tokens["points"] = self.point_encoder(batch.partial)
         if self.image_encoder:
-            tokens["image"] = to_tokens(self.image_encoder(image))
+            tokens["image"] = to_tokens(self.image_encoder(batch.image))
         clouds = []
         for path, interact in self.interactor.items():
             other = tokens.get("image" if path == "points" else "points")
             clouds.append(self.generator[path](interact(tokens[path], other)))
         return torch.cat(clouds, dim=1)[:, : self.points]
 
-    def forward(self, partial: Tensor, image: Tensor) -> Tensor:
-        generated = self.generate(partial, image)
-        return ops.merge(partial, generated, count=self.points) if self.settings.merge_input else generated  # Eq. 7
+    def forward(self, batch: Batch) -> Tensor:
+        generated = self.generate(batch)
+        if not self.settings.merge_input:
+            return generated
+        return ops.merge(batch.partial, generated, count=self.points)  # Eq. 7
 
-    def loss(self, partial: Tensor, image: Tensor, complete: Tensor, progress: float) -> dict[str, Tensor]:
+    def loss(self, batch: Batch, complete: Tensor, progress: float) -> dict[str, Tensor]:
         """Eq. 8."""
-        generated = self.generate(partial, image)
+        generated = self.generate(batch)
         terms = {"generated": chamfer_l1(generated, complete).mean()}
         if self.settings.merge_input:
-            terms["merged"] = chamfer_l1(ops.merge(partial, generated, count=self.points), complete).mean()
+            terms["merged"] = chamfer_l1(ops.merge(batch.partial, generated, count=self.points), complete).mean()
         return terms

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from mpc_bench.baselines.layers import BlockLinear, block_layers, full_precision
+from mpc_bench.blocks import BlockLinear, block_layers, full_precision
 
 
 class PointGenerator(nn.Module):

@@ -1,0 +1,65 @@
+"""Random changes to training samples, after which clouds, image and camera still agree.
+
+Each change is one map of the plane, applied to the picture about its centre and to the clouds about the camera's axis.
+"""
+
+import math
+from collections.abc import Collection
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from mpc_bench.datasets.batches import Batch, Labelled
+
+DRAWS = 3  # for each sample
+_MOST_ROLL = math.radians(15)
+_LEAST_ZOOM = 0.85  # and never above 1, which could push the object out of the picture
+
+
+def augment(labelled: Labelled, kinds: Collection[str], draws: np.ndarray, background: int) -> Labelled:
+    """`draws` are (B, DRAWS) numbers in [0, 1). The clouds must be in the camera's frame: x right and y up."""
+    if not kinds:
+        return labelled
+    (partial, image, camera), complete = labelled
+    count = len(draws)
+    mirror = np.where(draws[:, 0] < 0.5, -1.0, 1.0) if "flip" in kinds else np.ones(count)
+    angle = _MOST_ROLL * (2 * draws[:, 1] - 1) if "roll" in kinds else np.zeros(count)
+    zoom = _LEAST_ZOOM ** draws[:, 2] if "zoom" in kinds else np.ones(count)
+
+    in_space = np.zeros((count, 4, 4))
+    in_space[:, 0, 0], in_space[:, 0, 1] = mirror * np.cos(angle), -np.sin(angle)
+    in_space[:, 1, 0], in_space[:, 1, 1] = mirror * np.sin(angle), np.cos(angle)
+    in_space[:, 2, 2] = 1
+    in_space *= zoom[:, None, None]
+    in_space[:, 3, 3] = 1
+    # The same in the picture, from -1 to 1 across it, where y runs downwards.
+    in_picture = np.tile(np.eye(3), (count, 1, 1))
+    in_picture[:, :2, :2] = in_space[:, :2, :2] * [[1, -1], [-1, 1]]
+
+    def on_device(matrices: np.ndarray) -> Tensor:
+        return torch.from_numpy(matrices.astype(np.float32)).to(partial.device, non_blocking=True)
+
+    if camera is not None:
+        middle = image.shape[-1] / 2
+        to_pixels = np.array([[middle, 0, middle], [0, middle, middle], [0, 0, 1]])
+        # The camera keeps its place relative to the object, so its depths shrink with the clouds.
+        in_pixels = zoom[:, None, None] * (to_pixels @ in_picture @ np.linalg.inv(to_pixels))
+        camera = _product(_product(on_device(in_pixels), camera), on_device(np.linalg.inv(in_space)))
+    if set(kinds) == {"flip"}:
+        image = torch.where(on_device(mirror)[:, None, None, None] < 0, image.flip(3), image)
+    else:
+        image = _warp(image, on_device(np.linalg.inv(in_picture)[:, :2]), background / 255)
+    turn = on_device(in_space[:, :3, :3]).mT
+    return Labelled(Batch(_product(partial, turn), image, camera), _product(complete, turn))
+
+
+def _warp(image: Tensor, backwards: Tensor, background: float) -> Tensor:
+    grid = functional.affine_grid(backwards, list(image.shape), align_corners=False)
+    return (functional.grid_sample(image - background, grid, align_corners=False) + background).clamp(0, 1)
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right`, which a user's TF32 would round to three digits."""
+    return (left[..., None] * right[:, None]).sum(dim=2)

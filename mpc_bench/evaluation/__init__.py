@@ -1,0 +1,1 @@
+"""Scoring a model, or a file of its predictions, on the samples of a task."""

@@ -1,0 +1,92 @@
+"""Scoring a model, or a file of predictions, on a selection of samples."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mpc_bench.errors import UserError
+from mpc_bench.evaluation.admission import admit
+from mpc_bench.evaluation.metrics import parse_extra
+from mpc_bench.evaluation.predicting import Completed, Part, Predictor
+from mpc_bench.evaluation.prediction_files import PredictionReader
+from mpc_bench.evaluation.resuming import Draft, run_resumably
+from mpc_bench.evaluation.selection import Selection
+from mpc_bench.evaluation.summary import summarise
+from mpc_bench.evaluation.tally import Tally
+from mpc_bench.files import file_digest
+from mpc_bench.models.opening import OpenModel
+from mpc_bench.progress import Progress, say
+from mpc_bench.records.results import Result, Setup
+from mpc_bench.runtime.world import World
+
+
+class Evaluation:
+    """One model on one selection. Making it runs every check, so `setup` is known before the long work of `run`."""
+
+    setup: Setup
+    _plan: list[Part]
+    _source: Predictor | PredictionReader
+
+    def __init__(self, selection: Selection, world: World, metrics: Sequence[str]) -> None:
+        self._selection, self._world = selection, world
+        self._extras = list(dict.fromkeys(map(parse_extra, metrics)))
+
+    def run(self, drafts: Path | None = None) -> Result:
+        """With a folder for `drafts`, the scores so far outlive a stop."""
+        selection = self._selection
+        tally = Tally(selection.choices, self._extras, keep_worst=selection.control.control == "worst-view")
+        draft = None
+        if drafts:
+            draft = Draft(drafts, [self.setup.model_dump(mode="json"), self._extras], self._world)
+            state = draft.load(self._source if isinstance(self._source, Predictor) else None, selection.choices)
+            if state:
+                tally.load_state(state)
+        total, done = (
+            sum(len(part.positions) for part in parts) for parts in (self._plan, self._plan[: tally.batches])
+        )
+        if done and self._world.leads:
+            say(f"Resuming after {done * self._world.size:,} samples.")
+
+        with (
+            Progress(
+                "Scoring samples", total * self._world.size, done * self._world.size, not self._world.leads
+            ) as bar,
+            self._source.running(self._plan[tally.batches :]) as stream,
+        ):
+
+            def score(completed: Completed) -> None:
+                tally.add(completed)
+                bar.advance(len(completed.truth) * self._world.size)
+
+            if draft:
+                run_resumably(stream, score, lambda: draft.save(tally.state()))
+            else:
+                for completed in stream:
+                    score(completed)
+        scored = tally.joined(self._world)
+        return summarise(self.setup, selection.samples, scored, self._extras, self._world.device_name())
+
+
+class ModelEvaluation(Evaluation):
+    def __init__(
+        self, opened: OpenModel, selection: Selection, world: World, batch_size: int, metrics: Sequence[str] = ()
+    ) -> None:
+        super().__init__(selection, world, metrics)
+        self._source = Predictor(opened.network, selection.samples, world, batch_size, selection.seed)
+        info = admit(opened, self._source, selection.choices)
+        self.setup = selection.setup(info).model_copy(update={"batch_size": batch_size})
+        self._plan = [part for choices in selection.rounds() for part in self._source.plan(choices)]
+
+
+class FileEvaluation(Evaluation):
+    def __init__(self, reader: PredictionReader, selection: Selection, metrics: Sequence[str] = ()) -> None:
+        super().__init__(selection, reader.world, metrics)
+        if selection.control.label():
+            raise UserError("A control changes a model's input, so it needs --model, not --predictions.")
+        self._source, self._plan = reader, reader.plan(selection.choices)
+        seed = selection.seed if reader.seed is None else reader.seed
+        noted = {
+            "seed": seed if reader.info.seed_of_weights is None else reader.info.seed_of_weights,
+            "evaluation_seed": seed,
+            "predictions_sha256": file_digest(reader.path),
+        }
+        self.setup = selection.setup(reader.info).model_copy(update=noted)

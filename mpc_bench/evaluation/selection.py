@@ -1,0 +1,71 @@
+"""Which samples are scored."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from mpc_bench.datasets.controls import Control, ControlledSamples
+from mpc_bench.datasets.dataset import Choice, Dataset
+from mpc_bench.datasets.samples import Samples
+from mpc_bench.documents import json_digest
+from mpc_bench.errors import UserError
+from mpc_bench.protocol.catalogue import category_of
+from mpc_bench.records.leaks import count_copies
+from mpc_bench.records.models import ModelInfo
+from mpc_bench.records.results import Setup
+
+
+@dataclass(frozen=True)
+class Subset:
+    """What a user may choose within a task."""
+
+    split: str = "test"
+    categories: Collection[str] = ()
+    limit: int | None = None
+    control: Control = field(default_factory=Control)
+    seed: int = 0  # for the controls, and for a model that draws random numbers
+
+
+class Selection:
+    def __init__(self, dataset: Dataset, task: str, subset: Subset) -> None:
+        if subset.limit is not None and subset.limit < 1:
+            raise UserError(f"limit must be at least 1, not {subset.limit}.")
+        self.dataset, self.control, self.seed = dataset, subset.control, subset.seed
+        self.samples = Samples(dataset, task, subset.split, subset.seed, subset.categories)
+        self.samples.require(subset.categories)
+        if self.control.label():
+            self.samples = ControlledSamples(self.samples, self.control)
+        self.choices = self.samples.interleaved(subset.limit)
+
+    def rounds(self) -> list[list[Choice]]:
+        """The samples once, or for the best or worst view once with every image of their objects."""
+        if self.control.control not in ("best-view", "worst-view"):
+            return [self.choices]
+        views = [self.dataset.image_views(choice.id) for choice in self.choices]
+        return [
+            [choice._replace(image_view=own[turn % len(own)]) for choice, own in zip(self.choices, views, strict=True)]
+            for turn in range(max(map(len, views)))
+        ]
+
+    def setup(self, info: ModelInfo) -> Setup:
+        task, split, dataset = self.samples.task, self.samples.split, self.dataset
+        test_set: Counter[str] = Counter()
+        for object_id, views in dataset.members(task, "test").items():
+            test_set[category_of(object_id)] += len(views)
+        copies = count_copies(dataset, task, {choice.id for choice in self.choices}) if split == "test" else None
+        return Setup(
+            **dict(info),
+            task=task,
+            split=split,
+            control=self.control.label(),
+            seed=self.seed if info.seed_of_weights is None else info.seed_of_weights,
+            evaluation_seed=self.seed,
+            samples=len(self.choices),
+            whole_test_set=split == "test" and len(self.choices) == test_set.total(),
+            selection=json_digest(list(map(str, self.choices))),
+            benchmark_key=dataset.info.benchmark_key,
+            fingerprint=dataset.info.fingerprint,
+            dataset=dataset.info,
+            test_set=test_set,
+            copied_objects=copies,
+        )

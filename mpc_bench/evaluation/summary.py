@@ -1,0 +1,78 @@
+"""From each sample's scores to a result."""
+
+import platform
+from collections.abc import Sequence
+from importlib.metadata import version
+
+import numpy as np
+
+from mpc_bench import __version__
+from mpc_bench.datasets.samples import Samples
+from mpc_bench.evaluation.metrics import Extra
+from mpc_bench.evaluation.tally import Scored
+from mpc_bench.protocol import METRICS
+from mpc_bench.records.averaging import Averages, ObjectTotals, combine, within_range
+from mpc_bench.records.results import ExtraScore, Result, Setup
+
+
+def summarise(setup: Setup, samples: Samples, scored: Scored, extras: Sequence[Extra], device: str) -> Result:
+    ids, views, image_views = map(np.array, zip(*scored.choices, strict=True))
+    totals, average = ObjectTotals(ids, scored.values[:, : len(METRICS)]), setup.dataset.average
+    versions = {"mpc-bench": __version__, "python": platform.python_version()}
+    versions |= {package: version(package) for package in ("torch", "numpy", "numba")}
+    result = Result(
+        **dict(setup),
+        **dict(combine(totals.by_category(), setup.unseen, average)),
+        intervals=totals.intervals(setup.unseen, average),
+        interval_method="bootstrap-t",
+        extra=_extra_scores(extras, ids, scored.values, average),
+        resampled=_resampled(setup, samples, ids),
+        notes=_notes(setup),
+        seconds_per_sample=None if setup.predictions_sha256 else scored.seconds_per_sample,
+        device=device,
+        versions=versions,
+    )
+
+    names = [*METRICS, *(extra.name for extra in extras)]
+    arrays = {"id": ids, "view": views, "image_view": image_views} | dict(zip(names, scored.values.T, strict=True))
+    for label, (position, prediction) in scored.examples.items():
+        partial, pixels, complete, _ = samples.read(scored.choices[position])
+        example = {
+            "partial": partial,
+            "pixels": pixels,
+            "complete": complete,
+            "prediction": prediction,
+            "row": position,
+        }
+        arrays |= {f"{label}/{name}": np.asarray(value) for name, value in example.items()}
+    return result.with_arrays(arrays)
+
+
+def _notes(setup: Setup) -> list[str]:
+    notes = setup.dataset.notes()
+    if setup.copied_objects:
+        notes.append(
+            f"{setup.copied_objects:,} of the test objects are byte-for-byte copies of training meshes, "
+            "which flatters any model that learns."
+        )
+    return notes
+
+
+def _extra_scores(extras: Sequence[Extra], ids: np.ndarray, values: np.ndarray, average: str) -> dict[str, ExtraScore]:
+    scores = {}
+    for column, extra in enumerate(extras, len(METRICS)):
+        subset = ids[: extra.first]
+        mean, intervals = ObjectTotals(subset, values[: extra.first, [column]]).headline(average)
+        interval = within_range(extra.name, intervals[0]) if intervals else None
+        scores[extra.name] = ExtraScore(
+            convention=extra.convention, samples=len(subset), mean=mean[0], interval=interval
+        )
+    return scores
+
+
+def _resampled(setup: Setup, samples: Samples, ids: np.ndarray) -> Averages | None:
+    known = {object_id: samples.dataset.resampled(object_id) for object_id in set(ids.tolist())}
+    if any(scores is None for scores in known.values()):
+        return None
+    totals = ObjectTotals(ids, np.array([known[object_id] for object_id in ids.tolist()]))
+    return combine(totals.by_category(), setup.unseen, setup.dataset.average)

@@ -1,1 +1,0 @@
-"""Training, evaluation, and the runs and results that they store."""

@@ -1,0 +1,91 @@
+"""A leaderboard's folder: its entries, which of them are sound and verified, and the names of its boards."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mpc_bench.documents import Record, read_config
+from mpc_bench.errors import UserError
+from mpc_bench.leaderboard.checks import disagreement, entry_problems
+from mpc_bench.leaderboard.entries import Entry, Text, is_verified, read_entry
+from mpc_bench.shipped import shipped_folder
+
+DEFAULT_FOLDER = Path("leaderboard")
+LABELS = "boards.toml"
+
+
+class BoardLabel(Record):
+    """The maintainers' words for a benchmark key, from `boards.toml`."""
+
+    title: Text
+    description: Text
+
+
+@dataclass
+class Leaderboard:
+    verified: set[Path] = field(default_factory=set)  # the places of entries
+    labels: dict[str, BoardLabel] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    _entries: dict[Path, Entry] = field(default_factory=dict)  # by place
+    _firsts: dict[Path, Entry] = field(default_factory=dict)  # each board's first entry, which the others agree with
+
+    @property
+    def entries(self) -> list[Entry]:
+        """The sound ones."""
+        return list(self._entries.values())
+
+    def read(self, folder: Path) -> None:
+        """Add a folder's entries. One with the name of an earlier folder's takes its place."""
+        if (folder / LABELS).exists():
+            self.labels |= {key: BoardLabel.from_settings(value) for key, value in read_config(folder / LABELS).items()}
+        for path in _entry_files(folder):
+            try:
+                self._add(read_entry(path), path, folder)
+            except UserError as error:
+                self.problems.append(str(error))
+
+    def _add(self, entry: Entry, path: Path, folder: Path) -> None:
+        problems = list(entry_problems(entry))
+        if entry.dataset.is_the_authors and entry.dataset.benchmark_key not in self.labels:
+            problems.append(f"it claims the authors' own data, whose key a maintainer must first list in {LABELS}")
+        for board, first in self._firsts.items():
+            if board.parent == entry.place.parent.parent and (problem := disagreement(entry, first)):
+                problems.append(problem)
+                break
+        if path != folder / "entries" / entry.place:
+            problems.append(f"it belongs at {folder / 'entries' / entry.place}")
+        if problems:
+            raise UserError(f"{path}: {'; '.join(problems)}.")
+        self.verified.discard(entry.place)
+        if is_verified(entry, folder):
+            self.verified.add(entry.place)
+        self._entries[entry.place] = entry
+        self._firsts.setdefault(entry.place.parent, entry)
+
+
+def read_leaderboard(*folders: Path) -> Leaderboard:
+    leaderboard = Leaderboard()
+    for folder in folders:
+        if not folder.is_dir():
+            raise UserError(f"There is no folder {folder}. Check --leaderboard.")
+        leaderboard.read(folder)
+    return leaderboard
+
+
+def folders_to_read(given: Path | None) -> list[Path]:
+    """Outside a clone, the entries that came with mpc-bench, and then any of the user's own."""
+    if given or (DEFAULT_FOLDER / LABELS).exists():
+        return [given or DEFAULT_FOLDER]
+    own = [DEFAULT_FOLDER] if DEFAULT_FOLDER.is_dir() else []
+    return [shipped_folder("leaderboard"), *own]
+
+
+def _entry_files(folder: Path) -> list[Path]:
+    """All files under `entries`, and any JSON file that has strayed from there."""
+    files = []
+    for path in sorted(folder.rglob("*")):
+        top = path.relative_to(folder).parts[0]
+        if path.is_dir() or path.name.startswith(".") or top == "verified":
+            continue
+        if top == "entries" or path.suffix == ".json":
+            files.append(path)
+    return files

@@ -1,0 +1,120 @@
+"""From what a user names, or passes from Python, to a network that can be called."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from mpc_bench.baselines import NETWORKS
+from mpc_bench.baselines.network import Network
+from mpc_bench.baselines.training_free import Input, Mirror, Retrieval
+from mpc_bench.datasets.samples import Samples
+from mpc_bench.errors import UserError, unknown
+from mpc_bench.models import identity
+from mpc_bench.models.adapter import UserModel
+from mpc_bench.models.networks import Code
+from mpc_bench.models.normalising import PartialNormalised
+from mpc_bench.models.stored import StoredRun, TrainedModel, open_run, run_behind
+from mpc_bench.models.user_code import call_named
+from mpc_bench.records.models import ModelInfo
+from mpc_bench.records.names import TRAINING_FREE, Kind, kind_of, short_name
+from mpc_bench.records.runs import is_run, read_run
+
+Model = Callable[..., Any] | str | os.PathLike[str]
+
+
+class RunPath(type(Path())):  # type: ignore[misc]
+    """The folder that `train` returns. It carries the code that the user gave, which so need not be named again."""
+
+    code: Code | None = None
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A model as a user asks for it."""
+
+    model: Model
+    arguments: Mapping[str, Any] = field(default_factory=dict)  # for a function named as file.py:name
+    network: Code | None = None  # for a run of the user's own network
+
+    def code(self) -> Code | None:
+        if self.network is None and isinstance(self.model, RunPath):
+            return self.model.code
+        return self.network
+
+    def own_task(self) -> str | None:
+        """The task that it trained for, if it is a run."""
+        if isinstance(self.model, TrainedModel):
+            return self.model.record.settings.task
+        if isinstance(self.model, nn.Module):
+            run = run_behind(self.model)
+            return run.record.settings.task if run else None
+        if callable(self.model):
+            return None
+        name = os.fspath(self.model)
+        return read_run(Path(name)).settings.task if kind_of(name) is Kind.RUN and is_run(Path(name)) else None
+
+
+class OpenModel(NamedTuple):
+    network: Network
+    info: ModelInfo
+    run: StoredRun | None = None  # where its weights come from
+
+
+def open_model(wanted: Wanted, device: torch.device, samples: Samples | None = None) -> OpenModel:
+    """`samples` are those that it will be run on, which only `retrieval` needs to know."""
+    if callable(wanted.model):
+        return _open_callable(wanted.model, getattr(wanted.model, "__name__", type(wanted.model).__name__))
+    name = os.fspath(wanted.model)
+    kind = kind_of(name)
+    if kind is Kind.CODE:
+        given = ", ".join(f"{key}={value}" for key, value in wanted.arguments.items())
+        label = f"{short_name(name)} ({given})" if given else short_name(name)
+        return _open_callable(call_named(name, wanted.arguments), label)
+    if wanted.arguments:
+        raise UserError(f"--model-arg goes to a function named as file.py:name, and {name} is not one.")
+    if kind is Kind.TRAINING_FREE:
+        return OpenModel(_training_free(name, samples), ModelInfo(model=name, builtin=name, parameters=0))
+    if kind is Kind.RUN:
+        network, run = open_run(Path(name), wanted.code(), device)
+        return OpenModel(network, run.info, run)
+    if kind is Kind.PREDICTIONS:
+        raise UserError(f"{name} is a file. Give a run's folder, or score predictions with --predictions.")
+    if name in NETWORKS:
+        raise UserError(f"{name} must be trained first: `mpc-bench train --model {name}`. Then give the run's folder.")
+    raise UserError(f"{unknown('model', name, TRAINING_FREE)} A run folder or file.py:name also works.")
+
+
+def _training_free(name: str, samples: Samples | None) -> Network:
+    if name == "input":
+        return Input()
+    if name == "mirror":
+        return Mirror()
+    if samples is None:
+        raise UserError("retrieval needs a dataset to search. Use a run here, or mirror.")
+    return Retrieval(Samples(samples.dataset, samples.task, "trainval" if samples.split == "test" else "train"))
+
+
+def _open_callable(model: Callable[..., Any], label: str) -> OpenModel:
+    if not isinstance(model, nn.Module):
+        return OpenModel(UserModel(model), ModelInfo(model=label))
+    network: Network = UserModel(model)
+    if isinstance(model, TrainedModel):
+        network = model.whole
+    elif isinstance(model, Network):
+        network = model
+    run = run_behind(model)
+    if run and _is_the_runs_network(network, run):
+        if run.record.settings.normalise == "partial" and not isinstance(network, PartialNormalised):
+            network = PartialNormalised(network)
+        return OpenModel(network, run.info, run)
+    return OpenModel(network, ModelInfo(model=label, weights_sha256=identity.named_weights_digest(model)))
+
+
+def _is_the_runs_network(network: Network, run: StoredRun) -> bool:
+    """Rather than another Module around it."""
+    return not network.is_foreign() or identity.design_digest(identity.layers_of([network.bare()])) == run.info.design

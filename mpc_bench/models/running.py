@@ -1,0 +1,111 @@
+"""Running a network for its predictions: in eval mode, exactly, and with its output checked."""
+
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mpc_bench.baselines.network import Network
+from mpc_bench.errors import UserError
+from mpc_bench.runtime.precision import exact_arithmetic
+
+_DEEPEST_SEARCH = 6  # references to follow from a user's function to its modules
+
+
+class NonFinitePredictionError(UserError):
+    pass
+
+
+@contextmanager
+def evaluating(network: Network, device: torch.device) -> Iterator[list[nn.Module]]:
+    """Eval mode and no gradients, for every Module that runs. Each gets its own mode back.
+
+    Gives a list, which fills with the modules of a user's model as they are first called.
+    """
+    modes: dict[nn.Module, bool] = {}
+    called: list[nn.Module] = []
+    seen: set[nn.Module] = set()
+
+    def set_eval(root: nn.Module) -> None:
+        if root not in modes:
+            modes.update({module: module.training for module in root.modules() if module not in modes})
+            root.eval()
+
+    def before_call(module: nn.Module, arguments: object) -> None:
+        if module not in seen:
+            seen.add(module)
+            called.append(module)
+            set_eval(module)
+
+    with ExitStack() as stack:
+        stack.callback(_restore_modes, modes)
+        set_eval(network.to(device))
+        if network.is_foreign():
+            # A function may call a module's own methods, which no hook sees, or a module that it does not hold.
+            for module in held_modules(network):
+                set_eval(module)
+            stack.enter_context(nn.modules.module.register_module_forward_pre_hook(torch.compiler.disable(before_call)))
+        stack.enter_context(torch.no_grad())
+        stack.enter_context(exact_arithmetic(device))
+        yield called
+
+
+def _restore_modes(modes: dict[nn.Module, bool]) -> None:
+    """Through `train`, which a module may override. Parents come first, so each child has the last word on itself."""
+    for module, training in modes.items():
+        if module.training != training:
+            module.train(training)
+    for module, training in modes.items():
+        module.training = training
+
+
+def held_modules(root: object) -> list[nn.Module]:
+    """The modules that an object refers to: as attributes, in closures and containers, or as globals that it names."""
+    found: list[nn.Module] = []
+    level, visited = [root], {id(root)}
+    for _ in range(_DEEPEST_SEARCH):
+        following = []
+        for item in level:
+            if issubclass(type(item), nn.Module):
+                found.append(item)  # type: ignore[arg-type]
+            for reference in _references(item):
+                if id(reference) not in visited:
+                    visited.add(id(reference))
+                    following.append(reference)
+        level = following
+    return found
+
+
+def _references(item: Any) -> list[Any]:
+    kind = type(item)
+    if issubclass(kind, ModuleType | type | Tensor):
+        return []
+    if kind is FunctionType:
+        named = [item.__globals__[name] for name in item.__code__.co_names if name in item.__globals__]
+        enclosed = gc.get_referents(*item.__closure__ or ())
+        return [*named, *enclosed, *(item.__defaults__ or ()), *(item.__kwdefaults__ or {}).values()]
+    if issubclass(kind, nn.Module):
+        return [*item.children(), *vars(item).values()]
+    return [reference for reference in gc.get_referents(item) if gc.is_tracked(reference)]
+
+
+def check_prediction(output: Any, names: Sequence[object], like: Tensor) -> Tensor:
+    """The output as float32 with the shape and device of `like`, or an error that names the sample."""
+    where = f"for {names[0]}"
+    if len(names) > 1:
+        where += f" and the {len(names) - 1} others in its batch"
+    if not isinstance(output, Tensor | np.ndarray):
+        raise UserError(f"The model returned a {type(output).__name__} {where}. It must return one tensor of points.")
+    if output.shape != like.shape:
+        raise UserError(f"The prediction {where} has the shape {tuple(output.shape)}, not {tuple(like.shape)}.")
+    points = output.detach() if isinstance(output, Tensor) else torch.from_numpy(output.copy())
+    points = points.to(like.device, torch.float32, copy=True)  # the model may write to its own again
+    sound = (points.abs() < 1e15).flatten(1).all(dim=1)  # anything larger overflows when squared
+    if not sound.all():
+        raise NonFinitePredictionError(f"The prediction for {names[int(sound.int().argmin())]} has NaN or infinity.")
+    return points

@@ -1,0 +1,115 @@
+"""The network of a stored run, with its weights."""
+
+import copy
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from mpc_bench.baselines.network import Network
+from mpc_bench.datasets.batches import Batch
+from mpc_bench.datasets.specimen import specimens
+from mpc_bench.errors import UserError
+from mpc_bench.files import file_digest
+from mpc_bench.models import identity
+from mpc_bench.models.networks import Code, make_network
+from mpc_bench.models.presets import with_defaults
+from mpc_bench.models.signatures import Signature
+from mpc_bench.models.weights import MisfitError, load_into, load_tensors
+from mpc_bench.progress import say
+from mpc_bench.records.datasets import ImageFormat
+from mpc_bench.records.models import ModelInfo
+from mpc_bench.records.names import short_name
+from mpc_bench.records.runs import SHAPES, WEIGHTS, Run, read_run
+from mpc_bench.records.settings import TrainSettings
+from mpc_bench.records.shapes import Sketch, read_sketches
+from mpc_bench.records.tensor_files import read_notes
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """All that is known of a run. Its folder is not read again."""
+
+    folder: Path
+    record: Run
+    info: ModelInfo
+    sketches: dict[str, Sketch]
+
+
+# The runs that this process has trained or loaded, by their weights. So a Module that holds those weights is still
+# checked for leaks when it is passed on its own, or inside a function.
+_known: dict[str, StoredRun] = {}
+
+
+def run_behind(module: nn.Module) -> StoredRun | None:
+    return _known.get(identity.digest_of_modules([module]) or "") if _known else None
+
+
+class TrainedModel(nn.Module):
+    """A run's network, called as `model(partial, image, camera)`. What it does not need may be left out."""
+
+    def __init__(self, network: Network, record: Run) -> None:
+        super().__init__()
+        self.whole, self.record = network, record
+
+    @property
+    def network(self) -> nn.Module:
+        """The bare network, into which the run's weights load."""
+        return self.whole.bare()
+
+    def forward(self, partial: Tensor, image: Tensor | None = None, camera: Tensor | None = None) -> Tensor:
+        if self.whole.needs.camera and camera is None:
+            raise UserError(f"{self.record.label} needs the camera: call it as model(partial, image, camera).")
+        if image is None:
+            if self.whole.needs.image:
+                raise UserError(f"{self.record.label} needs the image: call it as model(partial, image).")
+            size, background = self.record.images.size, self.record.images.background
+            image = partial.new_full((len(partial), 3, size, size), background / 255)
+        return self.whole(Batch(partial, image, camera))
+
+
+def open_run(folder: Path, code: Code | None, device: torch.device) -> tuple[Network, StoredRun]:
+    """With its best weights. A Module given as `code` is copied, and stays as it is."""
+    record = read_run(folder)
+    if not (folder / WEIGHTS).is_file():
+        raise UserError(f"{folder} has no weights yet. Run its `mpc-bench train` command again to finish it.")
+    if not record.finished:
+        say(f"{folder} has not finished training. Using its best weights so far.")
+    network = make_network(record.settings, record.points, copy.deepcopy(code)).to(device)
+    restore(network, folder / WEIGHTS, record.settings, record.images, record.points)
+    return network, remember_run(folder, network)
+
+
+def restore(network: Network, weights: Path, settings: TrainSettings, images: ImageFormat, points: int) -> None:
+    """Load the weights, and refuse a network that computes something else with them than the one that wrote them."""
+    load_into(network.bare(), load_tensors(weights), weights, settings.normalise)
+    signature = read_notes(weights).get("signature")
+    device = next(network.parameters()).device
+    if signature and not Signature(**signature).fits_output(network, specimens(1, points, images, device).batch):
+        raise MisfitError(
+            f"The code of {settings.model} has changed since it made {weights}: it computes something else with them.\n"
+            "Go back to the code that trained, or train again."
+        )
+
+
+def remember_run(folder: Path, network: Network) -> StoredRun:
+    """`network` holds the run's best weights."""
+    record, step = read_run(folder), read_notes(folder / WEIGHTS).get("step")
+    settings = with_defaults(record.settings)
+    tensors = identity.digest_of_modules([network.bare()])
+    info = ModelInfo(
+        model=record.label_at(step),
+        parameters=identity.count_parameters([network]),
+        weights_sha256=file_digest(folder / WEIGHTS),
+        tensors_sha256=tensors,
+        design=identity.design_digest(identity.layers_of([network.bare()])) if network.is_foreign() else None,
+        pretrained=record.pretrained,
+        training=settings.model_copy(update={"model": short_name(settings.model)}),
+        training_steps=step,
+        stopped_at=record.stopped_at(step),
+        trained_on=record.benchmark_key,
+        started_from=tuple(ancestor.start for ancestor in record.ancestors),
+    )
+    stored = _known[tensors or ""] = StoredRun(folder, record, info, read_sketches(folder / SHAPES))
+    return stored

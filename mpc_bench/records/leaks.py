@@ -1,0 +1,138 @@
+"""Has a model seen what it is scored on? An object is known by its id, by its file, and by its shape."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from mpc_bench.errors import UserError, some_of
+from mpc_bench.protocol.cameras import about_x
+from mpc_bench.protocol.catalogue import category_of
+from mpc_bench.protocol.tasks import TaskLists, withheld
+from mpc_bench.records.datasets import DatasetInfo
+from mpc_bench.records.runs import Exposure, Run
+from mpc_bench.records.shapes import Sketch, find_likenesses, sketch
+
+Members = Mapping[str, Sequence[int]]  # objects, each with the views of its partials
+_OTHER_UPS = about_x(90), about_x(-90)  # the same mesh, built with another --up
+
+
+class Objects(Protocol):
+    """What these checks ask of a dataset."""
+
+    info: DatasetInfo
+
+    def members(self, task: str, split: str) -> dict[str, Sequence[int]]: ...
+    def file_hash(self, object_id: str) -> str: ...
+    def shape(self, object_id: str) -> np.ndarray | None: ...
+
+
+class Scoring(NamedTuple):
+    """What a run is to be scored on."""
+
+    task: str
+    split: str
+    members: Members
+
+
+def shape_key(object_id: str, file_hash: str) -> str:
+    """An id alone may mean different objects in the datasets of a run and of its ancestors."""
+    return f"{file_hash[:16]}/{object_id}"
+
+
+def sketch_objects(dataset: Objects, ids: Iterable[str]) -> dict[str, Sketch]:
+    sketches = {}
+    for object_id in ids:
+        cloud = dataset.shape(object_id)
+        if cloud is not None:
+            sketches[shape_key(object_id, dataset.file_hash(object_id))] = sketch(cloud)
+    return sketches
+
+
+def view_masks(members: Members) -> dict[str, int]:
+    return {object_id: sum(1 << view for view in views) for object_id, views in members.items()}
+
+
+def refuse_leaks_by_id(run: Run, name: str, info: DatasetInfo, scoring: Scoring) -> None:
+    """The checks that need only a result, and not its dataset."""
+    if scoring.split not in ("test", "val"):
+        return
+    tested = view_masks(scoring.members)
+    for exposure in run.exposures:
+        seen = _seen(exposure, scoring.split)
+        unseen = sorted({category_of(object_id) for object_id in seen} & set(withheld(scoring.task, info.unseen) or ()))
+        if unseen and scoring.split == "test":
+            raise UserError(
+                f"{name} trained on {some_of(unseen)}, which zeroshot keeps unseen.\n"
+                "Train a run for this task with `mpc-bench train --task zeroshot`."
+            )
+        views = exposure.seen_views if exposure.seen_views and info.split_by == "view" else {}
+        leaked = [item for item, mask in tested.items() if item in seen and views.get(item, mask) & mask]
+        _refuse(leaked, name, scoring.split)
+
+
+def refuse_leaks(run: Run, sketches: Mapping[str, Sketch], name: str, dataset: Objects, scoring: Scoring) -> int:
+    """Raises UserError if the run learned from what these samples must keep from it.
+
+    Returns how many of the objects that it saw are not among the task's training objects. Only those can leak under
+    another name: a copy that this dataset's own split has put on the training side is the dataset's doing.
+    """
+    refuse_leaks_by_id(run, name, dataset.info, scoring)
+    if scoring.split not in ("test", "val"):
+        return 0
+    allowed = dataset.members(scoring.task, "trainval" if scoring.split == "test" else "train")
+    allowed_files = {dataset.file_hash(object_id) or object_id for object_id in allowed}
+    outside = {
+        shape_key(object_id, file_hash): file_hash
+        for exposure in run.exposures
+        for object_id, file_hash in _seen(exposure, scoring.split).items()
+        if (file_hash or object_id) not in allowed_files
+    }
+    files = set(outside.values()) - {""}
+    _refuse([object_id for object_id in scoring.members if dataset.file_hash(object_id) in files], name, scoring.split)
+
+    suspects = [sketches[key] for key in outside if key in sketches]
+    converted = {row for _, row in _likenesses(suspects, dataset, allowed)}
+    suspects = [item for row, item in enumerate(suspects) if row not in converted]
+    leaked = sorted({object_id for object_id, _ in _likenesses(suspects, dataset, scoring.members)})
+    _refuse(leaked, name, scoring.split)
+    return len(outside) - len(converted)
+
+
+def count_copies(dataset: Objects, task: str, ids: Collection[str]) -> int:
+    """How many of these test objects are byte-for-byte copies of one of the task's training meshes."""
+    if dataset.info.split_by == "view":
+        return 0
+    training = {dataset.file_hash(object_id) for object_id in dataset.members(task, "trainval")} - {""}
+    return sum(dataset.file_hash(object_id) in training for object_id in ids)
+
+
+def find_duplicates(
+    tasks: Iterable[TaskLists], sketches: Mapping[str, Sketch], cloud_of: Callable[[str], np.ndarray]
+) -> dict[str, str]:
+    """For each test object of any task that has one, a training object of the same shape."""
+    found: dict[str, str] = {}
+    for training, tests in dict.fromkeys((tuple(lists.ids("trainval")), tuple(lists.test)) for lists in tasks):
+        clouds = ((name, cloud_of(name)) for name in tests if name not in found)
+        for name, row in find_likenesses([sketches[name] for name in training], clouds):
+            found.setdefault(name, training[row])
+    return dict(sorted(found.items()))
+
+
+def _seen(exposure: Exposure, split: str) -> dict[str, str]:
+    """Choosing a checkpoint on an object spoils it for testing, but is what validation objects are for."""
+    return exposure.train_ids | exposure.val_ids if split == "test" else exposure.train_ids
+
+
+def _likenesses(known: Sequence[Sketch], dataset: Objects, ids: Collection[str]) -> list[tuple[str, int]]:
+    clouds = ((object_id, dataset.shape(object_id)) for object_id in ids)
+    return list(find_likenesses(known, ((name, cloud) for name, cloud in clouds if cloud is not None), _OTHER_UPS))
+
+
+def _refuse(leaked: Sequence[str], name: str, split: str) -> None:
+    if leaked:
+        how = "trained or validated" if split == "test" else "trained"
+        raise UserError(
+            f"{name} {how} on {len(leaked):,} of these {split} objects: {some_of(leaked)}.\n"
+            "Evaluate it on the task and dataset that it trained on, or train again on these."
+        )

@@ -1,0 +1,60 @@
+"""What a result, or a file of predictions, says about its model."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic import NonNegativeInt, model_validator
+
+from mpc_bench.documents import Record, json_digest
+from mpc_bench.records.migrations import stopped_at_in_version_1
+from mpc_bench.records.settings import TrainSettings
+
+
+class Start(Record):
+    """Weights that a run was fine-tuned from."""
+
+    model: str  # the label of the run that they come from
+    task: str
+    benchmark_key: str
+    weights_sha256: str
+
+
+class ModelInfo(Record):
+    model: str
+    builtin: str | None = None  # the name of a training-free baseline
+    parameters: int | None = None
+    weights_sha256: str | None = None
+    tensors_sha256: str | None = None  # of the weights' values alone, in whatever file or Module they are
+    design: str | None = None  # a hash of the layers, or of a function's code, which all seeds of a model share
+    pretrained: str | None = None
+    training: TrainSettings | None = None
+    training_steps: int | None = None
+    training_seed: NonNegativeInt | None = None  # as stated by someone who trained in a loop of their own
+    stopped_at: int | None = None  # the step, if the run had not spent its budget
+    trained_on: str | None = None  # a benchmark key
+    outside_objects: int = 0  # how many it saw in training that are not this task's training objects
+    started_from: tuple[Start, ...] = ()  # its parent first, then that one's
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, values: Any) -> Any:
+        if isinstance(values, dict) and values.get("training") and "stopped_at" not in values:
+            return values | {"stopped_at": stopped_at_in_version_1(str(values.get("model")))}
+        return values
+
+    @property
+    def seed_of_weights(self) -> int | None:
+        return self.training.seed if self.training else self.training_seed
+
+    def other_task(self, task: str) -> str | None:
+        """The task that it trained for, if that is not `task`."""
+        return self.training.task if self.training and self.training.task != task else None
+
+    def label_on(self, task: str) -> str:
+        return f"{self.model} [trained for {self.other_task(task)}]" if self.other_task(task) else self.model
+
+
+def tensors_digest(contents: Iterable[Any]) -> str:
+    """Of each tensor's bytes. Names, order and tied copies do not count, since they depend on how weights are saved."""
+    return json_digest(sorted({hashlib.sha256(content).hexdigest() for content in contents}))

@@ -1,0 +1,170 @@
+"""A result: its JSON, and the per-sample scores and example clouds that lie beside it."""
+
+import io
+import os
+import zipfile
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import PositiveInt, PrivateAttr
+
+from mpc_bench.documents import Document, Record, json_digest
+from mpc_bench.errors import UserError
+from mpc_bench.files import require_writable, slug, write_atomically
+from mpc_bench.protocol import METRICS
+from mpc_bench.protocol.tasks import withheld
+from mpc_bench.records.averaging import Averages, ObjectTotals
+from mpc_bench.records.datasets import DatasetInfo
+from mpc_bench.records.intervals import Interval
+from mpc_bench.records.models import ModelInfo
+from mpc_bench.records.runs import RUNS
+
+RESULTS = RUNS / "results"
+# Two results that agree in these are of one model on one set of samples.
+_IDENTITY = {
+    *("model", "builtin", "weights_sha256", "predictions_sha256", "training"),
+    *("task", "split", "control", "seed", "evaluation_seed", "selection", "benchmark_key", "fingerprint"),
+}
+
+
+class ExtraScore(Record):
+    convention: str
+    samples: PositiveInt
+    mean: float
+    interval: Interval | None
+
+
+class Setup(Document, ModelInfo):
+    """What is scored on what. It is known before any score is."""
+
+    KIND: ClassVar[str] = "result"
+    MOST_BYTES: ClassVar[int] = 64 * 2**20
+
+    format_version: int = 2
+    task: str
+    split: str
+    control: str | None
+    seed: int  # the training seed, where it is known, or else the evaluation's
+    evaluation_seed: int
+    samples: PositiveInt
+    whole_test_set: bool
+    selection: str  # a hash of which samples were scored
+    benchmark_key: str
+    fingerprint: str
+    dataset: DatasetInfo
+    test_set: dict[str, PositiveInt]  # samples by category in the whole of the task's test set
+    batch_size: PositiveInt | None = None
+    predictions_sha256: str | None = None
+    copied_objects: int | None = None  # scored test objects whose mesh file is a copy of a training object's
+
+    def identity(self) -> str:
+        return json_digest(self.model_dump(mode="json", include=_IDENTITY))
+
+    @property
+    def unseen(self) -> tuple[str, ...] | None:
+        return withheld(self.task, self.dataset.unseen)
+
+    def title(self) -> str:
+        """What tables call it. Only results with one title are ever averaged."""
+        label = self.label_on(self.task)
+        return f"{label} [{self.control}]" if self.control else label
+
+
+class Result(Averages, Setup):
+    """docs/formats.md describes each field. `result["mean"]["cd_l2"]` and `result.mean.cd_l2` both work."""
+
+    intervals: dict[str, dict[str, Interval]]
+    interval_method: Literal["percentile", "bootstrap-t"] = "percentile"
+    extra: dict[str, ExtraScore]
+    resampled: Averages | None
+    notes: list[str]
+    seconds_per_sample: float | None
+    device: str
+    versions: dict[str, str]
+    _arrays: dict[str, np.ndarray] = PrivateAttr(default_factory=dict)
+    _path: Path | None = PrivateAttr(None)
+
+    def __getitem__(self, key: str) -> Any:
+        return self.model_dump(mode="json", include={key})[key]
+
+    def with_arrays(self, arrays: dict[str, np.ndarray]) -> Self:
+        self._arrays = arrays
+        return self
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        result = super().read(path)
+        result._path = path
+        return result
+
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        """`id`, `view`, `image_view` and each score for every sample, and the `<label>/...` arrays of the examples."""
+        if not self._arrays and self._path:
+            path = samples_path(self._path)
+            try:
+                with np.load(path, allow_pickle=False) as file:
+                    arrays = dict(file)
+                fits = str(arrays["result"]) == self._scores_digest()
+            except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+                fits = False
+            if not fits:
+                raise UserError(f"{path} is missing, damaged or not from {self._path.name}. Keep the two together.")
+            self._arrays = arrays
+        return self._arrays
+
+    @cached_property
+    def sound_intervals(self) -> dict[str, dict[str, Interval]]:
+        """The intervals to show. Percentile intervals were too narrow, so they are made anew from the samples."""
+        if self.interval_method == "bootstrap-t":
+            return self.intervals
+        totals = ObjectTotals(self.arrays["id"], np.stack([self.arrays[metric] for metric in METRICS], axis=1))
+        return totals.intervals(self.unseen, self.dataset.average)
+
+    def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Replaces an earlier result only if it has the same scores of the same thing, or if asked to."""
+        path = Path(path)
+        old = check_destination(path, self, overwrite)
+        if old and (old.extra.keys() - self.extra.keys() or not np.allclose(old.mean.array(), self.mean.array(), 1e-5)):
+            raise UserError(f"{path} holds other scores of this model, which only --overwrite replaces.")
+        buffer = io.BytesIO()
+        arrays: dict[str, Any] = self.arrays | {"result": np.array(self._scores_digest())}
+        np.savez_compressed(buffer, **arrays)
+        write_atomically(samples_path(path), buffer.getvalue())
+        self.write(path)
+
+    def default_path(self) -> Path:
+        """Named after the scores too, so it never holds another result."""
+        digest = json_digest([self.identity(), self._scores_digest(), sorted(self.extra)])
+        return RESULTS / f"{self.task}-{slug(self.title(), 80)}-{digest[:8]}.json"
+
+    def _scores_digest(self) -> str:
+        return json_digest([self.selection, self.fingerprint, self.mean.model_dump()])
+
+
+def samples_path(result: Path) -> Path:
+    return result.with_name(f"{result.name.removesuffix('.json')}.samples.npz")
+
+
+def check_destination(path: Path, setup: Setup, overwrite: bool) -> Result | None:
+    """The earlier result of the same setup at `path`. Raises UserError if something else would be replaced."""
+    require_writable(samples_path(path))
+    require_writable(path)
+    twin = path.with_name(path.name.removesuffix(".json") if path.suffix == ".json" else f"{path.name}.json")
+    if samples_path(path).exists() and _result_at(twin):
+        raise UserError(f"{path} would replace {samples_path(path).name}, which {twin} needs. Choose another --out.")
+    if overwrite or not path.exists():
+        return None
+    old = _result_at(path)
+    if not old or old.identity() != setup.identity():
+        raise UserError(f"{path} already holds something else. Choose another --out, or pass --overwrite.")
+    return old
+
+
+def _result_at(path: Path) -> Result | None:
+    try:
+        return Result.read(path) if path.is_file() else None
+    except UserError:
+        return None

@@ -1,0 +1,114 @@
+"""A run's folder, and its record `run.json`."""
+
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pydantic import model_validator
+
+from mpc_bench import __version__
+from mpc_bench.documents import Document, Record
+from mpc_bench.errors import UserError
+from mpc_bench.records.datasets import ImageFormat
+from mpc_bench.records.migrations import label_in_version_1
+from mpc_bench.records.models import Start
+from mpc_bench.records.names import public_name
+from mpc_bench.records.settings import TrainSettings
+
+RUNS = Path("runs")
+RECORD = "run.json"
+WEIGHTS = "weights.safetensors"
+RESUME = "resume.safetensors"
+SHAPES = "shapes.npz"
+CURVES = "curves.png"
+TENSORBOARD = "tensorboard"
+
+Curves = dict[str, list[tuple[int, float]]]  # each logged series' (step, value) points
+
+
+class Exposure(Record):
+    """The objects that one training saw: each id, with the SHA-256 of its mesh file."""
+
+    train_ids: dict[str, str]
+    val_ids: dict[str, str]
+    seen_views: dict[str, int] | None = None  # where a dataset splits by view: bit v is set if view v was seen
+
+
+class Ancestor(Exposure):
+    """A run that this one was fine-tuned from, with all that is needed of it once its folder is gone."""
+
+    start: Start
+    folder: str  # as it was named
+    settings: TrainSettings
+
+
+class Run(Exposure, Document):
+    KIND: ClassVar[str] = "run"
+
+    format_version: int = 2
+    written_by: str = f"mpc-bench {__version__}"
+    label: str  # what results call it; fixed when it starts
+    settings: TrainSettings
+    points: int
+    images: ImageFormat
+    fingerprint: str
+    benchmark_key: str
+    steps: int = 0
+    finished: datetime | None = None
+    cut_short: bool = False  # finished by --max-steps, with budget left
+    pretrained: str | None = None  # weights from outside that it, or an ancestor, started from
+    ancestors: tuple[Ancestor, ...] = ()  # its parent first
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, values: Any) -> Any:
+        if isinstance(values, dict) and values.get("format_version") == 1 and "settings" in values:
+            settings = TrainSettings.model_validate(values["settings"])
+            pretrained = settings.network.get("image_weights")
+            known = {
+                "label": label_in_version_1(settings),
+                "pretrained": public_name(pretrained) if pretrained else None,
+            }
+            return values | known | {"format_version": 2}
+        return values
+
+    def stopped_at(self, best_step: int | None) -> int | None:
+        """Where it stands, if it has not spent its budget. One that may still be training stands at its best step."""
+        if not self.finished:
+            return best_step
+        return self.steps if self.cut_short else None
+
+    def label_at(self, best_step: int | None) -> str:
+        """So that tables do not take a stopped run for a seed of the full one."""
+        step = self.stopped_at(best_step)
+        return self.label if step is None else f"{self.label} at step {step}"
+
+    @property
+    def exposures(self) -> list[Exposure]:
+        return [self, *self.ancestors]
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / RECORD).is_file()
+
+
+def read_run(folder: Path) -> Run:
+    if not is_run(folder):
+        raise UserError(f"{folder} is not a run: it has no {RECORD}. Make one with `mpc-bench train`.")
+    return Run.read(folder / RECORD)
+
+
+def stored_runs() -> dict[Path, Run]:
+    """Those under runs/, by folder."""
+    found = {}
+    for path in sorted(RUNS.rglob(RECORD)):
+        with suppress(UserError):  # another tool's file
+            found[path.parent] = Run.read(path)
+    return found
+
+
+def finished_runs() -> list[tuple[Path, Run]]:
+    """Those under runs/, the last to finish first."""
+    finished = [(folder, run) for folder, run in stored_runs().items() if run.finished]
+    return sorted(finished, key=lambda item: (item[1].finished, item[0]), reverse=True)

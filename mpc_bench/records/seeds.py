@@ -1,0 +1,74 @@
+"""Which results are seeds of one model, and so may be averaged."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+
+from mpc_bench.errors import UserError
+from mpc_bench.records.names import short_name
+from mpc_bench.records.results import Result
+
+
+def check_seeds(results: Sequence[Result]) -> None:
+    """Raises UserError unless these results, on the same samples, are one model with different seeds."""
+    for one, other in combinations(results, 2):
+        cause = _other_model(one, other)
+        if cause:
+            raise UserError(
+                f"The results for {one.title()} are not seeds of one model: {cause}.\n"
+                "Name them apart with `evaluate --name`."
+            )
+        cause = _same_seed(one, other)
+        if cause:
+            raise UserError(
+                f"Two results for {one.title()} have one seed: {cause}.\nDrop one, or name them apart with "
+                "`evaluate --name`. For weights from your own loop, state each one's --training-seed."
+            )
+
+
+def _other_model(one: Result, other: Result) -> str | None:
+    if one.builtin != other.builtin or (one.training is None) != (other.training is None):
+        return f"one is {one.builtin or one.model}, and the other {other.builtin or other.model}"
+    if one.training and other.training:
+        changes = one.training.changes_from(other.training, ignored=("seed", "name", "model"))
+        if changes:
+            return f"one trained with {changes[0].key}={changes[0].new}, and the other with {changes[0].old}"
+        if short_name(one.training.model) != short_name(other.training.model):
+            return "they are different networks"
+    if one.stopped_at != other.stopped_at:
+        return f"one was stopped at step {one.stopped_at or other.stopped_at}"
+    if [start.model for start in one.started_from] != [start.model for start in other.started_from]:
+        return "they started from different runs"
+    if _both_known_to_differ(one.trained_on, other.trained_on):
+        return "they trained on different datasets"
+    if _both_known_to_differ(one.design, other.design) or _both_known_to_differ(one.parameters, other.parameters):
+        return "their code, arguments or layers differ"
+    if one.model != other.model and _is_named(one) and _is_named(other):
+        return f"one is {one.model}, and the other {other.model}"
+    return None
+
+
+def _same_seed(one: Result, other: Result) -> str | None:
+    if _both_known_to_agree(one.tensors_sha256, other.tensors_sha256):
+        return "they are one checkpoint, scored twice"
+    if one.parameters and _both_known_to_agree(one.weights_sha256, other.weights_sha256):
+        return "they are one checkpoint, scored twice"
+    if one.seed == other.seed:
+        return f"both have the seed {one.seed}"
+    if np.allclose(one.mean.array(), other.mean.array(), rtol=1e-9, atol=0):
+        return "their scores are the same, so the seed changed nothing"
+    return None
+
+
+def _is_named(result: Result) -> bool:
+    """Predictions from another framework are known only by their file's name, which differs from seed to seed."""
+    return not result.predictions_sha256 or bool(result.training or result.design or result.weights_sha256)
+
+
+def _both_known_to_differ(one: object, other: object) -> bool:
+    return one is not None and other is not None and one != other
+
+
+def _both_known_to_agree(one: object, other: object) -> bool:
+    return one is not None and one == other

@@ -1,0 +1,109 @@
+"""A run's settings, and the label that follows from them.
+
+A new setting needs a default that does what runs did without it. Stored runs then read as having that default, so they
+keep their meaning and still resume.
+"""
+
+import math
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from mpc_bench.documents import Difference, Record, differences
+from mpc_bench.records.names import short_name
+
+_Share = Annotated[float, Field(ge=0, le=1)]
+Augmentation = Literal["flip", "roll", "zoom"]
+BUDGETS = ("epochs", "steps", "minutes")
+
+
+class TrainSettings(Record):
+    """docs/training.md describes each field."""
+
+    model: str
+    task: str
+    preset: str
+    name: str | None = None
+    seed: NonNegativeInt = 0
+    categories: tuple[str, ...] = ()
+    batch_size: PositiveInt
+    accumulate: PositiveInt = 1
+    epochs: PositiveInt | None = None
+    steps: PositiveInt | None = None
+    minutes: PositiveFloat | None = None
+    optimizer: Literal["adam", "adamw"] = "adam"
+    learning_rate: PositiveFloat
+    weight_decay: NonNegativeFloat = 0
+    schedule: Literal["steps", "cosine"] = "steps"
+    warmup: _Share = 0
+    decay: _Share = 1
+    decay_at: tuple[_Share, ...] = ()
+    clip: PositiveFloat | None = None
+    ema: Annotated[float, Field(gt=0, lt=1)] | None = None
+    augment: tuple[Augmentation, ...] = ()
+    validate_every: PositiveInt | None = None
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    normalise: Literal["truth", "partial"] = "truth"
+    network: dict[str, Any] = Field(default_factory=dict)
+
+    @field_validator("clip", "ema", "validate_every", mode="before")
+    @classmethod
+    def _read_off(cls, value: Any) -> Any:
+        """TOML has no None, so a config is overruled with 0, false or inf."""
+        if value is True:
+            raise ValueError("give a number")
+        return None if value in (0, math.inf) else value
+
+    @field_validator("augment", "categories", mode="before")
+    @classmethod
+    def _read_words(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            return [word.strip() for word in value.strip("[]").split(",") if word.strip()]
+        return value
+
+    @field_validator("augment", mode="before")
+    @classmethod
+    def _read_switch(cls, value: Any) -> Any:
+        if isinstance(value, bool):
+            return get_args(Augmentation) if value else ()
+        return value
+
+    @field_validator("augment")
+    @classmethod
+    def _sort_augmentations(cls, value: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(sorted(set(value)))
+
+    @model_validator(mode="after")
+    def _check_budget(self) -> Self:
+        if [self.epochs, self.steps, self.minutes].count(None) != 2:
+            raise ValueError("give one of epochs, steps and minutes")
+        return self
+
+    def changes_from(self, old: "TrainSettings", ignored: tuple[str, ...] = ()) -> list[Difference]:
+        """`accumulate` never counts: like the number of GPUs, it only says how a batch is cut up."""
+        left_out = {"accumulate", *ignored}
+        return differences(old.model_dump(exclude=left_out), self.model_dump(exclude=left_out))
+
+    def label(self, preset: "TrainSettings") -> str:
+        """What results call the run: its `name`, or else the network, its preset, and what differs from that."""
+        if self.name:
+            return self.name
+        changes = [
+            f"{change.key.removeprefix('network.')}={_as_text(change)}"
+            for change in self.changes_from(preset, ignored=("seed",))
+            if change.new is not None
+        ]
+        label = f"{short_name(self.model).removeprefix('__main__:')}-{self.preset}"
+        return f"{label} ({', '.join(changes)})" if changes else label
+
+
+def _as_text(change: Difference) -> str:
+    return "+".join(change.new) if change.key == "augment" else str(change.new)

@@ -1,0 +1,100 @@
+"""Telling that two clouds are one surface, whatever its file's name, format, meshing, position and unit."""
+
+import io
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from mpc_bench.errors import UserError
+from mpc_bench.files import write_atomically
+
+_SKETCH_POINTS = 256
+_STEPS = 32767  # to a unit, in int16
+_CANDIDATES = 4
+# Two samplings of a real mesh have moments within 0.02 of each other. A point of one lies, in the mean square, 0.25 to
+# 0.4 squared point spacings from the other.
+_SAME_MOMENTS = 0.05
+_SAME_SURFACE = 0.43
+
+
+class Sketch(NamedTuple):
+    """Enough of an object's cloud to know it again."""
+
+    moments: np.ndarray  # (24,)
+    points: np.ndarray  # (256, 3) int16
+    spacing: float  # the mean distance to a point's nearest neighbour in the whole cloud
+
+
+def sketch(cloud: np.ndarray) -> Sketch:
+    rows = np.linspace(0, len(cloud) - 1, _SKETCH_POINTS).astype(int)
+    points = (cloud[rows] * _STEPS).round().clip(-_STEPS, _STEPS).astype(np.int16)
+    return Sketch(_moments(cloud), points, float(np.sqrt(_squared_gaps(cloud[rows], cloud, 2)).mean()))
+
+
+def find_likenesses(
+    known: Sequence[Sketch], clouds: Iterable[tuple[str, np.ndarray]], turns: Sequence[np.ndarray] = ()
+) -> Iterator[tuple[str, int]]:
+    """Each of the named clouds that is a known surface, as it lies or after one of `turns`, with that one's index."""
+    if not known:
+        return
+    from scipy.spatial import KDTree
+
+    tree = KDTree([item.moments for item in known])
+    ranks = range(1, min(_CANDIDATES, len(known)) + 1)
+    for name, upright in clouds:
+        for cloud in [upright, *(upright @ turn.T.astype(np.float32) for turn in turns)]:
+            distances, rows = tree.query(_moments(cloud), ranks)
+            for row in rows[distances < _SAME_MOMENTS].tolist():
+                if _lies_on(known[row], cloud):
+                    yield name, row
+
+
+def _lies_on(known: Sketch, cloud: np.ndarray) -> bool:
+    """A part of a surface also lies on it, but has its points closer together."""
+    spacing = sketch(cloud).spacing
+    if not 0.9 < known.spacing / max(spacing, 1e-12) < 1.1:
+        return False
+    gaps = _squared_gaps(known.points / _STEPS, cloud, 1)
+    return bool(gaps.mean() < _SAME_SURFACE * min(spacing, known.spacing) ** 2)
+
+
+def _squared_gaps(queries: np.ndarray, cloud: np.ndarray, rank: int) -> np.ndarray:
+    """From each query to its nearest point of the cloud, or with `rank` 2 to its second nearest."""
+    from mpc_bench.kernels.knn import nearest_k
+
+    queries, cloud = np.ascontiguousarray(queries, np.float32), np.ascontiguousarray(cloud, np.float32)
+    return ((queries - cloud[nearest_k(queries, cloud, rank)[:, -1]]) ** 2).sum(axis=1)
+
+
+def _moments(cloud: np.ndarray) -> np.ndarray:
+    """The means of the products of two and of three coordinates."""
+    x, y, z = cloud.T / np.sqrt((cloud**2).sum(axis=1).mean())
+    pairs = np.stack([x * x, y * y, z * z, x * y, y * z, z * x])
+    return (pairs @ np.stack([np.ones_like(x), x, y, z], axis=1)).ravel() / len(cloud)
+
+
+def write_sketches(path: Path, sketches: Mapping[str, Sketch]) -> None:
+    buffer = io.BytesIO()
+    np.savez(
+        buffer,
+        key=np.array(list(sketches), str),
+        moments=np.array([item.moments for item in sketches.values()], np.float32),
+        points=np.array([item.points for item in sketches.values()], np.int16),
+        spacing=np.array([item.spacing for item in sketches.values()], np.float32),
+    )
+    write_atomically(path, buffer.getvalue())
+
+
+def read_sketches(path: Path) -> dict[str, Sketch]:
+    """Empty for a run of format version 1, which kept none."""
+    if not path.exists():
+        return {}
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            sketches = map(Sketch, file["moments"], file["points"], file["spacing"].tolist())
+            return dict(zip(file["key"].tolist(), sketches, strict=True))
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        raise UserError(f"{path} is damaged, so the run cannot be checked for leaks. Copy it again.") from None

@@ -1,0 +1,45 @@
+"""Torch's global switches that trade digits for speed. They belong to the user, so each is put back."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import backends
+
+
+@contextmanager
+def exact_arithmetic(device: torch.device) -> Iterator[None]:
+    """Whole float32 and repeatable convolutions, whatever TF32 or mixed precision the caller has switched on."""
+    with ExitStack() as stack:
+        stack.enter_context(_switched(backends.cudnn, "benchmark", False))
+        stack.enter_context(_switched(backends.cudnn, "deterministic", True))
+        if device.type in ("cpu", "cuda"):
+            stack.enter_context(torch.autocast(device.type, enabled=False))
+        if hasattr(backends, "fp32_precision"):  # since torch 2.9, where reading the older switches may raise
+            library: Any = backends
+            operations = [library.cuda.matmul, library.cudnn.conv, library.cudnn.rnn]
+            operations += [library.mkldnn.matmul, library.mkldnn.conv, library.mkldnn.rnn]
+            for operation in operations:
+                stack.enter_context(_switched(operation, "fp32_precision", "ieee"))
+        else:
+            stack.enter_context(_switched(backends.cudnn, "allow_tf32", False))
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        yield
+
+
+@contextmanager
+def fastest_convolutions() -> Iterator[None]:
+    with _switched(backends.cudnn, "benchmark", True):
+        yield
+
+
+@contextmanager
+def _switched(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)

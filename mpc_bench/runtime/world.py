@@ -1,0 +1,117 @@
+"""Where the work runs: the device, and under `torchrun` the other processes."""
+
+import atexit
+import ctypes
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import distributed
+
+from mpc_bench.errors import UserError
+
+_Value = TypeVar("_Value")
+
+
+@dataclass(frozen=True)
+class World:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+    host_group: Any = None  # gloo, so that agreeing on a number never waits for a GPU
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """The sum over all processes, in place."""
+        if self.size > 1:
+            distributed.all_reduce(torch.from_numpy(values), group=self.host_group)
+        return values
+
+    def gather(self, value: _Value) -> list[_Value]:
+        """Every process's value."""
+        values = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, value, group=self.host_group)
+        return values
+
+    def any(self, flag: bool) -> bool:
+        return bool(self.total(np.array([float(flag)]))[0])
+
+    def leaders(self, value: float) -> float:
+        """The first process's value."""
+        return float(self.total(np.array([value if self.leads else 0.0]))[0])
+
+    def wait_for_all(self) -> None:
+        self.total(np.zeros(1))
+
+    def synchronize(self) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+
+    def device_name(self) -> str:
+        return torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else self.device.type
+
+
+def pick_device(name: str | torch.device | None) -> torch.device:
+    """CUDA where present, else the CPU. Under `torchrun`, this process's own GPU."""
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        if device.type == "cuda" and device.index is None and "LOCAL_RANK" in os.environ:
+            device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        return torch.zeros(1, device=device).device
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(f"Cannot use the device {name!r}: {str(error).splitlines()[0]}. Try --device cpu.") from None
+
+
+@contextmanager
+def _keeping_freed_memory(device: torch.device) -> Iterator[None]:
+    """glibc hands each large tensor back to the system, and faulting it in again can double a CPU step's time."""
+    if device.type != "cpu" or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    trim_threshold, mmap_threshold, mmap_max = -1, -3, -4
+    libc.mallopt(trim_threshold, 2**31 - 1)
+    libc.mallopt(mmap_max, 0)
+    try:
+        yield
+    finally:  # the values that glibc reaches by itself in a process that has used large arrays
+        libc.mallopt(trim_threshold, 64 * 2**20)
+        libc.mallopt(mmap_threshold, 32 * 2**20)
+        libc.mallopt(mmap_max, 65536)
+        libc.malloc_trim(0)
+
+
+@contextmanager
+def alone(device_name: str | torch.device | None) -> Iterator[World]:
+    """This process does all the work, whatever others run beside it."""
+    device = pick_device(device_name)
+    with _keeping_freed_memory(device), torch.cuda.device(device if device.type == "cuda" else -1):
+        yield World(device)
+
+
+@contextmanager
+def join_world(device_name: str | torch.device | None) -> Iterator[World]:
+    """Under `torchrun`, the work is shared with the other processes, which must all call this."""
+    with alone(device_name) as world:
+        if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "MASTER_ADDR" not in os.environ:
+            yield world
+            return
+        if not distributed.is_initialized():  # once for the process, which may train several runs
+            distributed.init_process_group("nccl" if world.device.type == "cuda" else "gloo")
+            atexit.register(_leave_world)
+        group = distributed.new_group(backend="gloo")
+        yield World(world.device, distributed.get_rank(), distributed.get_world_size(), group)
+
+
+def _leave_world() -> None:
+    if distributed.is_initialized():
+        distributed.destroy_process_group()

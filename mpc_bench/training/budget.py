@@ -1,0 +1,36 @@
+"""How long a run lasts, and which samples each of its steps gets."""
+
+from collections.abc import Iterator
+from itertools import count
+
+import numpy as np
+
+from mpc_bench.datasets.dataset import Choice
+from mpc_bench.datasets.samples import Samples
+from mpc_bench.protocol.draws import draw, uniform
+from mpc_bench.records.settings import TrainSettings
+from mpc_bench.runtime.world import World
+
+
+class Budget:
+    def __init__(self, settings: TrainSettings, samples: int) -> None:
+        self.batch_size = min(settings.batch_size, samples)
+        self.epoch_steps = samples // self.batch_size
+        self.validate_every = settings.validate_every or self.epoch_steps
+        self.steps = settings.epochs * self.epoch_steps if settings.epochs else settings.steps  # None for minutes
+        self.seconds = 60 * (settings.minutes or 0)
+
+    def progress(self, step: int, seconds: float) -> float:
+        """The share of the budget that is spent."""
+        return step / self.steps if self.steps else seconds / self.seconds
+
+
+def plan_steps(samples: Samples, budget: Budget, first_step: int, world: World) -> Iterator[list[Choice]]:
+    """This process's part of each batch, without end. An epoch is a shuffle of all samples, cut to whole batches."""
+    first_epoch, skipped = divmod(first_step, budget.epoch_steps)
+    for epoch in count(first_epoch):
+        order = np.argsort(uniform(draw("epoch", samples.seed, epoch), len(samples)), kind="stable")
+        batches = order[: budget.epoch_steps * budget.batch_size].reshape(budget.epoch_steps, -1)
+        for batch in batches[skipped:]:
+            yield [samples.choose(index, epoch) for index in batch[world.rank :: world.size].tolist()]
+        skipped = 0

@@ -1,0 +1,67 @@
+"""The optimiser, its learning rate, and the moving average of the weights."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from mpc_bench.records.settings import TrainSettings
+
+
+def make_optimiser(module: nn.Module, settings: TrainSettings, device: torch.device) -> torch.optim.Optimizer:
+    kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
+    if device.type == "cuda":
+        return kind(module.parameters(), weight_decay=settings.weight_decay, fused=True)
+    return kind(module.parameters(), weight_decay=settings.weight_decay, foreach=True)
+
+
+def learning_rate(settings: TrainSettings, progress: float) -> float:
+    """The rate once that share of the budget is spent."""
+    rate = settings.learning_rate
+    if settings.schedule == "steps":
+        drops = sum(progress >= share - 1e-12 for share in settings.decay_at)
+        rate *= settings.decay**drops
+    elif progress > settings.warmup:
+        rate *= (1 + math.cos(math.pi * (progress - settings.warmup) / (1 - settings.warmup))) / 2
+    if progress < settings.warmup:
+        rate *= 0.1 + 0.9 * progress / settings.warmup
+    return rate
+
+
+class WeightAverage:
+    """An exponential moving average of a module's weights and running statistics. With no `decay`, it holds nothing."""
+
+    def __init__(self, module: nn.Module, decay: float | None) -> None:
+        self._module, self._decay = module, decay
+        self.tensors: dict[str, Tensor] = {}
+
+    def start(self) -> None:
+        if self._decay:
+            self.tensors = {name: tensor.clone() for name, tensor in self._current().items()}
+
+    def update(self, step: int) -> None:
+        """The decay starts low, or a short run's average would be mostly its random first weights."""
+        if self._decay:
+            decay = min(self._decay, (1 + step) / (10 + step))
+            current = self._current()
+            torch._foreach_lerp_(list(self.tensors.values()), [current[name] for name in self.tensors], 1 - decay)
+
+    @contextmanager
+    def in_place(self) -> Iterator[None]:
+        """Within the block, the module has the averaged weights."""
+        trained = {name: tensor.clone() for name, tensor in self._current().items() if name in self.tensors}
+        self._put(self.tensors)
+        try:
+            yield
+        finally:
+            self._put(trained)
+
+    def _current(self) -> dict[str, Tensor]:
+        return {name: tensor for name, tensor in self._module.state_dict().items() if tensor.is_floating_point()}
+
+    def _put(self, tensors: dict[str, Tensor]) -> None:
+        current = self._current()
+        for name, tensor in tensors.items():
+            current[name].copy_(tensor)

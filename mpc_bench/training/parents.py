@@ -1,0 +1,98 @@
+"""Fine-tuning: what a run takes over from the one that it starts from."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mpc_bench.errors import UserError
+from mpc_bench.files import file_digest
+from mpc_bench.models.stored import StoredRun
+from mpc_bench.models.weights import MisfitError, load_into, load_tensors
+from mpc_bench.progress import say
+from mpc_bench.records.leaks import Scoring, refuse_leaks_by_id
+from mpc_bench.records.models import Start
+from mpc_bench.records.names import names_code
+from mpc_bench.records.runs import SHAPES, WEIGHTS, Ancestor, Run, is_run, read_run, stored_runs
+from mpc_bench.records.shapes import Sketch, read_sketches
+from mpc_bench.records.tensor_files import read_notes
+from mpc_bench.training.step import Trainer
+
+
+@dataclass(frozen=True)
+class Parent:
+    ancestors: tuple[Ancestor, ...]  # the parent itself, then its own
+    pretrained: str | None
+    sketches: dict[str, Sketch] = field(default_factory=dict)
+    in_network: bool = False  # whether the Module to be trained holds its weights already
+
+    @classmethod
+    def find(cls, folder: Path, out: Path | None) -> "Parent":
+        """The run in `folder`. If that is gone, a child that is being resumed knows enough of it."""
+        if not is_run(folder):
+            children = [read_run(out)] if out and is_run(out) else []
+            if out is None:
+                children = list(stored_runs().values())
+            for child in children:
+                if child.ancestors and child.ancestors[0].folder == folder.as_posix():
+                    return Parent.of_child(child)
+        run = read_run(folder)
+        if not (folder / WEIGHTS).is_file():
+            raise UserError(f"{folder} has no weights yet to start from. Finish its training first.")
+        label = run.label_at(read_notes(folder / WEIGHTS).get("step"))
+        ancestor = _as_ancestor(run, folder, label, file_digest(folder / WEIGHTS))
+        return Parent((ancestor, *run.ancestors), run.pretrained, read_sketches(folder / SHAPES))
+
+    @classmethod
+    def of_child(cls, child: Run) -> "Parent":
+        return Parent(child.ancestors, child.pretrained)
+
+    @classmethod
+    def held_by_module(cls, run: StoredRun) -> "Parent":
+        ancestor = _as_ancestor(run.record, run.folder, run.info.model, run.info.weights_sha256 or "")
+        return Parent((ancestor, *run.record.ancestors), run.record.pretrained, run.sketches, in_network=True)
+
+    def settings(self, model: object) -> dict[str, Any]:
+        """What the child keeps unless it is told otherwise: the network and task, but not the recipe."""
+        parent = self.ancestors[0].settings
+        if model is None and names_code(parent.model):
+            raise UserError(
+                f"{self.ancestors[0].folder} is of the network {parent.model!r}, and stored files never choose code to "
+                "run.\nIf you trust that code, name it with --model."
+            )
+        if model is not None and model != parent.model and not (names_code(parent.model) and names_code(str(model))):
+            raise UserError(f"{self.ancestors[0].folder} is a run of {parent.model}, so {model} cannot start from it.")
+        return parent.model_dump(include={"model", "task", "preset", "normalise", "network"})
+
+    def start(self, trainer: Trainer) -> None:
+        """Give the trainer's network the parent's weights."""
+        if not self.in_network:
+            folder = Path(self.ancestors[0].folder)
+            run = read_run(folder)
+            try:
+                # Only its values: the child may well change the code, such as its loss or what it merges.
+                load_into(
+                    trainer.network.bare(), load_tensors(folder / WEIGHTS), folder / WEIGHTS, run.settings.normalise
+                )
+            except MisfitError as error:
+                raise UserError(f"{error}\n--init needs the parent's sizes, and as many points.") from None
+
+
+def warn_if_spoilt(run: Run, trainer: Trainer) -> None:
+    """A child may be meant for other data, so this refuses nothing. Scoring does."""
+    dataset, task = trainer.dataset, trainer.settings.task
+    try:
+        refuse_leaks_by_id(run, "Its parent", dataset.info, Scoring(task, "test", dataset.members(task, "test")))
+    except UserError as error:
+        say(f"This run cannot be scored on this dataset's {task} test set. {str(error).splitlines()[0]}")
+
+
+def _as_ancestor(run: Run, folder: Path, label: str, weights_sha256: str) -> Ancestor:
+    start = Start(model=label, task=run.settings.task, benchmark_key=run.benchmark_key, weights_sha256=weights_sha256)
+    return Ancestor(
+        start=start,
+        folder=folder.as_posix(),
+        settings=run.settings,
+        train_ids=run.train_ids,
+        val_ids=run.val_ids,
+        seen_views=run.seen_views,
+    )

@@ -1,0 +1,138 @@
+"""A network in training: one update of it, and its scores on the validation objects.
+
+What a step does follows from the seed and the step's number alone, so a resumed run repeats an unbroken one.
+"""
+
+import math
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from mpc_bench.baselines.network import Network
+from mpc_bench.datasets import augmentation
+from mpc_bench.datasets.batches import Batch, Labelled
+from mpc_bench.datasets.dataset import Dataset
+from mpc_bench.datasets.samples import Samples
+from mpc_bench.errors import UserError
+from mpc_bench.evaluation.admission import require_camera
+from mpc_bench.evaluation.predicting import Predictor
+from mpc_bench.evaluation.tally import Tally
+from mpc_bench.models.networks import Code, make_network
+from mpc_bench.protocol.draws import draw, uniform
+from mpc_bench.records.settings import TrainSettings
+from mpc_bench.runtime.seeding import seed_all
+from mpc_bench.runtime.world import World
+from mpc_bench.training.budget import Budget
+from mpc_bench.training.optimiser import WeightAverage, learning_rate, make_optimiser
+
+
+class _Objective(nn.Module):
+    """Makes the loss the forward pass, which is the only call that DistributedDataParallel follows."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, batch: Batch, complete: Tensor, progress: float) -> dict[str, Tensor]:
+        return self.network.loss(batch, complete, progress)
+
+
+class Trainer:
+    def __init__(self, settings: TrainSettings, dataset: Dataset, world: World, code: Code | None = None) -> None:
+        self.settings, self.dataset, self.world = settings, dataset, world
+        self.samples = Samples(dataset, settings.task, "train", settings.seed, settings.categories)
+        self.samples.require(settings.categories)
+        self.held_out = Samples(dataset, settings.task, "val", categories=settings.categories)
+        self.budget = Budget(settings, len(self.samples))
+
+        seed_all(settings.seed, world.device)
+        self.network = make_network(settings, dataset.points, code).to(world.device).train()
+        self._refuse_what_cannot_train()
+        self.optimiser = make_optimiser(self.network, settings, world.device)
+        self.average = WeightAverage(self.network.bare(), settings.ema)
+        self.half_precision = settings.precision == "bfloat16"
+        if settings.precision == "auto" and world.device.type == "cuda":
+            self.half_precision = torch.cuda.get_device_capability(world.device)[0] >= 8
+        self._objective: nn.Module = _Objective(self.network)
+        if world.size > 1:
+            devices = [world.device] if world.device.type == "cuda" else None
+            self._objective = DistributedDataParallel(
+                self._objective, devices, find_unused_parameters=self.network.is_foreign()
+            )
+
+    def step(self, labelled: Labelled, number: int, progress: float) -> dict[str, Tensor]:
+        """One update. Returns this process's share of each loss term, still on the device."""
+        settings, world = self.settings, self.world
+        seed_all(draw("step", settings.seed, number, world.rank), world.device)
+        batch, complete = self._augmented(labelled, number)
+        self.optimiser.param_groups[0]["lr"] = learning_rate(settings, progress)
+        self.optimiser.zero_grad()
+
+        shares: dict[str, Tensor] = {}
+        pieces = zip(batch.split(settings.accumulate), complete.tensor_split(settings.accumulate), strict=True)
+        for count, (piece, truth) in enumerate(pieces, 1):
+            weight = len(truth) / self.budget.batch_size
+            with self._sharing_gradients(count == settings.accumulate):
+                with self._precision():
+                    terms = self._objective(piece, truth, progress)
+                loss = torch.stack(list(terms.values())).sum()
+                (loss * (weight * world.size)).backward()  # the processes' gradients are averaged
+            for name, term in terms.items():
+                shares[name] = shares.get(name, 0) + weight * term.detach()
+
+        if settings.clip:
+            nn.utils.clip_grad_norm_(self.network.parameters(), settings.clip)
+        self.optimiser.step()
+        self.average.update(number)
+        return shares
+
+    def validate(self) -> np.ndarray | None:
+        """The mean METRICS of the held-out objects, if there are any."""
+        if not self.held_out.ids:
+            return None
+        if self.world.size > 1:  # each process has its own batch statistics, and the first one's are saved
+            for buffer in self.network.buffers():
+                torch.distributed.broadcast(buffer, 0)
+        choices = self.held_out.interleaved()
+        size = math.ceil(self.budget.batch_size / (self.world.size * self.settings.accumulate))
+        predictor, tally = Predictor(self.network, self.held_out, self.world, size), Tally(choices)
+        with predictor.running(predictor.plan(choices)) as stream:
+            for completed in stream:
+                tally.add(completed)
+        return tally.joined(self.world).values.mean(axis=0)
+
+    def _refuse_what_cannot_train(self) -> None:
+        """Now, and not after the first epoch."""
+        needs, size = self.network.needs, self.budget.batch_size
+        if needs.camera or needs.camera_in_loss:
+            require_camera(self.settings.model, self.dataset)
+        parts = self.world.size * self.settings.accumulate
+        if size < parts * needs.smallest_batch:
+            raise UserError(
+                f"A batch of {size} is too small for {parts} parts of {needs.smallest_batch}. Raise batch_size."
+            )
+        if self.settings.augment and self.dataset.images.frame == "authors":
+            raise UserError(
+                "augment needs clouds in the frame of their image's camera, and the authors' are turned another way.\n"
+                "Train without it, or on a built dataset."
+            )
+        Predictor(self.network, self.samples, World(self.world.device), 1).clouds([self.samples.choose(0)])
+
+    def _augmented(self, labelled: Labelled, number: int) -> Labelled:
+        """A sample's draws follow from its place in the whole batch, however many processes share that."""
+        if not self.settings.augment:
+            return labelled
+        draws = uniform(draw("augment", self.settings.seed, number), self.budget.batch_size * augmentation.DRAWS)
+        own = draws.reshape(-1, augmentation.DRAWS)[self.world.rank :: self.world.size]
+        return augmentation.augment(labelled, self.settings.augment, own, self.dataset.images.background)
+
+    def _sharing_gradients(self, now: bool) -> AbstractContextManager:
+        if isinstance(self._objective, DistributedDataParallel) and not now:
+            return self._objective.no_sync()
+        return nullcontext()
+
+    def _precision(self) -> AbstractContextManager:
+        return torch.autocast(self.world.device.type, torch.bfloat16) if self.half_precision else nullcontext()

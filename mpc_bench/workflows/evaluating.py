@@ -1,0 +1,174 @@
+"""Scoring a model or its predictions, and writing predictions."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mpc_bench.datasets.controls import Control
+from mpc_bench.datasets.samples import open_dataset
+from mpc_bench.errors import UserError
+from mpc_bench.evaluation.admission import admit
+from mpc_bench.evaluation.evaluation import Evaluation, FileEvaluation, ModelEvaluation
+from mpc_bench.evaluation.predicting import Predictor
+from mpc_bench.evaluation.prediction_files import PredictionReader, write_inputs, write_predictions
+from mpc_bench.evaluation.resuming import drafting_beside
+from mpc_bench.evaluation.selection import Selection, Subset
+from mpc_bench.files import refuse_existing, require_writable
+from mpc_bench.models.networks import Code
+from mpc_bench.models.opening import Model, OpenModel, Wanted, open_model
+from mpc_bench.records.models import ModelInfo
+from mpc_bench.records.results import RESULTS, Result, check_destination
+from mpc_bench.runtime.world import World, alone
+from mpc_bench.shards import DEFAULT_DATA
+from mpc_bench.shards.row_files import open_predictions
+from mpc_bench.workflows.arguments import PathLike, as_list
+from mpc_bench.workflows.choosing import default_task, model_to_score, task_of_predictions
+
+
+def evaluate(
+    model: Model,
+    data: PathLike = DEFAULT_DATA,
+    task: str | None = None,
+    *,
+    split: str = "test",
+    categories: Collection[str] | None = None,
+    limit: int | None = None,
+    control: str | None = None,
+    noise: float | None = None,
+    input_points: int | None = None,
+    metrics: Sequence[str] = (),
+    name: str | None = None,
+    training_seed: int | None = None,
+    network: Code | None = None,
+    batch_size: int = 32,
+    device: str | torch.device | None = None,
+    seed: int = 0,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+) -> Result:
+    """Score `model(partial, image) -> points`, a built-in baseline's name, or a run folder.
+
+    The task defaults to a run's own, or else to supervised. `limit` counts samples. With `out`, the result is saved
+    there, and a stopped call resumes. docs/evaluating.md describes the controls and the optional `metrics`.
+    """
+    changes = Control.from_settings({"control": control, "noise": noise, "input_points": input_points})
+    job = Job(
+        data=Path(data),
+        task=task,
+        subset=Subset(split, as_list(categories), limit, changes, seed),
+        model=model,
+        network=network,
+        name=name,
+        training_seed=training_seed,
+        batch_size=batch_size,
+        metrics=as_list(metrics),
+    )
+    with alone(device) as world:
+        return job.score_to(Path(out), overwrite, world)[0] if out else job.score(world)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A model, or a file of its predictions, and the samples to run it on."""
+
+    data: Path
+    task: str | None = None
+    subset: Subset = field(default_factory=Subset)
+    model: Model | None = None  # by default the newest fitting run, or else retrieval
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    network: Code | None = None
+    predictions: Path | None = None
+    name: str | None = None
+    training_seed: int | None = None
+    batch_size: int = 32
+    metrics: Sequence[str] = ()
+
+    def score(self, world: World) -> Result:
+        with self._evaluation(world) as evaluation:
+            return evaluation.run()
+
+    def score_to(self, out: Path | None, overwrite: bool, world: World) -> tuple[Result, Path]:
+        """The result, and where it was saved: by default under runs/results."""
+        require_writable(out or RESULTS / "result.json")
+        with self._evaluation(world) as evaluation:
+            if out:
+                check_destination(out, evaluation.setup, overwrite)
+            with drafting_beside(out or RESULTS / evaluation.setup.identity()[:16], "evaluation", world) as drafts:
+                result = evaluation.run(drafts)
+                path = out or result.default_path()
+                if world.leads:
+                    _save(result, path, overwrite)
+        return result, path
+
+    def predict(self, out: Path, overwrite: bool, world: World) -> Selection:
+        with _new_file(out, overwrite, world) as drafts:
+            selection, opened = self._open(world)
+            predictor = Predictor(opened.network, selection.samples, world, self.batch_size, selection.seed)
+            info = admit(opened, predictor, selection.choices)
+            finished = write_predictions(drafts, predictor, selection.choices, info)
+            _publish(finished, out, overwrite)
+        return selection
+
+    def write_inputs(self, out: Path, overwrite: bool, world: World) -> Selection:
+        with _new_file(out, overwrite, world) as drafts:
+            selection = Selection(open_dataset(self.data), self.task or default_task([]), self.subset)
+            _publish(write_inputs(drafts, selection), out, overwrite)
+        return selection
+
+    @contextmanager
+    def _evaluation(self, world: World) -> Iterator[Evaluation]:
+        if not self.predictions:
+            selection, opened = self._open(world)
+            yield ModelEvaluation(opened, selection, world, self.batch_size, self.metrics)
+            return
+        dataset = open_dataset(self.data)
+        with open_predictions(self.predictions) as file:
+            selection = Selection(dataset, self.task or task_of_predictions(file, dataset), self.subset)
+            reader = PredictionReader(file, selection.samples, world)
+            reader.info = self._as_stated(reader.info)
+            yield FileEvaluation(reader, selection, self.metrics)
+
+    def _open(self, world: World) -> tuple[Selection, OpenModel]:
+        dataset, model = open_dataset(self.data), self.model
+        task = self.task or default_task([] if model is None else [Wanted(model)])
+        selection = Selection(dataset, task, self.subset)
+        if model is None:
+            model = model_to_score(dataset, task, self.data)
+        opened = open_model(Wanted(model, self.arguments, self.network), world.device, selection.samples)
+        return selection, opened._replace(info=self._as_stated(opened.info))
+
+    def _as_stated(self, info: ModelInfo) -> ModelInfo:
+        """With the name and the training seed that the user gives."""
+        stated = {"model": self.name or info.model}
+        if self.training_seed is None:
+            return info.model_copy(update=stated)
+        if info.builtin or info.seed_of_weights not in (None, self.training_seed):
+            raise UserError(
+                f"{info.model} did not train with the seed {self.training_seed}. Leave out --training-seed."
+            )
+        return ModelInfo.from_settings(dict(info) | stated | {"training_seed": self.training_seed})
+
+
+def _save(result: Result, path: Path, overwrite: bool) -> None:
+    try:
+        result.save(path, overwrite)
+    except UserError as error:  # the file was taken while scoring, or holds other scores under the same name
+        result.save(result.default_path())
+        raise UserError(f"{error}\nThe new result is at {result.default_path()}.") from None
+
+
+@contextmanager
+def _new_file(out: Path, overwrite: bool, world: World) -> Iterator[Path]:
+    require_writable(out)
+    with drafting_beside(out, "`predict`", world) as drafts:
+        refuse_existing(out, overwrite)
+        yield drafts
+
+
+def _publish(finished: Path, out: Path, overwrite: bool) -> None:
+    refuse_existing(out, overwrite)  # again, since the work may have taken hours
+    finished.replace(out)
