@@ -29,15 +29,33 @@ def check_size(vertices: int, faces: int) -> None:
             raise MeshError(f"{count:,} {name} is past the limit of {limit:,}")
 
 
-def check_geometry(vertices: np.ndarray, corners: np.ndarray) -> None:
+def check_indices(corners: np.ndarray, vertices: int) -> None:
     """The kernels index without checking, so every mesh passes through here first."""
     if not corners.size:
         raise MeshError("it has no faces")
     for index in corners.min(), corners.max():
-        if not 0 <= index < len(vertices):
-            raise MeshError(f"vertex index {index} is out of range: there are {len(vertices):,}, counted from 0")
-    if not float(np.abs(vertices).max()) < 1e150:
-        raise MeshError("a vertex is NaN, infinite or beyond 1e150")
+        if not 0 <= index < vertices:
+            raise MeshError(f"vertex index {index} is out of range: there are {vertices:,}, counted from 0")
+
+
+def finite_part(vertices: np.ndarray, corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The same faces on vertices that are all finite. Only a vertex that no face uses may be anything else."""
+    if _is_finite(vertices):
+        return vertices, corners
+    vertices, corners = _used_part(vertices, corners)
+    if not _is_finite(vertices):
+        raise MeshError("a face has a vertex that is NaN, infinite or beyond 1e150")
+    return vertices, corners
+
+
+def _is_finite(vertices: np.ndarray) -> bool:
+    return float(vertices.min()) > -1e150 and float(vertices.max()) < 1e150
+
+
+def _used_part(vertices: np.ndarray, corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    used = np.zeros(len(vertices), bool)
+    used[corners] = True
+    return vertices[used], (np.cumsum(used, dtype=np.int32) - 1)[corners]
 
 
 def clean(mesh: Mesh) -> Mesh:
@@ -48,9 +66,7 @@ def clean(mesh: Mesh) -> Mesh:
     if not len(faces):
         raise MeshError("its faces have no area")
     faces = faces[_first_equal_row(_sorted_corners(faces)) == np.arange(len(faces))]
-    used = np.zeros(len(vertices), bool)
-    used[faces] = True
-    return Mesh(vertices[used], (np.cumsum(used, dtype=np.int32) - 1)[faces])
+    return Mesh(*_used_part(vertices, faces))
 
 
 def join(parts: Iterable[Mesh]) -> Mesh:

@@ -1,8 +1,8 @@
-"""Filling polygons with triangles, concave ones included."""
+"""Triangles from polygons, concave ones included, and from strips."""
 
 import numpy as np
 
-from mpc_bench.geometry.mesh import Mesh, MeshError, check_geometry, check_size
+from mpc_bench.geometry.mesh import Mesh, MeshError, check_indices, check_size, finite_part
 from mpc_bench.kernels import compiled, inlined
 
 MAX_CORNERS = 10_000  # of one polygon; clipping ears is quadratic
@@ -10,9 +10,11 @@ MAX_CORNERS = 10_000  # of one polygon; clipping ears is quadratic
 
 def triangulate(vertices: np.ndarray, corners: np.ndarray, sizes: np.ndarray) -> Mesh:
     """The checked mesh whose face i has the next `sizes[i]` vertex indices of `corners`."""
-    check_geometry(vertices, corners)
-    if sizes.min() < 3:
-        raise MeshError("a face has fewer than 3 corners")
+    has_surface = sizes >= 3
+    if not has_surface.all():  # exporters write loose edges and points as faces
+        corners, sizes = corners[np.repeat(has_surface, sizes)], sizes[has_surface]
+    check_indices(corners, len(vertices))
+    vertices, corners = finite_part(vertices, corners)
     if sizes.max() > MAX_CORNERS:
         raise MeshError(f"a face with {sizes.max():,} corners is past the limit of {MAX_CORNERS:,}")
     check_size(len(vertices), len(corners) - 2 * len(sizes))
@@ -20,6 +22,24 @@ def triangulate(vertices: np.ndarray, corners: np.ndarray, sizes: np.ndarray) ->
     if sizes.max() == 3:
         return Mesh(vertices, corners.reshape(-1, 3))
     return Mesh(vertices, _clip_ears(vertices, corners, sizes.astype(np.int32)))
+
+
+def from_triangles(vertices: np.ndarray, faces: np.ndarray) -> Mesh:
+    """The checked mesh with these (F, 3) faces."""
+    return triangulate(vertices, faces.reshape(-1), np.full(len(faces), 3, np.int32))
+
+
+def unroll_strips(corners: np.ndarray) -> np.ndarray:
+    """The (F, 3) faces of triangle strips that follow one another, with -1 between them."""
+    is_break = corners == -1
+    starts = np.flatnonzero(~(is_break[:-2] | is_break[1:-1] | is_break[2:]))
+    check_size(0, len(starts))
+    faces = np.stack([corners[starts], corners[starts + 1], corners[starts + 2]], axis=1)
+    strip_starts = np.append(0, np.flatnonzero(is_break) + 1)
+    place_in_strip = starts - strip_starts[np.searchsorted(strip_starts, starts, side="right") - 1]
+    backwards = place_in_strip % 2 == 1
+    faces[backwards] = faces[backwards, ::-1]
+    return faces
 
 
 @inlined

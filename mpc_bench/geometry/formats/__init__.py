@@ -1,21 +1,25 @@
 """Mesh files to checked triangle meshes."""
 
-from mpc_bench.geometry.formats import obj, off
+from collections.abc import Callable
+
+import numpy as np
+
+from mpc_bench.geometry.formats import gltf, obj, off, ply, stl
 from mpc_bench.geometry.mesh import Mesh, MeshError
 
-SUFFIXES = (".off", ".obj", ".ply", ".stl", ".glb")
+SUFFIXES = (".off", ".obj", ".ply", ".stl", ".glb", ".gltf")
+_READERS = {".off": off.read_off, ".obj": obj.read_obj, ".ply": ply.read_ply, ".stl": stl.read_stl}
 
 
-def read_mesh(content: bytes, suffix: str) -> Mesh:
-    """Raises MeshError unless `content` is a whole, sound mesh."""
+def read_mesh(content: bytes, suffix: str, beside: Callable[[str], bytes] | None = None) -> Mesh:
+    """Raises MeshError unless `content` is a whole, sound mesh.
+
+    glTF may keep its numbers in other files. `beside` gives one's bytes from its path relative to the mesh's folder,
+    or raises ContentError.
+    """
     if not content or content.isspace():
         raise MeshError("the file is empty")
-    match suffix.lower():
-        case ".off":
-            return off.read_off(content)
-        case ".obj":
-            return obj.read_obj(content)
-        case other:
-            from mpc_bench.geometry.formats import foreign  # trimesh takes half a second to import
-
-            return foreign.read_with_trimesh(content, other)
+    with np.errstate(invalid="ignore", over="ignore"):  # NaN is judged once it is known which vertices are used
+        if suffix.lower() in (".glb", ".gltf"):
+            return gltf.read_gltf(content, beside)
+        return _READERS[suffix.lower()](content)

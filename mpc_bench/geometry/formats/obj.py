@@ -22,6 +22,8 @@ def read_obj(content: bytes) -> Mesh:
     vertices, positions = np.empty((vertex_count, 3)), np.empty((vertex_count, 3), np.int32)
     corners, sizes = np.empty(len(text) // 2, np.int32), np.empty(face_count, np.int32)
     problem, where = _read_lines(letters, vertices, positions, corners, sizes)
+    if problem == scan.SHORT_FACE and content.endswith((b"\n", b"\r")):
+        problem = scan.SOUND  # the last line is whole, so it is a loose edge like any other
     if problem:
         raise scan.bad_line(text, problem, where)
     scan.finish_vertices(text, vertices, positions)
@@ -62,9 +64,9 @@ def _read_lines(
                     return scan.OUT_OF_RANGE, at
                 corners[used] = index
                 used, at = used + 1, scan.skip_spaces(text, scan.skip_word(text, at))
-            if used - first < 3:
-                return scan.SHORT_FACE, at
             sizes[face] = used - first
+            if sizes[face] < 3 and at == len(text) - 1:
+                return scan.SHORT_FACE, at
             face += 1
         at = scan.next_content(text, scan.skip_line(text, at))
     return scan.SOUND, at

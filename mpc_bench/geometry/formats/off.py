@@ -51,7 +51,7 @@ def _read_lines(
             at = scan.read_vertex(text, at, vertices, positions, row)
         else:
             size, at = scan.read_integer(text, at)
-            if size < 3 or not scan.ends_word(text[at]):
+            if size < 0 or not scan.ends_word(text[at]):
                 return scan.NO_SIZE, at
             for _ in range(size):
                 at = scan.skip_spaces(text, at)
