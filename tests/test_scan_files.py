@@ -1,15 +1,16 @@
+import io
+import struct
+import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
 import trimesh
 from helpers import require
-from PIL import Image
 
 import mpc_bench
-from mpc_bench.records.datasets import ImageFormat
-from mpc_bench.scans.cloud_files import SUFFIXES, encode_cloud, read_cloud
-from mpc_bench.scans.photos import read_photo
+from mpc_bench.scans.cloud_files import SUFFIXES, encode_cloud, read_cloud, usable_points
 
 POINTS = np.random.default_rng(0).uniform(-9, 9, (40, 3)).round(3)
 
@@ -29,6 +30,16 @@ TABLES = {
     "decimal commas": rows("{x} {y} {z}").replace(".", ","),
     "format comment": "# Format: X Y Z R G B\n# made by a good old scanner\n" + rows("{x} {y} {z} 1 2 3"),
     "units apart": "I [1] X [m] Y [m] Z [m]\n# units: m\n" + rows("{n} {x} {y} {z}"),
+    "windows nan": "1.#QNAN 1.#QNAN 1.#QNAN\n" + rows("{x} {y} {z}") + "-nan(ind) -1.#IND00 1.#INF\n",
+    "windows nan with commas": (rows("{x} {y} {z} wall") + "1 2 -1.#IND\n").replace(".", ","),
+    "spaces before commas": rows("{x} ,{y} ,{z}"),
+    "colmap": "#   POINT3D_ID, X, Y, Z, R, G, B, ERROR, TRACK[] as (IMAGE_ID, POINT2D_IDX)\n# Number of points: 40\n"
+    + "".join(f"{7 * n % 41} {x} {y} {z} 9 9 9 0.5{' 3 14' * (n % 5)}\n" for n, (x, y, z) in enumerate(POINTS)),
+    "header typed by hand": "# id, x, y, z\n" + rows("{n} {x} {y} {z}"),
+    "three rows": "".join(" ".join(map(str, axis)) + "\n" for axis in POINTS.T),
+    "three named rows": "".join(f"{'xyz'[axis]},{','.join(map(str, POINTS[:, axis]))}\n" for axis in (2, 0, 1)),
+    "titles with numbers": "Scan number 7\n" + rows("{x} {y} {z}"),
+    "row of units": "x,y,z\nmm,mm,mm\n" + rows("{x},{y},{z}"),
     "holes": "# made by a scanner\n" + rows("{x}, {y}, {z},") + "\nnan,nan,nan,\n",
 }
 
@@ -50,7 +61,19 @@ def test_tables_as_they_are_really_saved(text):
         ("a.pcd", encode_cloud(POINTS, ".pcd")[:-200], "cut short"),
         ("a.ply", encode_cloud(POINTS, ".ply")[:-20], "cut short"),
         ("a.npy", encode_cloud(POINTS, ".npy")[:-20], "cut short"),
-        ("a.las", "", "must end in"),
+        (
+            "a.npy",
+            encode_cloud(POINTS, ".npy").replace(b"(40, 3), }" + b" " * 12, b"(40" + b"0" * 12 + b", 3), }"),
+            "cut short",
+        ),
+        ("a.ply", encode_cloud(POINTS, ".ply").replace(b"vertex 40", b"vertex 40" + b"0" * 12), "cut short"),
+        ("a.txt", rows("{n} {x} {y} {z}"), "looks like an id"),
+        ("a.txt", rows("7 {n} {x} {y} {z} 255"), "looks like an id"),
+        ("a.txt", "1 2 3 4 5\n1 2 3 4 5\n1 2 3 4\n", "cut short"),
+        ("a.pts", "41\n" + rows("{x} {y} {z}"), "cut short: 41 points promised, 40 found"),
+        ("a.pts", "39\n" + rows("{x} {y} {z}"), "39 points promised, 40 found"),
+        ("a.pts", "40\n" + rows("{x} {y} {z}") + "2\n1 2 3\n", "2 points promised, 1 found"),
+        ("a.e57", "", "must end in"),
     ],
     ids=lambda value: str(value)[:12],
 )
@@ -94,16 +117,162 @@ def test_pcd_both_ways_with_open3d(options):
     np.testing.assert_allclose(open3d.io.read_point_cloud("ours.pcd").points, POINTS, atol=1e-6)
 
 
-def test_any_ordinary_image():
-    grey = np.full((100, 200), 255, np.uint8)
-    grey[20:60, 30:90] = 80
-    Image.fromarray(grey).save("plain.png")
-    Image.fromarray(grey.astype(np.uint16) * 257).save("deep.png")
-    Image.fromarray(np.dstack([grey * (grey < 255)] * 3 + [(grey < 255) * np.uint8(255)])).save("clear.png")
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.fromarray(np.rot90(grey)).convert("CMYK").save("phone.jpg", exif=exif, quality=98)
-    expected = read_photo(Path("plain.png"), ImageFormat())
-    assert (expected.shape, expected[0, 100, 60], expected[0, 10, 60]) == ((1, 224, 224), 80, 255)
-    for name in "deep.png", "clear.png", "phone.jpg":
-        assert np.abs(read_photo(Path(name), ImageFormat()).astype(int) - expected).mean() < 1
+def saved(name, text):
+    Path(name).write_bytes(text.encode() if isinstance(text, str) else text)
+    return Path(name)
+
+
+def outcome(path):
+    try:
+        return read_cloud(path).tolist()
+    except mpc_bench.UserError as error:
+        return str(error).partition("(")[2]  # without the line's number
+
+
+@pytest.mark.parametrize("header", ["", "x,y,z,label\n", "Scan 7\nx,y,z,label\n"])
+@pytest.mark.parametrize(
+    "bad",
+    ["n/a,1.5,2.5,a", "n/a,n/a,n/a,a", "#N/A,#N/A,2.5,a", "1.5,oops,2.5,a", ",1.5,2.5,a", "1.5,2.5", "1,5,2.5,3.5,a"],
+)
+def test_a_bad_first_row_is_treated_like_any_other(header, bad, capsys):
+    first, rest = rows("{x},{y},{z},a").split("\n", 1)
+    as_second = outcome(saved("b.csv", f"{header}{first}\n{bad}\n{rest}")), capsys.readouterr().err
+    as_first = outcome(saved("a.csv", f"{header}{bad}\n{first}\n{rest}")), capsys.readouterr().err
+    assert as_first == as_second
+    assert as_first != (POINTS.tolist(), "")
+
+
+def test_a_pts_file_may_hold_several_scans():
+    scan = "40\n" + rows("{x} {y} {z} -1200 9 9 9")
+    assert read_cloud(saved("two.pts", scan + scan)).tolist() == 2 * POINTS.tolist()
+    assert (read_cloud(saved("uncounted.pts", rows("{x} {y} {z}"))) == POINTS).all()
+
+
+@pytest.mark.parametrize("shape", [(18, 24), (48, 32), (480, 640), (6, 40)])
+def test_an_image_is_not_taken_for_points(shape):
+    depth = np.random.default_rng(0).integers(800, 900, shape)
+    np.save("depth.npy", depth)
+    np.savetxt("metres.txt", depth / 1000)
+    np.savetxt("millimetres.csv", depth, "%d", ",")
+    np.savetxt("pandas.csv", depth, "%d", ",", header=",".join(map(str, range(shape[1]))), comments="")
+    for name in "depth.npy", "metres.txt", "millimetres.csv":
+        with pytest.raises(mpc_bench.UserError, match=f"{shape[0]} x {shape[1]} numbers look like a depth image"):
+            read_cloud(Path(name))
+    with pytest.raises(mpc_bench.UserError, match="depth image"):
+        read_cloud(Path("pandas.csv"))
+
+
+def text_ply(count):
+    return (
+        f"ply\nformat ascii 1.0\nelement vertex {count}\n"
+        + "".join(f"property float {axis}\n" for axis in "xyz")
+        + "end_header\n"
+    )
+
+
+@pytest.mark.parametrize("mark", ".,")
+@pytest.mark.parametrize(
+    ("name", "header"),
+    [("a.ply", text_ply(42)), ("a.pcd", "FIELDS x y z\nPOINTS 42\nDATA ascii\n")],
+    ids=["ply", "pcd"],
+)
+def test_text_from_windows(name, header, mark, capsys):
+    body = "1.5 2.5 1.#QNAN\n-nan(ind) 0 0\n" + rows("{x} {y} {z}")
+    assert (read_cloud(saved(name, (header + body.replace(".", mark)).replace("\n", "\r\n"))) == POINTS).all()
+    assert "2 of 42" in capsys.readouterr().err
+
+
+def test_a_binary_ply_with_a_list_for_each_point():
+    header = text_ply(40).replace("ascii", "binary_big_endian").replace("end_", "property list uchar int view\nend_")
+    body = b"".join(struct.pack(f">3fB{n % 4}i", *point, n % 4, *range(n % 4)) for n, point in enumerate(POINTS))
+    assert (read_cloud(saved("a.ply", header.encode() + body)) == POINTS.astype(np.float32)).all()
+
+
+def test_a_text_ply_needs_at_most_six_times_its_size():
+    read_cloud(saved("small.ply", text_ply(40) + rows("{x} {y} {z}")))  # compiling takes memory too
+    path = saved("large.ply", text_ply(410_000) + (rows("{x} {y} {z}") + "0 0 0\n") * 10_000)
+    tracemalloc.start()
+    points = read_cloud(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (points == np.tile(POINTS, (10_000, 1))).all()
+    assert peak < 6 * path.stat().st_size
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("empty", [1, 12])
+def test_a_depth_camera_s_empty_pixels_are_left_out(suffix, empty, capsys):
+    seen = POINTS / 200 + (0, 0, 0.8)
+    pixels = np.insert(seen, range(empty), (0, -0.0, 0), axis=0)
+    assert (read_cloud(saved(f"a{suffix}", encode_cloud(pixels, suffix))) == seen).all()
+    assert f"Left out {empty} of {40 + empty} points at (0, 0, 0)" in capsys.readouterr().err
+
+
+def test_an_object_may_have_a_corner_at_the_origin(capsys):
+    grid = np.argwhere(np.ones((3, 3, 3)))
+    assert (usable_points(grid) == grid).all()
+    assert not capsys.readouterr().err
+
+
+def test_arrays_are_cleaned_like_files():
+    holes = np.r_[POINTS, [[np.nan, 1, 1], [0, 0, 0], [0, 0, 0]]]
+    named = np.rec.fromarrays([np.arange(40), *POINTS.T], names="id,X,Y,Z")
+    for array in holes, holes.T, holes[None], np.c_[holes, holes], POINTS.tolist(), named:
+        points = usable_points(array)
+        assert points.dtype == np.float64
+        assert (points == POINTS).all()
+
+
+@pytest.mark.parametrize(
+    ("array", "cause"),
+    [
+        (np.ones((2, 40, 3)), "batch"),
+        (np.ones((40, 2)), "x, y and z"),
+        (np.ones(40), "shape"),
+        ([[1, 2, 3], [1, 2]], "shape"),
+        (np.c_[np.arange(40), POINTS], "id"),
+    ],
+)
+def test_an_array_that_is_no_cloud_is_refused(array, cause):
+    with pytest.raises(mpc_bench.UserError, match=cause):
+        usable_points(array)
+
+
+def las_file(points, compressed):
+    require("laspy", "lazrs")
+    import laspy
+
+    cloud = laspy.create(point_format=3)
+    cloud.header.offsets, cloud.header.scales = points.min(axis=0).round(), [0.001] * 3
+    cloud.x, cloud.y, cloud.z = points.T
+    buffer = io.BytesIO()
+    cloud.write(buffer, do_compress=compressed)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("suffix", [".las", ".laz"])
+def test_las_keeps_its_place_on_the_map(suffix):
+    surveyed = POINTS + np.array([5e5, 4e6, 200])
+    content = las_file(surveyed, suffix == ".laz")
+    np.testing.assert_allclose(read_cloud(saved(f"a{suffix}", content)), surveyed, rtol=0, atol=1e-6)
+    for length in 0, 100, 300, len(content) - 34:  # a point has 34 bytes
+        with pytest.raises(mpc_bench.UserError, match="cut short"):
+            read_cloud(saved(f"cut{suffix}", content[:length]))
+
+
+def test_las_without_laspy_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "laspy", None)
+    with pytest.raises(mpc_bench.UserError, match=r"mpc-bench\[las\]"):
+        read_cloud(saved("a.laz", "LASF"))
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_running_out_of_memory_is_not_the_file_s_fault(suffix, monkeypatch):
+    def exhausted(*_):
+        raise MemoryError
+
+    path = saved(f"a{suffix}", encode_cloud(POINTS, suffix))
+    for name in "frombuffer", "fromiter":
+        monkeypatch.setattr(np, name, exhausted)
+    with pytest.raises(MemoryError):
+        read_cloud(path)

@@ -1,58 +1,87 @@
-"""Point clouds in PLY, PCD, XYZ, CSV and NPY files. Only the coordinates are read, in float64."""
+"""Point clouds in files and arrays. Only the coordinates are read, in float64."""
 
 import io
+import math
+from collections.abc import Callable
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mpc_bench.errors import ContentError, UserError
-from mpc_bench.geometry.formats.foreign import read_ply_points
+from mpc_bench.geometry.formats.ply import read_ply_points
 from mpc_bench.progress import say
+from mpc_bench.scans.cloud_arrays import coordinates
+from mpc_bench.scans.las import read_las
 from mpc_bench.scans.pcd import read_pcd
-from mpc_bench.scans.text_clouds import read_table
+from mpc_bench.scans.text_clouds import read_pts, read_table
 
 MAX_BYTES = 2 * 2**30
-SUFFIXES = (".ply", ".pcd", ".xyz", ".csv", ".npy")
-_TABLES = (".xyz", ".csv", ".tsv", ".txt", ".pts", ".asc")
+SUFFIXES = (".ply", ".pcd", ".xyz", ".csv", ".npy")  # those that can be written
+_TABLES = (".xyz", ".csv", ".tsv", ".txt", ".asc")
 
 
 def read_cloud(path: Path) -> np.ndarray:
-    """(N, 3) finite points. Rows with NaN, which depth cameras write for empty pixels, are dropped."""
-    readers = {".ply": read_ply_points, ".pcd": read_pcd, ".npy": _read_npy} | dict.fromkeys(_TABLES, read_table)
+    """A file's (N, 3) measured points."""
+    readers: dict[str, Callable[[bytes], np.ndarray]] = {".ply": read_ply_points, ".pcd": read_pcd, ".npy": _read_npy}
+    readers |= dict.fromkeys(_TABLES, read_table) | {".pts": read_pts, ".las": read_las, ".laz": read_las}
     if path.suffix.lower() not in readers:
         raise UserError(f"Cannot read {path}: a scan's name must end in {', '.join(readers)}.")
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is past the limit of {MAX_BYTES // 2**30} GiB. Thin it first.")
     try:
-        points = np.asarray(readers[path.suffix.lower()](path.read_bytes()), np.float64)
+        with np.errstate(invalid="ignore"):  # widening some kinds of NaN would warn
+            return _measured(readers[path.suffix.lower()](path.read_bytes()))
     except ContentError as error:
         raise UserError(f"Cannot read {path}: {error}.") from None
+
+
+def usable_points(array: ArrayLike) -> np.ndarray:
+    """An array's (N, 3) measured points, as if it had been saved as NPY and read."""
+    try:
+        return _measured(coordinates(np.asarray(array)))
+    except ValueError as error:  # NumPy's for rows of different lengths, or else a ContentError
+        raise UserError(f"Cannot use the scan: {str(error).rstrip('.')}.") from None
+
+
+def _measured(points: np.ndarray) -> np.ndarray:
+    """In float64, and without what sensors write where they measured nothing: NaN, or their own position."""
+    points = np.asarray(points, np.float64)
     finite = np.isfinite(points).all(axis=1)
     if not finite.all():
-        say(f"Left out {int((~finite).sum()):,} of {len(points):,} points, which are NaN or infinite.")
-    return points[finite]
+        say(f"Left out {np.count_nonzero(~finite):,} of {len(points):,} points, which are NaN or infinite.")
+    empty = ~points.any(axis=1)
+    kept = finite & ~empty
+    if np.count_nonzero(empty) == 1 and _surround_origin(points, kept):
+        kept = finite  # a point of an object that was modelled at the origin
+    elif empty.any():
+        count = np.count_nonzero(empty)
+        say(f"Left out {count:,} of {len(points):,} points at (0, 0, 0), which depth cameras write for empty pixels.")
+    return np.ascontiguousarray(points) if kept.all() else points[kept]
+
+
+def _surround_origin(points: np.ndarray, kept: np.ndarray) -> bool:
+    """Whether the origin is in their bounding box, or within a tenth of its size."""
+    if not kept.any():
+        return False
+    low = points.min(axis=0, where=kept[:, None], initial=np.inf)
+    high = points.max(axis=0, where=kept[:, None], initial=-np.inf)
+    margin = (high - low).max() / 10
+    return bool((low <= margin).all() and (high >= -margin).all())
 
 
 def _read_npy(content: bytes) -> np.ndarray:
+    """`np.load` would first take the memory that a damaged header asks for."""
+    file, npy = io.BytesIO(content), np.lib.format
     try:
-        array = np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
-    except (ValueError, MemoryError) as error:
+        read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        shape, by_columns, dtype = read_header(file)
+        values = np.frombuffer(content, dtype, math.prod(shape), file.tell())
+        array = values.reshape(shape, order="F" if by_columns else "C")
+    except (OverflowError, SyntaxError, TokenError, ValueError) as error:
         raise ContentError(f"it is cut short, or not an NPY array of numbers ({error})") from None
-    if {"x", "y", "z"} <= set(array.dtype.names or ()):
-        return np.stack([array[axis].ravel() for axis in "xyz"], axis=1)
-    if array.dtype.kind not in "fiu" or array.ndim < 2:
-        raise ContentError(f"it holds {array.dtype} in the shape {array.shape}, not rows of x, y and z")
-    if array.ndim == 3 and len(array) == 1:
-        array = array[0]
-    if array.ndim == 3:
-        raise ContentError(
-            f"its shape {array.shape} may be a batch of clouds. If it is one, save it reshaped to (N, 3)"
-        )
-    if array.ndim == 2 and len(array) == 3:  # three points are no scan, so these are the axes
-        return array.T
-    if array.shape[-1] < 3 or array.shape[-1] > min(64, array.size // array.shape[-1]) or array.ndim > 2:
-        raise ContentError(f"its shape is {array.shape}. Save one cloud, with a row of x, y and z for each point")
-    return array[:, :3]
+    return coordinates(array)
 
 
 def encode_cloud(points: np.ndarray, suffix: str) -> bytes:

@@ -1,11 +1,12 @@
 """The Point Cloud Library's format: ascii, binary and binary_compressed."""
 
-import io
 import re
 
 import numpy as np
 
 from mpc_bench.errors import ContentError
+from mpc_bench.geometry.formats import rows
+from mpc_bench.geometry.formats.scanner import with_last_break
 from mpc_bench.kernels import compiled
 
 
@@ -16,23 +17,23 @@ def read_pcd(content: bytes) -> np.ndarray:
     lines = (line.split() for line in content[: end.start()].decode("utf-8-sig", "replace").splitlines())
     header = {words[0]: words[1:] for words in lines if words}
     try:
-        return _read_body(content[end.end() :], end[1].decode(), header)
+        return _read_body(content, end.end(), end[1].decode(), header)
+    except ContentError:
+        raise
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise ContentError(
             f"it is cut short, or does not match its PCD header, or has no x, y and z ({error})"
         ) from None
 
 
-def _read_body(body: bytes, encoding: str, header: dict[str, list[str]]) -> np.ndarray:
+def _read_body(content: bytes, start: int, encoding: str, header: dict[str, list[str]]) -> np.ndarray:
     names = header["FIELDS"]
     count = int(header["POINTS"][0]) if "POINTS" in header else int(header["WIDTH"][0]) * int(header["HEIGHT"][0])
     repeats = [int(word) for word in header.get("COUNT", ["1"] * len(names))]
     axes = [names.index(axis) for axis in "xyz"]
     if encoding == "ascii":
-        points = np.loadtxt(io.BytesIO(body), usecols=[sum(repeats[:axis]) for axis in axes], ndmin=2)
-        if len(points) != count:
-            raise ValueError(f"{len(points):,} points, not {count:,}")
-        return points
+        return _read_text(with_last_break(content), start, count, [sum(repeats[:axis]) for axis in axes])
+    body = memoryview(content)[start:]
     types = [np.dtype(f"<{kind.lower()}{size}") for kind, size in zip(header["TYPE"], header["SIZE"], strict=True)]
     starts = np.cumsum([0, *(kind.itemsize * repeat for kind, repeat in zip(types, repeats, strict=True))]).tolist()
     if encoding == "binary":
@@ -46,6 +47,15 @@ def _read_body(body: bytes, encoding: str, header: dict[str, list[str]]) -> np.n
     if _inflate_lzf(np.frombuffer(body, np.uint8, packed, 8), columns) != size:
         raise ValueError("damaged LZF data")
     return np.stack([np.frombuffer(columns, types[axis], count, count * starts[axis]) for axis in axes], axis=1)
+
+
+def _read_text(text: bytes, start: int, count: int, columns: list[int]) -> np.ndarray:
+    found = rows.count_rows(text, start)
+    if found != count:
+        raise ValueError(f"{found:,} points, not {count:,}")
+    if min(columns) < 0 or max(columns) > len(text):
+        raise ValueError("wrong counts")
+    return rows.read_points(text, start, count, [False] * (max(columns) + 1), columns)
 
 
 @compiled

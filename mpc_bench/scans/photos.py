@@ -1,30 +1,142 @@
 """Any ordinary image, made to look like those that a model trained on."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
-from mpc_bench.errors import UserError
+from mpc_bench.errors import ContentError, UserError
 from mpc_bench.records.datasets import ImageFormat
+from mpc_bench.scans.bit_depth import to_eight_bits
+
+MAX_PIXELS = 500_000_000
+_WORKING_SIDE = 2048  # a larger photo is first shrunk cheaply, to no less than this
 
 
 def read_photo(path: Path, wanted: ImageFormat) -> np.ndarray:
-    """(C, H, W) uint8: upright, with white behind any transparency, and padded with white to a square."""
+    """As `fit_photo`, from a file."""
     try:
-        with Image.open(path) as file:
-            image = ImageOps.exif_transpose(file)
-            if image.mode.startswith("I"):  # 16 bits of grey, which `convert` would clip
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            image = image.convert("RGBA")
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        with _our_own_limit():
+            return _read(path, wanted)
+    except ContentError as error:
+        raise UserError(f"Cannot use the image {path}: {error}.") from None
+    except (IndexError, OSError, RuntimeError, SyntaxError, ValueError) as error:
+        if str(error).startswith("out of memory"):  # how Pillow's decoders say it
+            raise MemoryError(str(error)) from error
         raise UserError(f"Cannot read the image {path} ({error}). Save it as PNG or JPEG.") from None
-    flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert(
-        "L" if wanted.channels == 1 else "RGB"
-    )
+
+
+def fit_photo(image: Image.Image | np.ndarray, wanted: ImageFormat) -> np.ndarray:
+    """(C, H, W) uint8: upright, with white behind any transparency, and padded with white to a square.
+
+    An array is (H, W), (H, W, C) or (C, H, W), and holds integers, or floats from 0 to 1.
+    """
+    try:
+        if isinstance(image, Image.Image):
+            return _fit(image, _orientation(image), wanted)
+        return _fit(_from_array(np.asarray(image)), 1, wanted)
+    except ContentError as error:
+        raise UserError(f"Cannot use the image: {error}.") from None
+
+
+@contextmanager
+def _our_own_limit() -> Iterator[None]:
+    """Pillow warns from 89 megapixels and refuses from 179, but phones take 200. It also warns of odd metadata."""
+    theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="PIL")
+            yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = theirs
+
+
+def _read(path: Path, wanted: ImageFormat) -> np.ndarray:
+    try:
+        file = Image.open(path)
+    except UnidentifiedImageError:
+        if path.suffix.lower() not in (".tif", ".tiff"):
+            raise
+        return _fit(_read_deep(path), 1, wanted)  # Pillow has no mode for colour in floats
+    with file:
+        _check_size(*file.size)
+        if _is_deep(file):
+            orientation = file.getexif().get(ExifTags.Base.Orientation, 1)
+            return _fit(_read_deep(path), orientation, wanted)
+        side = max(_WORKING_SIDE, wanted.size)
+        file.draft(None, (side, side))  # JPEG can be decoded at a fraction of its size
+        return _fit(file, _orientation(file), wanted)
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise ContentError(f"{width:,} x {height:,} is past the limit of {MAX_PIXELS // 10**6} megapixels. Shrink it")
+
+
+def _is_deep(file: ImageFile.ImageFile) -> bool:
+    """Of 16 bits of colour Pillow keeps the upper 8, in which a 12-bit camera's picture is all but black."""
+    if isinstance(file, TiffImageFile):
+        return max(file.tag_v2.get(ExifTags.Base.BitsPerSample, [1])) >= 16 and file.mode != "CMYK"
+    return file.format == "PNG" and file.tile[0][3] in ("RGB;16B", "RGBA;16B", "LA;16B")
+
+
+def _read_deep(path: Path) -> Image.Image:
+    import imagecodecs
+
+    content = path.read_bytes()
+    decode = imagecodecs.png_decode if imagecodecs.png_check(content) else imagecodecs.tiff_decode
+    return _from_array(decode(content))
+
+
+def _orientation(image: Image.Image) -> int:
+    image.load()  # which turns a TIFF upright, and removes its tag
+    return image.getexif().get(ExifTags.Base.Orientation, 1)
+
+
+def _from_array(pixels: np.ndarray) -> Image.Image:
+    if pixels.ndim == 2:
+        pixels = pixels[..., None]
+    elif pixels.ndim == 3 and pixels.shape[2] > 4 and pixels.shape[0] <= 4:
+        pixels = pixels.transpose(1, 2, 0)
+    if pixels.ndim != 3 or pixels.shape[2] > 4 or not pixels.size or pixels.dtype.kind not in "biuf":
+        raise ContentError(
+            f"it holds {pixels.dtype} in the shape {pixels.shape}, "
+            "not numbers as (H, W), (H, W, C) or (C, H, W) with 1 to 4 channels"
+        )
+    _check_size(pixels.shape[1], pixels.shape[0])
+    has_alpha = pixels.shape[2] in (2, 4)
+    if has_alpha:  # which often has the full range of its type where the colours do not
+        pixels = np.dstack([to_eight_bits(pixels[..., :-1]), to_eight_bits(pixels[..., -1], quiet=True)])
+    else:
+        pixels = to_eight_bits(pixels)
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+def _fit(image: Image.Image, orientation: int, wanted: ImageFormat) -> np.ndarray:
+    flat = _on_white(_shrunk(image, max(_WORKING_SIDE, wanted.size)), "L" if wanted.channels == 1 else "RGB")
+    flat.getexif()[ExifTags.Base.Orientation] = orientation
+    ImageOps.exif_transpose(flat, in_place=True)
     side = max(flat.size)
     fitted = flat.resize([max(1, round(wanted.size * length / side)) for length in flat.size], Image.Resampling.LANCZOS)
     square = Image.new(flat.mode, (wanted.size, wanted.size), "white")
     square.paste(fitted, ((wanted.size - fitted.width) // 2, (wanted.size - fitted.height) // 2))
     pixels = np.atleast_3d(np.asarray(square)).transpose(2, 0, 1)
     return np.where(pixels == 255, np.uint8(wanted.background), pixels)
+
+
+def _shrunk(image: Image.Image, side: int) -> Image.Image:
+    """In 8 bits, and less than twice as long as `side`."""
+    if image.mode == "F" or image.mode.startswith("I"):  # which `convert` would clip
+        image = _from_array(np.asarray(image))
+    elif image.mode not in ("L", "LA", "RGB", "RGBA", "CMYK") or "transparency" in image.info:
+        image = image.convert("RGBA")
+    factor = max(image.size) // side
+    return image.reduce(factor) if factor > 1 else image
+
+
+def _on_white(image: Image.Image, mode: str) -> Image.Image:
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert(mode)
