@@ -13,13 +13,13 @@ from torch.utils.data import DataLoader
 import mpc_bench
 
 if __name__ == "__main__":
-    data, steps = sys.argv[1], int(sys.argv[2])
-    torch.manual_seed(0)
+    data, steps, seed = sys.argv[1], int(sys.argv[2]), 0
+    torch.manual_seed(seed)
     network = TinyNetwork()
     optimizer = torch.optim.Adam(network.parameters())
-    loader = DataLoader(mpc_bench.load(data, task="zeroshot", split="train"), batch_size=16, shuffle=True)
+    loader = DataLoader(mpc_bench.load(data, task="zeroshot", split="train", seed=seed), batch_size=16, shuffle=True)
     for batch in islice(loader, steps):
         optimizer.zero_grad()
         mpc_bench.chamfer_l1(network(batch["partial"], batch["image"]), batch["complete"]).mean().backward()
         optimizer.step()
-    print(mpc_bench.evaluate(network, data, task="zeroshot", split="val", limit=256).mean)
+    print(mpc_bench.evaluate(network, data, task="zeroshot", split="val", limit=256, training_seed=seed).mean)

@@ -30,6 +30,13 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def _work_in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("mpc_bench.models.stored._known", {})
+
+
+@pytest.fixture
+def no_curves(monkeypatch):
+    """Drawing them takes longer than a test's training."""
+    monkeypatch.setattr("mpc_bench.workflows.training._draw_curves", str)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -51,6 +58,16 @@ def data(meshes, tmp_path_factory):
     folder = tmp_path_factory.mktemp("data")
     build(meshes, folder, SMALL, workers=1)
     return folder
+
+
+@pytest.fixture(scope="session")
+def many_objects(tmp_path_factory):
+    """Enough test objects for an interval: 24 tables, and 3 chairs, which are unseen."""
+    folder = tmp_path_factory.mktemp("many")
+    write_shapes(folder / "meshes", "table", train=2, test=24)
+    write_shapes(folder / "meshes", "chair", train=0, test=3)
+    build(folder / "meshes", folder / "data", Recipe(points=64, views=2, image_size=16, unseen=("chair",)), workers=1)
+    return folder / "data"
 
 
 @pytest.fixture

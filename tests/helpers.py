@@ -9,9 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from click.testing import CliRunner
+from safetensors.torch import load_file
 from scipy.spatial import KDTree
 
+import mpc_bench
 from mpc_bench.baselines import network_class
 from mpc_bench.cli import main
 from mpc_bench.protocol.recipe import Recipe
@@ -22,6 +25,43 @@ SMALL_OPTIONS = "--points 256 --views 4 --image-size 32"
 TINY_NETWORK = shlex.split(
     "--preset small --device cpu --set batch_size=4 --set network.width=32 --set network.image_size=32"
 )
+
+
+OWN_NETWORK = """
+import torch
+
+class Net(torch.nn.Module):
+    def __init__(self, width=8, **notes):
+        super().__init__()
+        self.first, self.norm = torch.nn.Linear(3, width), torch.nn.BatchNorm1d(width)
+        self.last = torch.nn.Linear(width, 3)
+
+    def forward(self, partial, image):
+        return partial + self.last(self.norm(self.first(partial).mT).mT.relu())
+"""
+
+
+def own_network(extra="", path="net.py"):
+    """Write a user's small network, with `extra` added to its class, and return its name."""
+    Path(path).write_text(OWN_NETWORK + extra)
+    return f"{path}:Net"
+
+
+def own_module(**arguments):
+    scope = {"__name__": "__main__"}
+    exec(OWN_NETWORK, scope)
+    return scope["Net"](**arguments)
+
+
+def train(model, data, out="run", **settings):
+    """For a moment."""
+    if not {"epochs", "minutes"} & settings.keys():
+        settings.setdefault("steps", 4)
+    return mpc_bench.train(model, data, out=out, **{"preset": "small", "batch_size": 4, "device": "cpu"} | settings)
+
+
+def assert_same_tensors(one, other):
+    torch.testing.assert_close(load_file(one), load_file(other), rtol=0, atol=0)
 
 
 def tiny(model):

@@ -108,6 +108,8 @@ def test_the_demo_runs_and_leaves_other_folders_alone():
     assert all(name in output for name in ("not ModelNet", "duinnet-small", "mirror", "retrieval"))
     assert Image.open("demo/completions.png").width > 1000
     assert "procedural_" in Path("demo/report.html").read_text()
+    assert "--shapes 2. Pass --overwrite" in run_cli("demo --shapes 3 --steps 2 --views 2", fails=True)
+    assert "Training:" in run_cli("demo --shapes 3 --steps 2 --views 2 --overwrite")
     assert "holds other files" in run_cli("demo demo/run", fails=True)
 
 

@@ -142,8 +142,7 @@ def test_there_is_a_config_for_every_ablation():
 
 
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
-def test_every_ablation_takes_a_step(config, data, monkeypatch):
-    monkeypatch.setattr("mpc_bench.workflows.training._draw_curves", str)
+def test_every_ablation_takes_a_step(config, data, no_curves):
     name = f"{config.parent.name}/{config.stem}"
     assert "1 steps" in run_cli("train --out run --max-steps 1 --config", name, "--data", data, *TINY_NETWORK)
     moments = [tensor for name, tensor in load_file("run/resume.safetensors").items() if name.endswith("exp_avg")]

@@ -23,7 +23,8 @@ def jitter(partial, image):
     return partial + 0.05 * partial.clone().normal_()
 
 
-def test_compare_groups_seeds_and_pairs_differences(data):
+def test_compare_groups_seeds_and_pairs_differences(many_objects):
+    data = many_objects
     base = save("base.json", "input", data, "zeroshot")
     seeds = [save(f"{seed}.json", jitter, data, "zeroshot", seed=seed) for seed in (0, 1)]
     other = save("other.json", "input", data, "denoise")

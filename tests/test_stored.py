@@ -4,24 +4,84 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import run_cli
+import torch
+from helpers import ROOT, run_cli
+from pydantic import create_model
+from safetensors.torch import load_file
 
 import mpc_bench
+from mpc_bench.baselines import network_class, schedules
+from mpc_bench.models.presets import label_of, resolve_settings
+from mpc_bench.records.migrations import label_in_version_1
 from mpc_bench.records.results import Result
+from mpc_bench.records.runs import read_run
+from mpc_bench.shards.manifest import read_manifest
+
+# Each run's result. The DuInNet was stopped by --max-steps and the user's network by a signal; both normalise.
+RESULTS = {"run": "result.json", "duinnet": "duinnet.json", "cdpnet": "cdpnet.json", "own": "own.json"}
+PCN = "train --model pcn --preset small --set network.width=1 --set network.code_width=2 --data dataset --out run"
 
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("stored/*")), ids=lambda path: path.name, autouse=True)
-def _stored(request):
-    shutil.copytree(request.param, ".", dirs_exist_ok=True)
+@pytest.fixture(autouse=True)
+def _stored():
+    shutil.copytree(ROOT / "tests/stored/format-1", ".", dirs_exist_ok=True)
 
 
-def test_the_dataset_and_run_give_the_stored_result():
+@pytest.mark.parametrize(("run", "result"), RESULTS.items())
+def test_the_dataset_and_run_give_the_stored_result(run, result):
     assert "is whole" in run_cli("verify dataset")
-    stored, again = Result.read(Path("result.json")), mpc_bench.evaluate("run", "dataset", device="cpu")
-    assert (again.benchmark_key, again.selection) == (stored.benchmark_key, stored.selection)
+    stored, again = Result.read(Path(result)), mpc_bench.evaluate(run, "dataset", network="own.py:Net", device="cpu")
+    assert (again.identity(), again.stopped_at) == (stored.identity(), stored.stopped_at)
     assert again.arrays["cd_l2"] == pytest.approx(stored.arrays["cd_l2"], rel=1e-4)
 
 
-def test_the_run_resumes():
-    options = "--set network.width=1 --set network.code_width=2 --data dataset --out run --max-steps 3"
-    assert "Resuming from step 2" in run_cli("train --model pcn --preset small", options)
+def test_a_new_setting_or_an_edited_preset_neither_renames_a_run_nor_stops_it(monkeypatch):
+    pcn, label = network_class("pcn"), Result.read(Path("result.json")).model.removesuffix(" at step 2")
+    monkeypatch.setattr(pcn, "Settings", create_model("Later", __base__=pcn.Settings, dropout=(float, 0.0)))
+    assert "Resuming from step 2" in run_cli(PCN, "--max-steps 3")
+    shutil.copytree(ROOT / "tests/stored/format-1/run", "untouched")
+    monkeypatch.setitem(schedules.SMALL_SCHEDULE, "steps", 99)
+    assert mpc_bench.evaluate("run", "dataset").model == f"{label} at step 3"
+    assert mpc_bench.evaluate("untouched", "dataset").model == f"{label} at step 2"
+
+
+def test_labels_of_version_1_are_worked_out_from_its_presets():
+    """Once a preset is edited, pin its old label here in place of today's."""
+    for model in "pcn", "duinnet", "cdpnet", "a.py:Net":
+        for preset in "paper", "small":
+            for task in "supervised", "denoise", "zeroshot":
+                settings = resolve_settings({"model": model, "preset": preset, "task": task, "warmup": 0.5})
+                assert label_in_version_1(settings) == label_of(settings) == f"{model}-{preset} (warmup=0.5)"
+
+
+def test_half_done_runs_resume_to_where_the_release_went():
+    run_cli(
+        "train --model own.py:Net --model-arg width=4 --preset small --data dataset --out own",
+        "--set steps=6 --set normalise=partial",
+    )
+    released = {
+        key.replace("network/network.", "network/", 1): value
+        for key, value in load_file("own-unbroken.safetensors").items()
+    }
+    torch.testing.assert_close(load_file("own/resume.safetensors"), released)
+    assert mpc_bench.evaluate("own", "dataset", network="own.py:Net").stopped_at is None
+
+    settings = read_run(Path("duinnet")).settings.model_dump(exclude={"epochs", "minutes"})
+    assert read_run(mpc_bench.train(data="dataset", out="duinnet", **settings)).steps == 4
+
+
+def test_a_stored_run_can_be_fine_tuned():
+    child = read_run(mpc_bench.train(data="dataset", init="duinnet", out="child", steps=1))
+    assert (child.settings.normalise, child.ancestors[0].train_ids) == ("partial", child.train_ids)
+
+
+def test_predictions_entries_and_exports():
+    run_cli("evaluate --predictions duinnet.h5 --data dataset --out again.json")
+    stored, again = Result.read(Path("duinnet.json")), Result.read(Path("again.json"))
+    assert (again.model, again.stopped_at, again.mean) == (stored.model, 2, stored.mean)
+    assert "1 sound, of which 1 verified" in run_cli("leaderboard check")
+    (entry,) = Path("leaderboard/entries").rglob("*.json")
+    run_cli("leaderboard verify", entry, "--file duinnet/weights.safetensors --data dataset")
+    run_cli("report", *RESULTS.values())
+    run_cli("import export.zip --out back")
+    assert read_manifest(Path("back")).fingerprint == stored.fingerprint

@@ -5,7 +5,7 @@ has to move the output further than it moves by itself, in so many trials runnin
 """
 
 from collections.abc import Callable, Sequence
-from itertools import count
+from itertools import count, pairwise
 from typing import NamedTuple
 
 import torch
@@ -22,6 +22,7 @@ from mpc_bench.runtime.seeding import next_draws, seeded
 
 _MOST_ROWS = 4
 _TRIALS = 20  # by chance, all of them point one way once in a million times
+_DRIFTING_CALLS = 10  # and these come in order once in three million
 _ROUNDING = 1e-5  # as `cd_l1`
 
 
@@ -67,9 +68,10 @@ class _Probe:
         self.call(other)
         if _distance(before.points, self.call(first).points) < _ROUNDING:
             return False
-        # If it now repeats to the last bit, it is not random, and the other samples made that difference.
-        settled = self.call(first).points
-        if all(torch.equal(settled, self.call(first).points) for _ in range(2 * _TRIALS)):
+        # A random model scatters. One with a memory, given the same samples again and again, stands still or drifts.
+        start, *repeats = (self.call(first).points for _ in range(2 * _TRIALS))
+        gaps = [_distance(start, points) for points in repeats[:_DRIFTING_CALLS]]
+        if all(torch.equal(start, points) for points in repeats) or all(near < far for near, far in pairwise(gaps)):
             return True
         return all(self._remembers(trial) for trial in range(_TRIALS))
 

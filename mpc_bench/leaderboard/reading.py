@@ -34,7 +34,8 @@ class Leaderboard:
         return list(self._entries.values())
 
     def read(self, folder: Path) -> None:
-        """Add a folder's entries. One with the name of an earlier folder's takes its place."""
+        """Put a folder's entries before those read so far, of which they replace any with the same name."""
+        earlier, self._entries = self._entries, {}
         if (folder / LABELS).exists():
             self.labels |= {key: BoardLabel.from_settings(value) for key, value in read_config(folder / LABELS).items()}
         for path in _entry_files(folder):
@@ -42,6 +43,7 @@ class Leaderboard:
                 self._add(read_entry(path), path, folder)
             except UserError as error:
                 self.problems.append(str(error))
+        self._entries |= {place: entry for place, entry in earlier.items() if place not in self._entries}
 
     def _add(self, entry: Entry, path: Path, folder: Path) -> None:
         problems = list(entry_problems(entry))

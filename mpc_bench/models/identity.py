@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from mpc_bench.documents import json_digest
 from mpc_bench.records.models import tensors_digest
@@ -70,7 +71,9 @@ def _plain(values: Sequence[Any]) -> list[str]:
 
 
 def _tensors(module: nn.Module) -> dict[str, Tensor]:
-    return {name: value for name, value in module.state_dict().items() if isinstance(value, Tensor)}
+    return {
+        name: value for name, value in module.state_dict().items() if isinstance(value, Tensor) and not is_lazy(value)
+    }
 
 
 def _content(tensor: Tensor) -> np.ndarray:

@@ -29,12 +29,15 @@ from mpc_bench.records.tensor_files import read_notes
 
 @dataclass(frozen=True)
 class StoredRun:
-    """All that is known of a run. Its folder is not read again."""
+    """All that is known of a run. It needs its folder no more."""
 
     folder: Path
     record: Run
     info: ModelInfo
     sketches: dict[str, Sketch]
+
+    def is_still_at(self, folder: Path) -> bool:
+        return (folder / WEIGHTS).is_file() and file_digest(folder / WEIGHTS) == self.info.weights_sha256
 
 
 # The runs that this process has trained or loaded, by their weights. So a Module that holds those weights is still

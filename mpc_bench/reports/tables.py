@@ -47,7 +47,7 @@ def to_terminal(tables: Sequence[Table], styled: bool = False, encoding: str = "
 
     rules = box.HORIZONTALS
     if not encoding.lower().startswith("utf"):
-        rules = box.Box(str(rules).replace("─", "-") + "\n", ascii=True)
+        rules = box.Box(str(rules).replace("─", "-"), ascii=True)
     # Wide enough never to cut a number short. A narrow terminal wraps instead.
     screen = console.Console(file=io.StringIO(), width=10_000, force_terminal=styled, highlight=False, record=True)
     for number, source in enumerate(tables):

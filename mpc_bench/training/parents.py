@@ -34,7 +34,7 @@ class Parent:
                 children = list(stored_runs().values())
             for child in children:
                 if child.ancestors and child.ancestors[0].folder == folder.as_posix():
-                    return Parent.of_child(child)
+                    return Parent(child.ancestors, child.pretrained)
         run = read_run(folder)
         if not (folder / WEIGHTS).is_file():
             raise UserError(f"{folder} has no weights yet to start from. Finish its training first.")
@@ -43,8 +43,8 @@ class Parent:
         return Parent((ancestor, *run.ancestors), run.pretrained, read_sketches(folder / SHAPES))
 
     @classmethod
-    def of_child(cls, child: Run) -> "Parent":
-        return Parent(child.ancestors, child.pretrained)
+    def of_child(cls, child: Run) -> "Parent | None":
+        return Parent(child.ancestors, child.pretrained) if child.ancestors else None
 
     @classmethod
     def held_by_module(cls, run: StoredRun) -> "Parent":

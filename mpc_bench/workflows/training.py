@@ -1,13 +1,16 @@
 """Training a network, and loading one that has been trained."""
 
+import copy
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.parameter import is_lazy
 
 from mpc_bench.baselines.network import Network
 from mpc_bench.datasets.samples import open_dataset
@@ -94,30 +97,37 @@ class Job:
             layers.insert(0, parent.settings(self.settings.get("model")))
         settings = resolve_settings(*layers)
         out = self.out or RUNS / f"{slug(run_label(settings, parent))}-{settings.task}-seed{settings.seed}".lower()
-        if module is not None and not parent:
-            parent = _parent_in(module, out, options.overwrite)
+        dataset = open_dataset(self.data)
+        held = run_behind(module) if module is not None and not parent else None
+        if held:  # a Module that comes from a run carries what that run saw into the next one
+            is_other = (
+                settings.changes_from(held.record.settings) or dataset.info.fingerprint != held.record.fingerprint
+            )
+            resumes = held.is_still_at(out) and not (is_other and options.overwrite)
+            parent = Parent.of_child(held.record) if resumes else Parent.held_by_module(held)
 
-        trainer = Trainer(settings, open_dataset(self.data), world, settings.model if module is None else module)
-        loop.train(trainer, out, parent, options)
+        folder = RunPath(out)
+        folder.code = settings.model if module is None else module
+        with nullcontext() if module is None else _restored_on_failure(module):
+            trainer = Trainer(settings, dataset, world, folder.code)
+            loop.train(trainer, out, parent, options)
         if world.leads:
             _draw_curves(out)
-        folder = RunPath(out)
-        folder.code = settings.model
         if module is not None:
             load_into(module, load_tensors(out / WEIGHTS), out / WEIGHTS, settings.normalise)
             remember_run(out, trainer.network)
-            folder.code = module
         return folder
 
 
-def _parent_in(module: nn.Module, out: Path, overwrite: bool) -> Parent | None:
-    """A Module that comes from a run carries what that run saw into the next one."""
-    run = run_behind(module)
-    if run is None:
-        return None
-    if run.folder.resolve() == out.resolve() and not overwrite and out.exists():  # the same call again, to resume
-        return Parent.of_child(run.record) if run.record.ancestors else None
-    return Parent.held_by_module(run)
+@contextmanager
+def _restored_on_failure(module: nn.Module) -> Iterator[None]:
+    """Half-trained weights belong to no run, so nothing would know what they have seen if they were trained on."""
+    first = copy.deepcopy(module.state_dict())
+    try:
+        yield
+    except BaseException:
+        module.load_state_dict({name: value for name, value in first.items() if not is_lazy(value)}, strict=False)
+        raise
 
 
 def _draw_curves(folder: Path) -> None:
