@@ -2,11 +2,14 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import TypeVar, cast
 
 import numba
+
+from mpc_bench.kernels.scratch import scratch_folder
 
 _Function = TypeVar("_Function", bound=Callable)
 
@@ -15,7 +18,17 @@ def compiled(function: _Function) -> _Function:
     """Compile once per machine, free of the GIL, and without fast-math: results must not depend on the CPU."""
     # Numba names its cache file after the function, and would not notice a changed helper or constant in another file.
     function.__qualname__ += f"_{_sources_digest()}"
-    return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    kernel = numba.njit(nogil=True, error_model="numpy")(function)
+    if numba.config.DISABLE_JIT:
+        return function
+    try:
+        kernel.enable_caching()
+    except RuntimeError:  # Numba can write neither beside the code nor in the home folder
+        if scratch := scratch_folder():
+            numba.config.CACHE_DIR = str(scratch / "numba")
+            with suppress(RuntimeError):  # then each process compiles for itself
+                kernel.enable_caching()
+    return cast(_Function, kernel)
 
 
 def inlined(function: _Function) -> _Function:
