@@ -1,12 +1,16 @@
 """Getting Princeton's ModelNet40 archive."""
 
 import os
-from contextlib import ExitStack
+import tempfile
+from contextlib import suppress
 from pathlib import Path
+
+import platformdirs
 
 from mpc_bench.errors import UserError
 from mpc_bench.files import file_digest
-from mpc_bench.progress import Progress, say
+from mpc_bench.kernels.scratch import scratch_folder
+from mpc_bench.progress import say
 from mpc_bench.protocol import catalogue
 
 _NAME = "ModelNet40.zip"
@@ -26,44 +30,57 @@ def is_modelnet40(path: Path) -> bool:
 
 def fetch_modelnet40() -> Path:
     """The checksummed archive in the cache, downloaded if need be."""
-    import pooch
+    from filelock import FileLock
 
     say(_LICENCE)
-    url = os.environ.get("MPC_BENCH_MODELNET40_URL", catalogue.ARCHIVE_URL)
-    cache = Path(os.environ.get("MPC_BENCH_CACHE") or pooch.os_cache("mpc-bench"))
+    archive = _cache_folder() / _NAME
+    if is_modelnet40(archive):
+        return archive
+    archive.parent.mkdir(parents=True, exist_ok=True)
+    lock = archive.with_suffix(".lock")
+    try:
+        with FileLock(lock):
+            if not is_modelnet40(archive):  # another build may have fetched it while this one waited
+                _download(os.environ.get("MPC_BENCH_MODELNET40_URL", catalogue.ARCHIVE_URL), archive)
+    finally:
+        with suppress(OSError):  # Windows keeps it while another build waits
+            lock.unlink()
+    return archive
+
+
+def _cache_folder() -> Path:
+    if chosen := os.environ.get("MPC_BENCH_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    usual = platformdirs.user_cache_path("mpc-bench")
+    if os.path.isfile(usual / _NAME) or _is_writable(usual):  # noqa: PTH113 - Path.is_file raises in a forbidden home
+        return usual
+    if scratch := scratch_folder():
+        return scratch
+    raise UserError(f"Cannot write to {usual} or among the temporary files. Name a folder in MPC_BENCH_CACHE.")
+
+
+def _is_writable(folder: Path) -> bool:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return False
+    return True
+
+
+def _download(url: str, archive: Path) -> None:
+    from mpc_bench.builder.transfer import TransferError, transfer  # its libraries would slow every build's start
+
+    part = archive.with_name(f"{_NAME}.part")
     cure = f"Get {catalogue.ARCHIVE_URL} another way, then run `mpc-bench build path/to/{_NAME}`."
-    pooch.get_logger().setLevel("WARNING")
-    with ExitStack() as stack:
-        bar = _Bar(stack, f"Downloading {url} ({catalogue.ARCHIVE_BYTES / 1e9:.1f} GB) to {cache}.")
-        downloader = pooch.HTTPDownloader(progressbar=bar, chunk_size=2**20, timeout=30)
-        try:
-            return Path(pooch.retrieve(url, f"md5:{catalogue.ARCHIVE_MD5}", _NAME, cache, downloader=downloader))
-        except OSError as error:
-            if error.errno:  # the disk; errors of the network are OSErrors without a number
-                raise
-            raise UserError(f"Cannot download {url} ({type(error).__name__}).\n{cure}") from error
-        except ValueError as error:
-            raise UserError(f"The download from {url} has the wrong checksum, and was discarded.\n{cure}") from error
-
-
-class _Bar:
-    """The part of tqdm's interface that pooch uses."""
-
-    def __init__(self, stack: ExitStack, announcement: str) -> None:
-        self.total, self._stack, self._announcement = 0, stack, announcement
-        self._progress: Progress | None = None
-        self._closing = False
-
-    def update(self, size: int) -> None:
-        if not self._progress:
-            say(self._announcement)
-            megabytes = -(-(self.total or catalogue.ARCHIVE_BYTES) // 2**20)
-            self._progress = self._stack.enter_context(Progress("Downloading MiB", megabytes))
-        if not self._closing:
-            self._progress.advance(size // 2**20)
-
-    def reset(self) -> None:
-        self._closing = True  # pooch now reports the whole size once more
-
-    def close(self) -> None:
-        self._stack.close()
+    say(f"Downloading {url} ({catalogue.ARCHIVE_BYTES / 1e9:.1f} GB) to {archive.parent}.")
+    try:
+        transfer(url, part, catalogue.ARCHIVE_BYTES)
+    except TransferError as error:
+        if part.exists():
+            cure = f"The same command goes on from the {part.stat().st_size / 1e6:,.0f} MB in {part}.\nOr: {cure}"
+        raise UserError(f"Cannot download {url}: {error}.\n{cure}") from error
+    if not is_modelnet40(part):
+        part.unlink()
+        raise UserError(f"The download from {url} has the wrong checksum, and was discarded.\n{cure}")
+    part.replace(archive)
