@@ -16,8 +16,9 @@ from scipy.ndimage import binary_dilation
 from scipy.spatial import KDTree
 
 from mpc_bench.builder.build import build
+from mpc_bench.builder.layouts import identify
 from mpc_bench.builder.shapes import make_shape, to_off
-from mpc_bench.builder.sources import find_sources, identify
+from mpc_bench.builder.sources import find_sources
 from mpc_bench.errors import UserError
 from mpc_bench.geometry.mesh import Mesh
 from mpc_bench.protocol.catalogue import name_of

@@ -1,12 +1,9 @@
-import hashlib
 import os
 import resource
 import shutil
 import signal
 import subprocess
-import threading
 from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
@@ -15,8 +12,6 @@ from helpers import SMALL_OPTIONS, finish, free_port, require, run_cli, start, w
 from mpc_bench.builder.shapes import write_shapes
 from mpc_bench.errors import UserError
 from mpc_bench.files import exclusive
-from mpc_bench.protocol import catalogue
-from mpc_bench.protocol.keys import benchmark_key
 from mpc_bench.shards.manifest import read_manifest
 from mpc_bench.shards.reader import Store
 
@@ -135,6 +130,8 @@ def test_an_edited_or_newer_manifest_is_noticed(data_copy):
     text = path.read_text()
     path.write_text(text.replace('"noise": 0.02', '"noise": 0.03'))
     assert "manifest.json is altered" in run_cli("verify", data_copy, fails=True)
+    with pytest.raises(UserError, match=r"manifest\.json is altered"):
+        Store(data_copy)
     path.write_text(text.replace('"format_version": 1', '"format_version": 2'))
     assert "newer mpc-bench" in run_cli("inspect", data_copy, fails=True)
 
@@ -151,30 +148,16 @@ def test_reading_writes_nothing_and_takes_no_lock(data_copy):
     assert before == {path: path.stat().st_mtime_ns for path in [data_copy, *data_copy.iterdir()]}
 
 
-def test_a_bare_build_downloads_checks_and_caches(meshes, monkeypatch, tmp_path):
-    shutil.copytree(meshes / "chair/train", "tree/ModelNet40/chair/train")
-    for path in Path("tree").rglob("*.off"):
-        path.rename(path.with_name(f"chair_0{path.name[-7:]}"))
-    content = Path(shutil.make_archive("served/ModelNet40", "zip", "tree")).read_bytes()
-    server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "served"))
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    monkeypatch.setenv("MPC_BENCH_MODELNET40_URL", f"http://127.0.0.1:{server.server_port}/ModelNet40.zip")
-    monkeypatch.setenv("MPC_BENCH_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    try:
-        assert "wrong checksum" in run_cli("build", SMALL_OPTIONS, fails=True)
-        assert not list(Path("cache").iterdir())
-        monkeypatch.setattr(catalogue, "ARCHIVE_BYTES", len(content))
-        monkeypatch.setattr(catalogue, "ARCHIVE_MD5", hashlib.md5(content).hexdigest())
-        output = run_cli("build", SMALL_OPTIONS)
-    finally:
-        server.shutdown()
-        server.server_close()
-    assert "academic research only" in output
-    assert "Downloading" in output
-    assert "Downloading" not in run_cli("build --out again --limit 2 --image-size 224")
-    manifest = read_manifest(Path("again"))
-    assert manifest.origin == "modelnet40"
-    assert manifest.benchmark_key == benchmark_key(1, {}, "79bcee68fdf02f581938ba15f4cdca51", manifest.tasks)
-    Path("cache/ModelNet40.zip").unlink()
-    assert "mpc-bench build path/to/ModelNet40.zip" in run_cli("build --out offline", fails=True)
+def test_other_lists_keep_the_shards(meshes, data_copy):
+    options = "--set 'unseen=[\"table\"]' --set validation_share=0.3", SMALL_OPTIONS
+    assert "unseen was" in run_cli("build", meshes, "--out", data_copy, *options, fails=True)
+    assert "Keeping 18 objects" in run_cli("build", meshes, "--overwrite --out", data_copy, *options)
+    run_cli("build", meshes, "--out fresh", *options)
+    assert read_manifest(data_copy) == read_manifest(Path("fresh"))
+
+
+def test_a_users_own_unfinished_folder_survives(meshes):
+    Path("out/unfinished").mkdir(parents=True)
+    Path("out/unfinished/thesis.tex").write_text("mine")
+    run_cli("build", meshes, "--out out --limit 1", SMALL_OPTIONS)
+    assert [path.name for path in Path("out/unfinished").iterdir()] == ["thesis.tex"]

@@ -1,30 +1,24 @@
 """A whole build: plan it, keep what an earlier one finished, do the rest, and write the manifest."""
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from mpc_bench.builder.copies import keep_copies_together
 from mpc_bench.builder.download import is_modelnet40
 from mpc_bench.builder.jobs import Job, Maker, build_shard, make_jobs, recheck
 from mpc_bench.builder.pipeline import Pipeline
 from mpc_bench.builder.scheduling import run_all
-from mpc_bench.builder.sources import find_sources, is_shapenet, select
+from mpc_bench.builder.sources import categories_in, find_sources, select
+from mpc_bench.builder.summary import announce, report_copies
 from mpc_bench.builder.workspace import Plan, Workspace
-from mpc_bench.errors import UserError, some_of
+from mpc_bench.errors import UserError, some_of, unknown
 from mpc_bench.files import exclusive
 from mpc_bench.progress import Progress, say
-from mpc_bench.protocol.catalogue import DEMO_PREFIX, category_of, name_of
+from mpc_bench.protocol.catalogue import DEMO_PREFIX, UNSEEN, category_of, name_of
 from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.protocol.tasks import GivenSplit
 from mpc_bench.shards.manifest import Conventions, Failure, Manifest, Origin, ShardEntry, SourceEntry, make_manifest
-
-_RULES = {
-    "lists": "the list files",
-    "catalogue": "the ModelNet40 catalogue",
-    "folders": "their train and test folders",
-    "hash": "a hash of the id",
-}
 
 
 class Blueprint(NamedTuple):
@@ -32,6 +26,7 @@ class Blueprint(NamedTuple):
     entries: list[SourceEntry]
     origin: Origin
     given_split: GivenSplit | None
+    excused: frozenset[str]  # the objects that can only fail through a mesh of the checksummed archive
 
 
 def build(
@@ -48,17 +43,27 @@ def build(
     overwrite: bool = False,
 ) -> Manifest:
     """Build, resume or repair the dataset at `out`. Bad meshes are listed in the manifest's `failures`."""
-    entries = select(find_sources(source, recipe.split, include, given), categories, limit)
+    found = find_sources(source, recipe.split, include, given)
+    entries = select(found, categories, limit)
     if given and (unlisted := sorted({entry.id for entry in entries} - set(given.ids()))):
         raise UserError(f"The list files do not name {some_of(unlisted)}. Leave those out, or build without lists.")
-    pipeline = Pipeline(source.absolute(), recipe, Conventions())
+    pipeline = Pipeline(source.absolute(), recipe.following(given), Conventions())
     if not scheduler:
         pipeline.check_backends()
-    return assemble(Blueprint(pipeline, entries, _origin(source, entries), given), out, workers, scheduler, overwrite)
+    earlier = Workspace(out).earlier()
+    if earlier and earlier.plan.recipe == pipeline.recipe and not overwrite:
+        settled = earlier.settled  # to resume or repair is to get the same dataset
+    else:
+        settled = {}
+        _check_unseen(recipe.unseen, source, found)
+    entries = keep_copies_together(entries, pipeline, settled)
+    origin = _origin(source, entries)
+    excused = frozenset(entry.id for entry in entries) if origin == "modelnet40" else frozenset()
+    return assemble(Blueprint(pipeline, entries, origin, given, excused), out, workers, scheduler, overwrite)
 
 
 def assemble(blueprint: Blueprint, out: Path, workers: int | None, scheduler: str | None, overwrite: bool) -> Manifest:
-    maker, entries, origin, given = blueprint
+    maker, entries, origin, given, excused = blueprint
     plan = Plan(recipe=maker.recipe, conventions=maker.conventions, sides={entry.id: entry.split for entry in entries})
     workspace, by_id = Workspace(out), {entry.id: entry for entry in entries}
     with exclusive(out, "build"):
@@ -66,7 +71,7 @@ def assemble(blueprint: Blueprint, out: Path, workers: int | None, scheduler: st
             (Job(shard.file, [by_id[entry.id] for entry in shard.objects], maker, out.absolute()), shard)
             for shard in workspace.earlier_shards(plan, overwrite)
         ]
-        _announce(entries, maker.recipe)
+        announce(entries, maker.recipe)
         shards, changed = _still_valid(earlier, workers, scheduler)
         if changed and not overwrite:
             raise workspace.refusal(f"{some_of(changed)} changed since")
@@ -95,8 +100,9 @@ def assemble(blueprint: Blueprint, out: Path, workers: int | None, scheduler: st
             workspace.discard_state()
             causes = some_of([f"\n  {failure.source}: {failure.cause}" for failure in failures], 20)
             raise UserError(f"No object could be made:{causes}")
-        manifest = make_manifest(maker.recipe, maker.conventions, origin, given, shards, failures)
+        manifest = make_manifest(maker.recipe, maker.conventions, origin, given, shards, failures, excused)
         workspace.finish(manifest, overwrite)
+    report_copies(manifest)
     return manifest
 
 
@@ -114,12 +120,15 @@ def _still_valid(
     return kept, sorted(changed)
 
 
-def _announce(entries: list[SourceEntry], recipe: Recipe) -> None:
-    rules = ", ".join(f"{n:,} by {_RULES[rule]}" for rule, n in Counter(e.split_rule for e in entries).items())
-    categories = some_of(sorted({category_of(entry.id) for entry in entries}))
-    say(f"Objects found: {len(entries):,}, in {categories}. Split: {rules}.")
-    if recipe.up == "z" and any(e.source.lower().endswith(".glb") or is_shapenet(e.source) for e in entries):
-        say("GLB and ShapeNet meshes usually have y up. If these do, build with --up y.")
+def _check_unseen(unseen: tuple[str, ...], source: Path, found: list[SourceEntry]) -> None:
+    """The paper's ten need not be there, since they are the default for any meshes."""
+    categories = {category_of(entry.id) for entry in found}
+    if unseen == UNSEEN or categories.issuperset(unseen):
+        return
+    categories |= categories_in(source)  # --include may have left it out
+    for name in unseen:
+        if name not in categories:
+            raise unknown("unseen category", name, categories)
 
 
 def _origin(source: Path, entries: list[SourceEntry]) -> Origin:

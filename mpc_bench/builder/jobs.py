@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mpc_bench import __version__
+from mpc_bench.builder.scheduling import RESUME
+from mpc_bench.builder.trees import is_the_machines
 from mpc_bench.errors import UserError
 from mpc_bench.files import write_atomically
 from mpc_bench.protocol.cameras import Rig
@@ -94,7 +96,10 @@ def build_shard(job: Job) -> Outcome:
     for entry in job.entries:
         try:
             sha256, made = job.maker.make(entry)
-        except ObjectError as error:
+        except (ObjectError, MemoryError, OSError) as error:
+            _stop_if_the_machines(error, entry)
+            if not isinstance(error, ObjectError):
+                raise
             failures.append(Failure(**entry.model_dump(), source_sha256=error.sha256, cause=str(error)))
         else:
             objects.append(made)
@@ -106,6 +111,17 @@ def build_shard(job: Job) -> Outcome:
     write_atomically(job.out / UNFINISHED / draft, encoded)
     shard = ShardEntry(file=job.file, bytes=len(encoded), sha256=hashlib.sha256(encoded).hexdigest(), objects=entries)
     return Outcome(shard, failures, draft)
+
+
+def _stop_if_the_machines(error: BaseException, entry: SourceEntry) -> None:
+    """A reader may report whatever went wrong inside its library as a damaged file, so this looks at every cause."""
+    cause: BaseException | None = error
+    while cause and not is_the_machines(cause):
+        cause = cause.__cause__ or cause.__context__
+    if isinstance(cause, MemoryError):
+        raise UserError(f"The machine ran out of memory on {entry.source}. {RESUME}, with fewer --workers.") from error
+    if cause:
+        raise UserError(f"The machine failed while working on {entry.source} ({cause}). {RESUME}.") from error
 
 
 def recheck(work: tuple[Job, ShardEntry]) -> tuple[bool, list[str]]:

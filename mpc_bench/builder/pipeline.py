@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from mpc_bench.builder.jobs import Maker, ObjectError
-from mpc_bench.builder.sources import read_source
+from mpc_bench.builder.trees import read_source
 from mpc_bench.errors import ContentError
 from mpc_bench.geometry.backends import get_backend
 from mpc_bench.geometry.formats import read_mesh

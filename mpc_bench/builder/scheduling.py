@@ -14,7 +14,7 @@ from mpc_bench.progress import say
 
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
-_RESUME = "Finished shards are kept: run the same command again"
+RESUME = "Finished shards are kept: run the same command again"
 
 
 @contextmanager
@@ -53,7 +53,7 @@ def _on_this_machine(function: Callable, items: Sequence, workers: int | None) -
     try:
         yield from parallel(joblib.delayed(_numbered)(function, *work) for work in enumerate(items))
     except BrokenProcessPool:
-        raise UserError(f"A worker died, perhaps for lack of memory. {_RESUME}, or with fewer --workers.") from None
+        raise UserError(f"A worker died, perhaps for lack of memory. {RESUME}, or with fewer --workers.") from None
 
 
 def _follow_parent(parent: int) -> None:
@@ -88,4 +88,4 @@ def _on_cluster(function: Callable, items: Sequence, address: str) -> Any:
                 yield future.result()
                 future.release()  # or the cluster would compute it again if its worker died
         except (distributed.KilledWorker, distributed.CancelledError) as error:
-            raise UserError(f"The cluster lost a job ({type(error).__name__}). {_RESUME}.") from None
+            raise UserError(f"The cluster lost a job ({type(error).__name__}). {RESUME}.") from None

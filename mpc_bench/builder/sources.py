@@ -1,54 +1,58 @@
-"""Finding the meshes in a folder or zip, naming them, and reading their bytes."""
+"""Finding the meshes in a folder or zip, and choosing among them."""
 
-import lzma
-import os
-import re
 import unicodedata
-import zipfile
-import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
-from functools import lru_cache
 from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 
-from mpc_bench.errors import ContentError, UserError, unknown
+from mpc_bench.builder.layouts import identify_all
+from mpc_bench.builder.trees import is_junk, list_files
+from mpc_bench.errors import UserError, some_of, unknown
 from mpc_bench.geometry.formats import SUFFIXES
-from mpc_bench.geometry.mesh import MAX_FILE_BYTES
+from mpc_bench.progress import say
 from mpc_bench.protocol.catalogue import category_of
-from mpc_bench.protocol.splits import Side, SplitRule, assign_side, catalogue_split
+from mpc_bench.protocol.splits import SplitRule, assign_side
 from mpc_bench.protocol.tasks import GivenSplit
 from mpc_bench.shards.manifest import SourceEntry
 
-_SIDES: dict[str, Side] = {"train": "train", "val": "train", "test": "test"}
-_NO_CATEGORY = "object"
+_OTHER_MODELS = (
+    ".3dm", ".3ds", ".3mf", ".abc", ".amf", ".blend", ".brep", ".c4d", ".catpart", ".dae", ".drc", ".dwg", ".dxf",
+    ".f3d", ".fbx", ".fcstd", ".gltf", ".ifc", ".iges", ".igs", ".ipt", ".jt", ".kmz", ".lwo", ".ma", ".max", ".mb",
+    ".mesh", ".msh", ".prt", ".sat", ".scad", ".skp", ".sldasm", ".sldprt", ".step", ".stp", ".usd", ".usda", ".usdc",
+    ".usdz", ".vrm", ".vrml", ".vtk", ".vtp", ".vtu", ".wrl", ".x3d", ".x_t",
+)  # fmt: skip
 
 
 def find_sources(
     source: Path, rule: SplitRule, include: Sequence[str] = (), given: GivenSplit | None = None
 ) -> list[SourceEntry]:
     """Every mesh whose path within `source` matches one of the `include` globs, sorted by id."""
-    paths = sorted(path for path in _list_files(source) if _is_mesh(path))
-    if not paths:
+    files = _visible_files(source)
+    _count_unread(_matching(files, include))
+    meshes = _meshes(files)
+    if not meshes:
         raise UserError(f"{source} holds no mesh. Files must end in {', '.join(SUFFIXES)}.")
-    chosen = [path for path in paths if not include or any(_matches(path, glob) for glob in include)]
+    chosen = _without_spare_gltf(_matching(meshes, include))
     if not chosen:
-        raise UserError(f"--include matches none of the {len(paths):,} meshes. Their paths look like {paths[0]}.")
+        raise UserError(f"--include matches none of the {len(meshes):,} meshes. Their paths look like {meshes[0]}.")
     found: dict[str, SourceEntry] = {}
-    for path in chosen:
+    for path, (object_id, folder) in identify_all(chosen).items():
         if any(unicodedata.category(letter) in ("Cs", "Cc") or letter == "\\" for letter in path):
             raise UserError(
                 f"The name {path!r} is not valid UTF-8, or has a backslash or control character. Rename the file."
             )
-        object_id, folder = identify(path)
         if object_id in found:
-            raise UserError(
-                f"{found[object_id].source} and {path} would both be {object_id}.\n"
-                f"Rename one, or choose with --include GLOB, such as --include '*{PurePosixPath(path).suffix}'."
-            )
+            raise _clash(found[object_id].source, path, object_id, meshes)
         side, applied = (given.side(object_id), "lists") if given else assign_side(object_id, folder, rule)
         found[object_id] = SourceEntry(id=object_id, source=path, split=side, split_rule=applied)
     return [found[object_id] for object_id in sorted(found)]
+
+
+def categories_in(source: Path) -> set[str]:
+    """Of all its meshes, whichever a build then chooses."""
+    return {category_of(identity.id) for identity in identify_all(_meshes(_visible_files(source))).values()}
 
 
 def select(entries: Sequence[SourceEntry], categories: Collection[str], limit: int | None) -> list[SourceEntry]:
@@ -64,102 +68,55 @@ def select(entries: Sequence[SourceEntry], categories: Collection[str], limit: i
     return sorted(in_turn[:limit], key=lambda entry: entry.id)
 
 
-def identify(path: str) -> tuple[str, Side | None]:
-    """A mesh's id, and the train or test folder that it lies in."""
-    *folders, file = unicodedata.normalize("NFC", path).split("/")  # macOS decomposes accents
-    name = PurePosixPath(file).stem
-    if is_shapenet(path):
-        name, folders = folders[-2], folders[:-2]
-    side = next((_SIDES[folder.lower()] for folder in reversed(folders) if folder.lower() in _SIDES), None)
-    category = next((folder for folder in reversed(folders) if folder.lower() not in _SIDES), _NO_CATEGORY)
-    if name in catalogue_split():  # wherever it lies, or zeroshot could train on an unseen category
-        category = name.rpartition("_")[0]
-    return f"{category}/{name}", side
+def _visible_files(source: Path) -> list[str]:
+    return sorted(path for path in list_files(source) if not any(map(is_junk, path.split("/"))))
 
 
-def is_shapenet(path: str) -> bool:
-    return re.search(r"[^/]/models/model_normalized\.\w+$", path) is not None
+def _meshes(paths: Sequence[str]) -> list[str]:
+    return [path for path in paths if path.lower().endswith(SUFFIXES)]
 
 
-def read_source(source: Path, path: str) -> bytes:
-    """Raises ContentError if this one file cannot be read."""
-    archive = None if source.is_dir() else _open_zip(source)
-    try:
-        size = archive.getinfo(path).file_size if archive else (source / path).stat().st_size
-        if size > MAX_FILE_BYTES:
-            raise ContentError(f"{size / 2**20:,.0f} MiB is past the limit of {MAX_FILE_BYTES // 2**20} MiB")
-        if not archive:
-            return (source / path).read_bytes()
-        with archive.open(path) as file:
-            return file.read(size + 1)  # bounded, even if the archive understates the size
-    except (OSError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
-        raise ContentError(f"it cannot be read ({getattr(error, 'strerror', None) or error})") from error
+def _matching(paths: Sequence[str], globs: Sequence[str]) -> list[str]:
+    """All of them, if there are no globs."""
+    if not globs:
+        return list(paths)
+    return [path for path in paths if any(fnmatchcase(path, g) or fnmatchcase(path, f"*/{g}") for g in globs)]
 
 
-def has_file(source: Path, path: str) -> bool:
-    return (source / path).is_file() if source.is_dir() else path in _open_zip(source).NameToInfo
+def _count_unread(paths: Sequence[str]) -> None:
+    unread = [path for path in paths if path.lower().endswith(_OTHER_MODELS) and not path.lower().endswith(SUFFIXES)]
+    if unread:
+        counts = Counter(PurePosixPath(path).suffix.lower() for path in unread)
+        kinds = ", ".join(f"{count:,} {suffix}" for suffix, count in counts.most_common())
+        say(
+            f"Model files left out, because their formats are not read: {len(unread):,} ({kinds}), "
+            f"such as {unread[0]}. Convert those that you need to OBJ or GLB."
+        )
 
 
-def count_files(archive: Path) -> int:
-    return len(_open_zip(archive).NameToInfo)
+def _without_spare_gltf(paths: Sequence[str]) -> list[str]:
+    """Model packs ship a .gltf beside another format of the same object, and that other file stands for it."""
+    gltf = {path for path in paths if path.lower().endswith(".gltf")}
+    if not gltf:
+        return list(paths)
+    identities = identify_all(paths)
+    taken = {identities[path].id for path in paths if path not in gltf}
+    spare = {path for path in gltf if identities[path].id in taken}
+    if spare:
+        say(f"Left out, because another mesh file has the same id: {some_of(sorted(spare))}.")
+    return [path for path in paths if path not in spare]
 
 
-def find_folder(source: Path, name: str) -> str | None:
-    """What comes before the folder `name`, which may lie up to two levels down in a folder or zip."""
-    if source.is_dir():
-        found = (path for depth in range(3) for path in sorted(source.glob("*/" * depth + name)))
-        paths: Iterator[str] = (f"{path.relative_to(source).as_posix()}/" for path in found if path.is_dir())
-    else:
-        paths = _list_files(source)
-    matches = (re.match(rf"((?:(?!__MACOSX/)[^/]+/){{0,2}}?){name}/", path) for path in paths)
-    return next((match[1] for match in matches if match), None)
-
-
-def _list_files(source: Path) -> Iterator[str]:
-    if not source.exists():
-        raise UserError(f"{source} does not exist.")
-    if not source.is_dir():
-        yield from (info.filename for info in _open_zip(source).infolist() if not info.is_dir())
-    else:
-        yield from _walk(source, "", {source.resolve()})
-
-
-def _walk(folder: Path, prefix: str, ancestors: set[Path]) -> Iterator[str]:
-    """Follows links to folders, but not around a loop."""
-    for path in folder.iterdir():
-        if not path.is_dir():
-            yield prefix + path.name
-        elif not _is_junk(path.name) and path.resolve() not in ancestors:
-            yield from _walk(path, f"{prefix}{path.name}/", ancestors | {path.resolve()})
-
-
-def _is_junk(name: str) -> bool:
-    return name == "__MACOSX" or name.startswith(".")
-
-
-def _is_mesh(path: str) -> bool:
-    return path.lower().endswith(SUFFIXES) and not any(map(_is_junk, path.split("/")))
-
-
-def _matches(path: str, glob: str) -> bool:
-    return fnmatchcase(path, glob) or fnmatchcase(path, f"*/{glob}")
-
-
-def _open_zip(path: Path) -> zipfile.ZipFile:
-    status = path.stat()
-    return _cached_zip(path.absolute(), status.st_mtime_ns, status.st_size, os.getpid())
-
-
-@lru_cache(maxsize=1)
-def _cached_zip(path: Path, *identity: int) -> zipfile.ZipFile:
-    """Listing ModelNet40's zip takes as long as building an object, so each process does it once."""
-    try:
-        archive = zipfile.ZipFile(path, metadata_encoding="utf-8")  # macOS and Info-ZIP write it without saying so
-    except UnicodeDecodeError:
-        raise UserError(f"The names in {path} are not UTF-8. Unpack it, and build from the folder.") from None
-    except zipfile.BadZipFile:
-        raise UserError(f"{path} is neither a folder nor a whole zip. If it was downloaded, fetch it again.") from None
-    for info in archive.infolist():  # older Windows tools write backslashes
-        info.filename = info.filename.replace("\\", "/").removeprefix("./").lstrip("/")
-        archive.NameToInfo[info.filename] = info
-    return archive
+def _clash(one: str, other: str, object_id: str, meshes: Sequence[str]) -> UserError:
+    """Suggests the glob that keeps the most meshes, among some that give each its own id."""
+    kept = {}
+    for path in map(PurePosixPath, (one, other)):
+        for glob in f"*{path.suffix}", path.name, "/".join(path.parts[-2:]), f"{path.parts[0]}/*":
+            identities = identify_all(_matching(meshes, [glob])).values()
+            if identities and len({identity.id for identity in identities}) == len(identities):
+                kept[glob] = len(identities)
+    cure = "Rename one, or choose with --include GLOB"
+    if kept:
+        best = max(kept, key=kept.__getitem__)
+        cure += f", such as --include '{best}', which keeps {kept[best]:,} of the {len(meshes):,} files"
+    return UserError(f"{one} and {other} would both be {object_id}.\n{cure}.")

@@ -5,11 +5,11 @@ shard. Every write is atomic, and their order leaves a state that the next build
 """
 
 import re
-import shutil
+from contextlib import suppress
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
-from mpc_bench.documents import Document, differences
+from mpc_bench.documents import Difference, Document, differences
 from mpc_bench.errors import UserError, some_of
 from mpc_bench.protocol import PROTOCOL_VERSION
 from mpc_bench.protocol.recipe import Recipe
@@ -21,8 +21,9 @@ from mpc_bench.shards.manifest import (
     Conventions,
     Manifest,
     ShardEntry,
-    SourceEntry,
 )
+
+_LISTS_ONLY = "recipe.split", "recipe.unseen", "recipe.validation_share"  # no shard's content depends on these
 
 
 class Plan(Document):
@@ -34,9 +35,8 @@ class Plan(Document):
     conventions: Conventions
     sides: dict[str, Side]
 
-    def other_rules(self, old: "Plan") -> list[object]:
-        """What keeps any of the old plan's shards from being used."""
-        return [*differences(old.model_dump(exclude={"sides"}), self.model_dump(exclude={"sides"}))]
+    def other_rules(self, old: "Plan") -> list[Difference]:
+        return differences(old.model_dump(exclude={"sides"}), self.model_dump(exclude={"sides"}))
 
     def other_objects(self, old: "Plan", shards: list[ShardEntry]) -> list[object]:
         """An object that failed, or was never reached, may be dropped freely."""
@@ -56,31 +56,47 @@ class _Receipt(Document):
     shard: ShardEntry
 
 
+class Earlier(NamedTuple):
+    """A build that was begun or finished in a folder."""
+
+    plan: Plan
+    shards: list[ShardEntry]
+    settled: dict[str, Side]  # the plan's sides, less those of objects that are known to have failed
+
+
 class Workspace:
-    """Use it only while holding the folder's lock."""
+    """Hold the folder's lock for anything but a look at `earlier`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self._state = folder, folder / UNFINISHED
         self._plan, self._manifest = self._state / "plan.json", folder / MANIFEST
 
-    def earlier_shards(self, plan: Plan, overwrite: bool) -> list[ShardEntry]:
-        """Those of an earlier build that fit this plan. Changes nothing."""
+    def earlier(self) -> Earlier | None:
         if self._manifest.exists():
             manifest = Manifest.read(self._manifest)
-            entries: list[SourceEntry] = [*manifest.objects, *manifest.failures]
+            built = {entry.id: entry.split for entry in manifest.objects}
+            failed = {entry.id: entry.split for entry in manifest.failures}
             rules = {name: getattr(manifest, name) for name in ("protocol_version", "recipe", "conventions")}
-            old, shards = Plan(**rules, sides={entry.id: entry.split for entry in entries}), manifest.shards
-        elif self._plan.exists():
-            old, shards = Plan.read(self._plan), [_Receipt.read(path).shard for path in self._receipts()]
-        elif any(self.folder.glob("shard-*.h5")) and not self._state.exists() and not overwrite:
-            raise self.refusal(f"it has shards but no {MANIFEST}")
-        else:
+            return Earlier(Plan(**rules, sides=built | failed), manifest.shards, built)
+        if self._plan.exists():
+            plan = Plan.read(self._plan)
+            return Earlier(plan, [_Receipt.read(path).shard for path in self._receipts()], plan.sides)
+        return None
+
+    def earlier_shards(self, plan: Plan, overwrite: bool) -> list[ShardEntry]:
+        """Those of an earlier build that fit this plan. Changes nothing."""
+        earlier = self.earlier()
+        if earlier is None:
+            if any(self.folder.glob("shard-*.h5")) and not self._state.exists() and not overwrite:
+                raise self.refusal(f"it has shards but no {MANIFEST}")
             return []
-        other_rules = plan.other_rules(old)
-        changes = other_rules + plan.other_objects(old, shards)
-        if changes and shards and not overwrite:
+        other_rules = plan.other_rules(earlier.plan)
+        changes = [*other_rules, *plan.other_objects(earlier.plan, earlier.shards)]
+        if changes and earlier.shards and not overwrite:
             raise self.refusal(some_of(changes))
-        return [] if other_rules else [s for s in shards if all(plan.sides.get(e.id) == e.split for e in s.objects)]
+        if any(rule.key not in _LISTS_ONLY for rule in other_rules):
+            return []
+        return [shard for shard in earlier.shards if all(plan.sides.get(e.id) == e.split for e in shard.objects)]
 
     def refusal(self, reason: str) -> UserError:
         return UserError(f"{self.folder} holds another build: {reason}.\nChoose another --out, or pass --overwrite.")
@@ -88,7 +104,7 @@ class Workspace:
     def begin(self, plan: Plan, kept: list[ShardEntry]) -> None:
         """Mark the folder as unfinished, and clear away everything but the `kept` shards."""
         files = {shard.file for shard in kept}
-        for path in [*self._receipts(), *self._state.glob("*.draft"), *self._state.glob(".*.part")]:
+        for path in [*self._receipts(), *self._drafts()]:
             if path.stem not in files:
                 path.unlink(missing_ok=True)
         plan.write(self._plan)
@@ -112,7 +128,11 @@ class Workspace:
         self.discard_state()
 
     def discard_state(self) -> None:
-        shutil.rmtree(self._state, ignore_errors=True)
+        """File by file, since the folder may be one of the user's that happens to have this name."""
+        for path in [self._plan, *self._receipts(), *self._drafts()]:
+            path.unlink(missing_ok=True)
+        with suppress(OSError):
+            self._state.rmdir()
 
     def _remove_shards_but(self, kept: list[ShardEntry]) -> None:
         for path in set(self.folder.glob("shard-*.h5")) - {self.folder / shard.file for shard in kept}:
@@ -121,6 +141,9 @@ class Workspace:
 
     def _receipts(self) -> list[Path]:
         return sorted(self._state.glob("shard-*.h5.json"))
+
+    def _drafts(self) -> list[Path]:
+        return [*self._state.glob("*.draft"), *self._state.glob(".*.part")]
 
     def _write_receipt(self, shard: ShardEntry) -> None:
         _Receipt(shard=shard).write(self._state / f"{shard.file}.json")

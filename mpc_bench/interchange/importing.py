@@ -4,7 +4,7 @@ import hashlib
 import io
 import os
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -14,7 +14,8 @@ from PIL import Image
 
 from mpc_bench.builder.build import Blueprint, assemble
 from mpc_bench.builder.jobs import Maker, ObjectError
-from mpc_bench.builder.sources import count_files, find_folder, has_file, read_source, select
+from mpc_bench.builder.sources import select
+from mpc_bench.builder.trees import count_files, find_folder, has_file, read_source
 from mpc_bench.errors import ContentError, UserError
 from mpc_bench.geometry.sampling import normalisation
 from mpc_bench.interchange import layout
@@ -24,7 +25,7 @@ from mpc_bench.progress import say
 from mpc_bench.protocol.keys import full_lists
 from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.protocol.tasks import GivenSplit
-from mpc_bench.shards.manifest import AUTHORS_CONVENTIONS, Manifest, Origin, SourceEntry
+from mpc_bench.shards.manifest import AUTHORS_CONVENTIONS, Failure, Manifest, Origin, SourceEntry
 from mpc_bench.shards.objects import StoredObject, pack_images
 
 _MANY_FILES = 200_000  # the authors' 1.2 million take 0.8 GB in each process
@@ -56,14 +57,17 @@ def import_dataset(
         if lists:
             raise UserError(f"{source} is an export, which carries its own split. Leave out --split-lists.")
         say("This is an export of an mpc-bench dataset, and is imported as that dataset.")
-        entries = [SourceEntry(**entry.model_dump(include=set(SourceEntry.model_fields))) for entry in old.objects]
+        failed = {failure.id: failure for failure in old.failures if failure.id in old.left_out_ids}
+        listed: list[SourceEntry] = sorted([*old.objects, *failed.values()], key=lambda entry: entry.id)
+        entries = [SourceEntry(**entry.model_dump(include=set(SourceEntry.model_fields))) for entry in listed]
         origin: Origin = "derived" if old.origin == "authors" else old.origin
         recipe, conventions, split = old.recipe, old.conventions, old.given_split()
     else:
         split = read_lists(lists) if lists else read_lists(source, root)
         entries = [SourceEntry(id=i, source=f"GT/{i}", split=split.side(i), split_rule="lists") for i in split.ids()]
-        origin, recipe, conventions = _origin_of(split), Recipe(), AUTHORS_CONVENTIONS
-    maker = _Importer(source.absolute(), recipe, conventions, root, exported)
+        origin, recipe, conventions = _origin_of(split), Recipe().following(split), AUTHORS_CONVENTIONS
+        failed = {}
+    maker = _Importer(source.absolute(), recipe, conventions, root, exported, failed)
     entries = select(entries, categories, limit)
     if not exported and (
         marked := next((e for e in entries if has_file(source, root + layout.object_record(e.id))), None)
@@ -74,7 +78,7 @@ def import_dataset(
     if workers is None and source.is_file() and count_files(source) > _MANY_FILES:
         workers = min(4, os.cpu_count() or 1)
         say(f"Using {workers} workers, since each holds this zip's list of files. --workers changes that.")
-    return assemble(Blueprint(maker, entries, origin, split), out, workers, None, overwrite)
+    return assemble(Blueprint(maker, entries, origin, split, frozenset(failed)), out, workers, None, overwrite)
 
 
 def _origin_of(split: GivenSplit) -> Origin:
@@ -108,6 +112,7 @@ class _Files:
 class _Importer(Maker):
     root: str
     exported: bool
+    failed: Mapping[str, Failure]  # in the exported dataset, whose key counts them
 
     def source_hash(self, entry: SourceEntry) -> str | None:
         if self.exported:  # its files count as unchanged for as long as they decode to the exported object
@@ -122,6 +127,8 @@ class _Importer(Maker):
         return files.digest.hexdigest()
 
     def make(self, entry: SourceEntry) -> tuple[str, StoredObject]:
+        if failure := self.failed.get(entry.id):
+            raise ObjectError(failure.cause, failure.source_sha256)
         files = _Files(self.source, self.root)
         truths = [files.read(path(entry.id), self._parse_truth) for path in (layout.test_truth, layout.train_truth)]
         parsers = self._parse_partial, self._parse_partial, self._parse_image

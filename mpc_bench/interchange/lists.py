@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from mpc_bench.builder.sources import has_file, read_source
+from mpc_bench.builder.trees import has_file, read_source
 from mpc_bench.errors import UserError, some_of
 from mpc_bench.files import write_atomically
 from mpc_bench.interchange.layout import LISTS, view_stem
@@ -34,18 +34,19 @@ def read_lists(source: Path, root: str = "") -> GivenSplit:
         return frozenset().union(*(_read_list(source, f"{folder}{name}_list.txt") for name in names))
 
     train, test = objects("train"), objects("test")
-    zeroshot = None
+    zeroshot = unseen = None
     if has_file(source, f"{folder}zero_shot/train_list.txt"):
-        unseen = objects("zero_shot/unseen_test")
-        zeroshot = objects("zero_shot/train"), objects("zero_shot/seen_test") | unseen
-        if leaked := {category_of(name) for name in zeroshot[0]} & {category_of(name) for name in unseen}:
+        withheld = objects("zero_shot/unseen_test")
+        zeroshot = objects("zero_shot/train"), objects("zero_shot/seen_test") | withheld
+        unseen = frozenset(map(category_of, withheld))
+        if leaked := unseen.intersection(map(category_of, zeroshot[0])):
             raise UserError(f"The zero-shot lists in {source} train on unseen categories: {some_of(sorted(leaked))}.")
     for one, other in (train, test), zeroshot or (frozenset(), frozenset()):
         if both := sorted(one & other):
             raise UserError(
                 f"The lists in {source} have objects on both the training and the test side: {some_of(both)}."
             )
-    return GivenSplit(train, test, zeroshot)
+    return GivenSplit(train, test, zeroshot, unseen)
 
 
 def _read_list(source: Path, name: str) -> set[str]:

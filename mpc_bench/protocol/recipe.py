@@ -6,9 +6,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from mpc_bench.documents import Record
+from mpc_bench.errors import UserError, some_of
 from mpc_bench.protocol.cameras import Rig, even_rotations, protocol_rotations
-from mpc_bench.protocol.catalogue import UNSEEN
+from mpc_bench.protocol.catalogue import UNSEEN, category_of
 from mpc_bench.protocol.splits import SplitRule
+from mpc_bench.protocol.tasks import GivenSplit
 
 MAX_VIEWS = 256
 
@@ -66,6 +68,20 @@ class Recipe(Record):
     def changes(self) -> dict[str, Any]:
         """The fields that differ from the protocol. The split rule shows in the id lists instead."""
         return self.model_dump(mode="json", exclude_defaults=True, exclude={"split"})
+
+    def following(self, given: GivenSplit | None) -> Self:
+        """With the unseen categories of the zero-shot lists, or results would file them under the wrong group."""
+        if given is None or given.unseen is None:
+            return self
+        if given.unseen == set(self.unseen).intersection(map(category_of, given.ids())):
+            return self
+        listed = tuple(sorted(given.unseen))
+        if self.unseen != UNSEEN:
+            raise UserError(
+                f"The zero-shot lists keep {some_of(listed, 10)} unseen, not {some_of(self.unseen, 10)}. "
+                "Leave out the `unseen` setting, or the lists."
+            )
+        return self.model_copy(update={"unseen": listed})
 
     def rig(self) -> Rig:
         rotations = protocol_rotations() if self.views == "protocol" else even_rotations(self.views)

@@ -1,6 +1,6 @@
 """The three tasks, and the objects that each trains, validates and tests on."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 from typing import NamedTuple
 
 from mpc_bench.documents import Record
@@ -25,6 +25,12 @@ class TaskLists(Record):
             raise unknown("split", split, SPLITS)
         return sorted(self.train + self.val) if split == "trainval" else list(getattr(self, split))
 
+    def among(self, ids: Set[str]) -> "TaskLists":
+        return TaskLists(**{split: [name for name in names if name in ids] for split, names in self})
+
+    def joined(self, other: "TaskLists") -> "TaskLists":
+        return TaskLists(**{split: sorted(names + other.ids(split)) for split, names in self})
+
 
 def check_task(task: str) -> str:
     if task not in TASKS:
@@ -43,6 +49,7 @@ class GivenSplit(NamedTuple):
     train: frozenset[str]
     test: frozenset[str]
     zeroshot: tuple[frozenset[str], frozenset[str]] | None  # its own training and test objects, if it has them
+    unseen: frozenset[str] | None = None  # the categories that its zero-shot lists keep unseen
 
     def ids(self) -> list[str]:
         return sorted(self.train.union(self.test, *self.zeroshot or ()))

@@ -1,12 +1,16 @@
 """What runs, results and entries say about the dataset that they come from."""
 
+from collections import Counter
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from mpc_bench.documents import Record
-from mpc_bench.protocol.catalogue import CATEGORY_SIZES
-from mpc_bench.protocol.keys import full_key
+from mpc_bench.errors import some_of
+from mpc_bench.protocol.cameras import PROTOCOL_ANGLES
+from mpc_bench.protocol.catalogue import CATEGORY_SIZES, UNSEEN, category_of
+from mpc_bench.protocol.keys import full_key, full_lists
 from mpc_bench.shards.manifest import Manifest
 
 
@@ -37,6 +41,7 @@ class DatasetInfo(Record):
     average: Literal["samples", "categories"] = "samples"
     split_by: Literal["object", "view"] = "object"
     left_out: int = 0  # listed samples whose files are missing
+    failed: tuple[str, ...] = ()  # objects that the key counts, but whose meshes in ModelNet40 cannot be used
     benchmark_key: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
     fingerprint: str
 
@@ -47,6 +52,7 @@ class DatasetInfo(Record):
             objects=len(manifest.objects),
             recipe_changes=manifest.recipe.changes(),
             unseen=manifest.recipe.unseen,
+            failed=tuple(manifest.left_out_ids),
             benchmark_key=manifest.benchmark_key,
             fingerprint=manifest.fingerprint,
         )
@@ -59,6 +65,14 @@ class DatasetInfo(Record):
     def is_the_authors(self) -> bool:
         """All of the authors' own samples: the only data on which the paper's numbers compare directly."""
         return self.origin == "authors" and self.objects == sum(CATEGORY_SIZES.values())
+
+    def has_full_test_set(self, task: str, test_set: Mapping[str, int]) -> bool:
+        """Whether these samples by category, and the conventions, are those of the full dataset less `failed`."""
+        failed = set(self.failed)
+        objects = Counter(category_of(name) for name in full_lists()[task].test if name not in failed)
+        due = {category: count * len(PROTOCOL_ANGLES) for category, count in objects.items()}
+        conventions = self.unseen, self.average, self.origin, self.recipe_changes
+        return test_set == due and conventions == (UNSEEN, "samples", "modelnet40", {})
 
     def describe(self) -> str:
         if self.is_full:
@@ -77,6 +91,12 @@ class DatasetInfo(Record):
 
     def notes(self) -> list[str]:
         """What a reader must know to use scores on this dataset."""
+        notes = self._notes_on_origin()
+        if self.failed:
+            notes.append(f"It lacks {some_of(self.failed, 10)}, whose meshes in the archive cannot be used.")
+        return notes
+
+    def _notes_on_origin(self) -> list[str]:
         if self.origin == "vipc":
             missing = [f"{self.left_out:,} listed samples were left out, because their files are missing."]
             return [

@@ -1,6 +1,7 @@
 """`manifest.json`: what a dataset holds and how it was made. It is written last, so it marks a whole dataset."""
 
 import hashlib
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
@@ -80,6 +81,8 @@ class Manifest(Document):
     conventions: Conventions = Conventions()
     failures: list[Failure]
     tasks: dict[str, TaskLists]
+    # Where the checksummed archive's failed meshes would have been in `tasks`. The key counts them as present.
+    left_out: dict[str, TaskLists] = Field(default_factory=dict)
     shards: list[ShardEntry]
 
     @property
@@ -87,12 +90,31 @@ class Manifest(Document):
         """Sorted by id, so that nothing made from them depends on which shard holds which."""
         return sorted((entry for shard in self.shards for entry in shard.objects), key=lambda entry: entry.id)
 
+    @property
+    def left_out_ids(self) -> list[str]:
+        return sorted({name for lists in self.left_out.values() for name in lists.ids("trainval") + lists.test})
+
+    def planned_tasks(self) -> dict[str, TaskLists]:
+        """With the objects that were left out."""
+        return self.tasks | {task: self.tasks[task].joined(lists) for task, lists in self.left_out.items()}
+
     def given_split(self) -> GivenSplit:
+        tasks = self.planned_tasks()
         plain, zeroshot = (
-            (frozenset(t.ids("trainval")), frozenset(t.test))
-            for t in (self.tasks["supervised"], self.tasks["zeroshot"])
+            (frozenset(t.ids("trainval")), frozenset(t.test)) for t in (tasks["supervised"], tasks["zeroshot"])
         )
         return GivenSplit(*plain, zeroshot)
+
+    def copies(self, task: str) -> dict[str, str]:
+        """The task's test objects whose sources equal a training object's byte for byte, each with that object."""
+        hashes = {entry.id: entry.source_sha256 for entry in self.objects}
+        training = {hashes[name]: name for name in self.tasks[task].ids("trainval")}
+        return {name: training[hashes[name]] for name in self.tasks[task].test if hashes[name] in training}
+
+    def seal_problem(self) -> str | None:
+        if self.sealed() == self:
+            return None
+        return f"{MANIFEST} is altered: its fingerprint or benchmark key does not follow from its contents"
 
     def sealed(self) -> "Manifest":
         """With the fingerprint and benchmark key that follow from the rest."""
@@ -105,7 +127,7 @@ class Manifest(Document):
             settings["origin"] = self.origin  # what only looks like the authors' data stays off their board
         seals = {
             "fingerprint": json_digest([cameras, [entry.digest for entry in objects]]),
-            "benchmark_key": benchmark_key(self.protocol_version, settings, sources, self.tasks),
+            "benchmark_key": benchmark_key(self.protocol_version, settings, sources, self.planned_tasks()),
         }
         return self.model_copy(update=seals)
 
@@ -117,8 +139,12 @@ def make_manifest(
     given: GivenSplit | None,
     shards: list[ShardEntry],
     failures: list[Failure],
+    excused: Collection[str] = (),
 ) -> Manifest:
-    sides = {entry.id: entry.split for shard in shards for entry in shard.objects}
+    """An `excused` object fails for everyone if it fails here, so it changes neither the key nor the others' lists."""
+    built = {entry.id: entry.split for shard in shards for entry in shard.objects}
+    absent = {failure.id: failure.split for failure in failures if failure.id in excused}
+    planned = {task: task_lists(task, built | absent, recipe.unseen, recipe.validation_share, given) for task in TASKS}
     return Manifest(
         origin=origin,
         fingerprint="",
@@ -126,7 +152,8 @@ def make_manifest(
         recipe=recipe,
         conventions=conventions,
         failures=failures,
-        tasks={task: task_lists(task, sides, recipe.unseen, recipe.validation_share, given) for task in TASKS},
+        tasks={task: lists.among(built.keys()) for task, lists in planned.items()},
+        left_out={task: lists.among(absent.keys()) for task, lists in planned.items()} if absent else {},
         shards=shards,
     ).sealed()
 

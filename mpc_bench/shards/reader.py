@@ -7,6 +7,7 @@ can be forked, pickled or shared between threads at any time, and it takes no lo
 import os
 import zlib
 from functools import cached_property
+from io import FileIO
 from pathlib import Path
 from typing import Literal
 
@@ -16,36 +17,32 @@ import numpy as np
 from mpc_bench.errors import UserError, unknown
 from mpc_bench.protocol.cameras import Rig
 from mpc_bench.protocol.catalogue import name_of
-from mpc_bench.shards.manifest import ShardEntry, read_manifest
+from mpc_bench.shards.integrity import Guard, size_problem
+from mpc_bench.shards.manifest import Manifest, read_manifest
 
 CloudKind = Literal["partial", "noisy"]
-
-
-def _damaged(path: Path | str, problem: str) -> UserError:
-    return UserError(f"{path} {problem}. Run the same `mpc-bench build` or `import` again to restore it.")
-
-
-def size_problem(folder: Path, entry: ShardEntry) -> str | None:
-    if not (folder / entry.file).is_file():
-        return "is missing"
-    size = (folder / entry.file).stat().st_size
-    if size != entry.bytes:
-        return f"is {'cut short' if size < entry.bytes else 'altered'}: {size:,} bytes, not {entry.bytes:,}"
-    return None
 
 
 class Shard:
     """Where everything lies in one file."""
 
-    def __init__(self, path: Path, entry: ShardEntry) -> None:
-        self.path = str(path)
-        try:
-            with path.open("rb") as stream, h5py.File(stream) as file:  # given a stream, HDF5 takes no lock
+    def __init__(self, guard: Guard, number: int) -> None:
+        self._guard, self._number = guard, number
+        self._path = str(guard.folder / guard.shards[number].file)
+        with self._open() as stream:
+            guard.check(number, stream)
+            with h5py.File(stream) as file:  # given a stream, HDF5 takes no lock
                 self._index(file)
-                if list(file["id"].asstr()) != [item.id for item in entry.objects]:
-                    raise _damaged(path, "holds other objects than the manifest lists")
-        except (OSError, KeyError, RuntimeError) as error:
-            raise _damaged(path, f"cannot be read ({error})") from error
+                ids = list(file["id"].asstr())
+            guard.check(number, stream)
+        if ids != [item.id for item in guard.shards[number].objects]:
+            raise guard.refusal(number, "holds other objects than the manifest lists")
+
+    def _open(self) -> FileIO:
+        try:
+            return FileIO(self._path)
+        except FileNotFoundError:
+            raise self._guard.refusal(self._number, "is missing") from None
 
     def _index(self, file: h5py.File) -> None:
         self.points = file["complete"].shape[1]
@@ -67,10 +64,12 @@ class Shard:
 
     def read(self, start: int, size: int) -> bytearray:
         content = bytearray(size)
-        with open(self.path, "rb", buffering=0) as file:  # noqa: PTH123
+        with self._open() as file:
             file.seek(start)
-            if file.readinto(content) < size:
-                raise _damaged(self.path, "is cut short")
+            count = file.readinto(content)
+            self._guard.check(self._number, file)  # afterwards, so that it vouches for what was read
+        if count != size:
+            raise self._guard.refusal(self._number, "is cut short")
         return content
 
     def cloud(self, name: str, first: int, stop: int) -> np.ndarray:
@@ -80,12 +79,14 @@ class Shard:
 class Store:
     """A dataset's arrays by object id. Clouds are (N, 3) float32 in the object's own frame."""
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.manifest = read_manifest(Path(folder))
+    def __init__(self, folder: str | os.PathLike[str], manifest: Manifest | None = None) -> None:
+        """A build gives the `manifest` that it has yet to write."""
+        self.manifest = manifest or _read_sealed_manifest(Path(folder))
         self.folder = Path(folder).absolute()
-        for entry in self.manifest.shards:
+        self._guard = Guard(self.folder, self.manifest.shards)
+        for number, entry in enumerate(self.manifest.shards):
             if problem := size_problem(self.folder, entry):
-                raise _damaged(Path(folder) / entry.file, problem)
+                raise self._guard.refusal(number, problem)
         self._places = {
             item.id: (number, row)
             for number, entry in enumerate(self.manifest.shards)
@@ -134,10 +135,7 @@ class Store:
         """(H, W, C) uint8, read-only."""
         shard, row = self._locate(object_id)
         height, width, channels = shard.image_shape
-        try:
-            pixels = zlib.decompress(shard.read(*shard.chunks[row, view].tolist()), bufsize=height * width * channels)
-        except zlib.error as error:
-            raise _damaged(shard.path, f"has a damaged image of {object_id}") from error
+        pixels = zlib.decompress(shard.read(*shard.chunks[row, view].tolist()), bufsize=height * width * channels)
         return np.frombuffer(pixels, np.uint8).reshape(height, width, channels)
 
     def train_truth(self, object_id: str) -> np.ndarray | None:
@@ -160,6 +158,12 @@ class Store:
     def _locate(self, object_id: str) -> tuple[Shard, int]:
         number, row = self._places[object_id]
         if number not in self._shards:
-            entry = self.manifest.shards[number]
-            self._shards[number] = Shard(self.folder / entry.file, entry)
+            self._shards[number] = Shard(self._guard, number)
         return self._shards[number], row
+
+
+def _read_sealed_manifest(folder: Path) -> Manifest:
+    manifest = read_manifest(folder)
+    if problem := manifest.seal_problem():
+        raise UserError(f"In {folder}, {problem}. Undo the edit, or build the dataset again with --overwrite.")
+    return manifest

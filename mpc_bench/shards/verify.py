@@ -4,22 +4,22 @@ from pathlib import Path
 
 from mpc_bench.files import file_digest
 from mpc_bench.progress import Progress
-from mpc_bench.shards.manifest import MANIFEST, ShardEntry, read_manifest
-from mpc_bench.shards.reader import size_problem
+from mpc_bench.shards.integrity import ALTERED, size_problem
+from mpc_bench.shards.manifest import ShardEntry, read_manifest
 
 
 def shard_problem(folder: Path, entry: ShardEntry) -> str | None:
     if problem := size_problem(folder, entry):
         return problem
-    return None if file_digest(folder / entry.file) == entry.sha256 else "is altered: its SHA-256 has changed"
+    return None if file_digest(folder / entry.file) == entry.sha256 else ALTERED
 
 
 def verify(folder: Path) -> list[str]:
     """A line for each file that is missing, cut short, altered or foreign."""
     manifest = read_manifest(folder)
     problems = []
-    if manifest.sealed() != manifest:
-        problems.append(f"{MANIFEST} is altered: its fingerprint or benchmark key does not follow from its contents")
+    if problem := manifest.seal_problem():
+        problems.append(problem)
     with Progress("Verifying shards", len(manifest.shards)) as progress:
         for entry in manifest.shards:
             if problem := shard_problem(folder, entry):
