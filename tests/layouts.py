@@ -1,9 +1,11 @@
 """Small trees in other people's layouts, written from their descriptions without the product's code."""
 
 import pickle
+from itertools import product
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
+from scipy.spatial import ConvexHull
 
 AUTHORS_OBJECTS = {
     "chair/chair_0001": "train",
@@ -42,6 +44,48 @@ def write_authors_tree(root):
             Image.fromarray(image).save(root / "Img" / object_id / f"{name}_{view:03d}.png", compress_level=1)
 
 
+# Where the authors' pictures were taken from, as (azimuth, elevation), in the order of their files.
+AUTHORS_PICTURES = [(0, 90), (0, -90), *product(range(0, 360, 36), (0, 45, -45))]
+
+
+def write_pictured_authors_tree(root, objects=AUTHORS_OBJECTS):
+    """Benches of three boxes, in their own units. A 50 degree camera looks at each bounding box from 1.3 diagonals."""
+    rng = np.random.default_rng(0)
+    for object_id in objects:
+        name = object_id.split("/")[1]
+        for part in "GT", "Partial", "Noise_Partial", "Img":
+            (root / part / object_id).mkdir(parents=True)
+        boxes = np.array([[(0, 0, 3), (9, 5, 4)], [(0, 0, 0), (1, 5, 9)], [(8, 0, 0), (9, 2, 3)]])
+        boxes = boxes * rng.uniform(2, 4, 3) + rng.uniform(-20, 20, 3)
+        for suffix, counts in ("", (300, 1700, 200)), ("_fps", (900, 900, 248)):  # so their centroids differ
+            truth = np.concatenate([_on_box(rng, box, count) for box, count in zip(boxes, counts, strict=True)])
+            np.savetxt(root / "GT" / object_id / f"{name}{suffix}.xyz", truth, "%.1f")
+        for number, angles in enumerate(AUTHORS_PICTURES, 1):
+            for part in "Partial", "Noise_Partial":
+                np.savetxt(root / part / object_id / f"{name}_{number:03d}.xyz", truth[number::400], "%.1f")
+            _picture(boxes, *np.radians(angles)).save(root / "Img" / object_id / f"{name}_{number:03d}.png")
+    write_authors_lists(root, objects)
+
+
+def _on_box(rng, box, count):
+    shares = rng.random((count, 3))
+    shares[range(count), rng.integers(0, 3, count)] = rng.integers(0, 2, count)
+    return box[0] + shares * (box[1] - box[0])
+
+
+def _picture(boxes, azimuth, elevation):
+    low, high = boxes.min(axis=(0, 1)), boxes.max(axis=(0, 1))
+    back = np.array([np.cos(elevation) * np.cos(azimuth), np.cos(elevation) * np.sin(azimuth), np.sin(elevation)])
+    right = np.array([-np.sin(azimuth), np.cos(azimuth), 0])
+    eye = (low + high) / 2 + 1.3 * np.linalg.norm(high - low) * back
+    image = Image.new("L", (224, 224), 255)
+    for box in boxes:
+        x, y, z = np.array([right, np.cross(back, right), back]) @ (np.array(list(product(*box.T))) - eye).T
+        pixels = 112 + 112 / np.tan(np.radians(25)) * np.column_stack([x, -y]) / -z[:, None]
+        ImageDraw.Draw(image).polygon(pixels[ConvexHull(pixels).vertices].ravel().tolist(), 128)
+    return image.convert("RGB")
+
+
 VIPC_MODELS = ["02691156/a1", "02691156/a2", "03001627/c1", "02828884/bench1"]
 
 
@@ -52,7 +96,7 @@ def write_vipc_tree(root):
     for model in VIPC_MODELS:
         rendering = root / "ShapeNetViPC-View" / model / "rendering"
         rendering.mkdir(parents=True)
-        np.savetxt(rendering / "rendering_metadata.txt", rng.uniform(0, (360, 30, 0, 1, 25), (24, 5)))
+        np.savetxt(rendering / "rendering_metadata.txt", rng.uniform((0, 0, 0, 0.65, 0), (360, 30, 0, 1, 25), (24, 5)))
         for view in range(24):
             for part, count in ("GT", 3500), ("Partial", 3500 if view % 2 else 2300):
                 (root / f"ShapeNetViPC-{part}" / model).mkdir(parents=True, exist_ok=True)

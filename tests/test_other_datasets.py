@@ -7,11 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import TINY_NETWORK, run_cli, slow_fps, true_scores, turn
-from layouts import write_authors_lists, write_authors_tree, write_vipc_tree
+from layouts import AUTHORS_PICTURES, write_authors_lists, write_authors_tree, write_vipc_tree
 from PIL import Image
+from scipy.spatial import KDTree
 
 import mpc_bench
-from mpc_bench.datasets.vipc import read_pickled_cloud
+from mpc_bench.datasets.dataset import Choice
+from mpc_bench.datasets.pickles import read_pickled_cloud
+from mpc_bench.datasets.vipc import VipcDataset
 from mpc_bench.protocol.cameras import PROTOCOL_ANGLES
 from mpc_bench.shards.manifest import read_manifest
 
@@ -41,22 +44,27 @@ def place(partial, truth):
 
 
 def authors_loader(root, sample, folder, training):
-    """The authors' loader, step by step as it is described."""
-    name, (azimuth, elevation) = sample["id"].split("/")[1], PROTOCOL_ANGLES[sample["image_view"]]
+    """The authors' loader and scripts, step by step as they are described, on the files with the sample's cameras."""
+    view, image_view = (AUTHORS_PICTURES.index(PROTOCOL_ANGLES[sample[key]]) for key in ("view", "image_view"))
+    name, (azimuth, elevation) = sample["id"].split("/")[1], PROTOCOL_ANGLES[image_view]
     rotation = turn("y", -azimuth) @ turn("x", elevation) @ turn("y", -90) @ turn("x", -90)
     truth = np.loadtxt(root / "GT" / sample["id"] / (f"{name}.xyz" if training else f"{name}_fps.xyz"))
-    partial = np.loadtxt(root / folder / sample["id"] / f"{name}_{sample['view'] + 1:03d}.xyz")
+    partial = np.loadtxt(root / folder / sample["id"] / f"{name}_{view + 1:03d}.xyz")
     partial, truth = place(partial @ rotation.T, truth @ rotation.T)
-    image = np.asarray(Image.open(root / "Img" / sample["id"] / f"{name}_{sample['image_view'] + 1:03d}.png")) / 255
+    image = np.asarray(Image.open(root / "Img" / sample["id"] / f"{name}_{image_view + 1:03d}.png")) / 255
     image[image == 1] = 0
-    return np.repeat(partial, 2048 // len(partial) + 1, axis=0)[:2048], image.transpose(2, 0, 1), slow_fps(truth, 2048)
+    padded, gaps, rows = np.repeat(partial, 2048 // len(partial) + 1, axis=0)[:2048], np.inf, [0]
+    while len(rows) < 2048:  # once every gap is 0, the first row wins
+        gaps = np.minimum(gaps, ((padded - padded[rows[-1]]) ** 2).sum(axis=1))
+        rows.append(gaps.argmax())
+    return padded[rows], image.transpose(2, 0, 1), slow_fps(truth, 2048)
 
 
 @pytest.mark.parametrize(("task", "split"), [("supervised", "trainval"), ("denoise", "test"), ("zeroshot", "test")])
 def test_imported_samples_are_the_authors_loaders(authors, task, split):
     samples = mpc_bench.load(authors / "data", task, split)
     assert len(samples.ids) == {"supervised": 3, "denoise": 1, "zeroshot": 2}[task]
-    for sample in (samples[index] for index in range(3, len(samples), 13)):
+    for sample in (samples[index] for index in range(2, len(samples), 13)):
         folder = "Noise_Partial" if task == "denoise" else "Partial"
         partial, image, truth = authors_loader(authors / "tree/ModelNetMPC", sample, folder, split != "test")
         np.testing.assert_allclose(sample["partial"], partial, atol=1e-6)
@@ -109,7 +117,7 @@ def test_lists_that_leak_or_split_by_view_are_refused(authors):
 
 
 def test_an_export_comes_back_as_the_same_dataset(data):
-    run_cli("export", data, "--out exported")
+    assert "over TrainTest_List/ModelNetMPC in their checkout" in run_cli("export", data, "--out exported")
     assert "is an export" in run_cli("import exported --out back")
     assert read_manifest(Path("back")).model_dump(exclude={"shards"}) == read_manifest(data).model_dump(
         exclude={"shards"}
@@ -118,6 +126,19 @@ def test_an_export_comes_back_as_the_same_dataset(data):
     assert "something other" in run_cli("export", data, "--out back", fails=True)
     Path("exported/Partial/cup/procedural_cup_001/procedural_cup_001_002.xyz").write_text("0 0 0\n")
     assert "altered since the export" in run_cli("import exported --out altered", fails=True)
+
+
+def test_a_stopped_export_goes_on_and_a_finished_one_is_repaired(data):
+    first, last = Path("exported/Img/chair/procedural_chair_001"), Path("exported/Img/table/procedural_table_006")
+    run_cli("export", data, "--out exported")
+    shutil.rmtree(last)
+    last.touch()
+    assert "procedural_table_006" in run_cli("export", data, "--out exported", fails=True)
+    last.unlink()
+    written = {path: path.stat().st_mtime_ns for path in first.iterdir()}
+    run_cli("export", data, "--out exported")
+    assert written == {path: path.stat().st_mtime_ns for path in first.iterdir()}
+    assert read_manifest(data).fingerprint in run_cli("import exported --out back")
 
 
 def test_the_authors_loader_reads_an_export_which_never_joins_their_board(authors):
@@ -185,6 +206,74 @@ def test_vipc_refuses_views_that_a_run_trained_on(vipc):
         ).symlink_to(path)
     assert "of these test objects" in run_cli("evaluate --model run --data swapped", fails=True)
     assert "only the supervised task" in run_cli("evaluate --task denoise --model input --data", vipc, fails=True)
+
+
+def test_a_vipc_sample_has_the_camera_of_its_rendering(vipc):
+    dataset = VipcDataset(vipc)
+    _, complete, camera = dataset.geometry(Choice("airplane/a1", 1, 7), False, False)
+    metadata = np.loadtxt(vipc / "ShapeNetViPC-View/02691156/a1/rendering/rendering_metadata.txt")
+    azimuth, elevation, _, distance, _ = metadata[7]
+    truth = pickle.loads((vipc / "ShapeNetViPC-GT/02691156/a1/07.dat").read_bytes())
+    rotation = turn("x", elevation) @ turn("y", azimuth - 180)
+    own = truth @ rotation
+    diagonal, radius = np.linalg.norm(np.ptp(own, axis=0)), np.linalg.norm(truth - truth.mean(axis=0), axis=1).max()
+    x, y, z = rotation @ ((own - (own.min(axis=0) + own.max(axis=0)) / 2) / diagonal).T
+    depth = 1.75 * distance - z
+    due = np.column_stack([112 + 245 * x / depth, 112 - 245 * y / depth, depth * diagonal / radius])
+    rows = KDTree(place(truth, truth)[1]).query(complete)[1]
+    column, row, w = camera @ np.column_stack([complete, np.ones(2048)]).T
+    np.testing.assert_allclose(np.column_stack([column / w, row / w, w]), due[rows], atol=2e-3)
+    assert (camera.dtype, dataset.no_camera) == (np.float32, None)
+
+
+@pytest.fixture
+def vipc_copy():
+    write_vipc_tree(Path("vipc"))
+    return Path("vipc")
+
+
+def test_one_vipc_test_list_makes_one_board(vipc_copy):
+    def info():
+        return VipcDataset(vipc_copy).info.model_dump(exclude={"fingerprint"})
+
+    def images():
+        return {(s["id"], s["view"]): s["image_view"] for s in mpc_bench.load(vipc_copy)}
+
+    whole, before = info(), images()
+    lines = Path("vipc/train_list.txt").read_text().splitlines()
+    Path("vipc/train_list.txt").unlink()
+    assert "github.com/diegovalsesia/XMFnet" in run_cli("evaluate --model input --data vipc", fails=True)
+    Path("vipc/train_list2.txt").write_text("\n".join(lines[5:]))
+    Path("vipc/test_list.txt").rename("vipc/test_list2.txt")
+    lost = before["airplane/a1", 0]
+    Path(f"vipc/ShapeNetViPC-GT/02691156/a1/{lost:02d}.dat").unlink()  # as the archive lacks two
+    Path("vipc/ShapeNetViPC-Partial/03001627/c1/20.dat").unlink()
+    assert info() == whole
+    moved = {sample for sample, view in images().items() if view != before[sample]}
+    assert moved == {sample for sample, view in before.items() if (sample[0], view) == ("airplane/a1", lost)}
+
+    for view in range(3):
+        Path(f"vipc/ShapeNetViPC-GT/02691156/a2/{view:02d}.dat").unlink()
+    assert info()["benchmark_key"] != whole["benchmark_key"]
+
+
+def test_every_missing_vipc_file_is_named(vipc_copy):
+    whole = VipcDataset(vipc_copy).info
+    missing = [
+        "ShapeNetViPC-Partial/02691156/a1/02.dat",
+        "ShapeNetViPC-GT/02691156/a1/11.dat",
+        "ShapeNetViPC-View/02691156/a1/rendering/12.png",
+        "ShapeNetViPC-View/02691156/a2/rendering/rendering_metadata.txt",
+    ]
+    for name in missing:
+        (vipc_copy / name).unlink()
+    shutil.rmtree("vipc/ShapeNetViPC-GT/03001627")
+    output = run_cli("evaluate --model input --data vipc --out r.json")
+    assert all(f"  {name}\n" in output for name in [*missing, "ShapeNetViPC-GT/03001627/"])
+    result = json.loads(Path("r.json").read_text())
+    assert (result["samples"], result["dataset"]["left_out"]) == (3, 7)
+    assert missing[0] in " ".join(result["notes"])
+    assert result["benchmark_key"] != whole.benchmark_key
 
 
 def test_pickles_never_run_code():

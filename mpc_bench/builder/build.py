@@ -101,6 +101,7 @@ def assemble(blueprint: Blueprint, out: Path, workers: int | None, scheduler: st
             causes = some_of([f"\n  {failure.source}: {failure.cause}" for failure in failures], 20)
             raise UserError(f"No object could be made:{causes}")
         manifest = make_manifest(maker.recipe, maker.conventions, origin, given, shards, failures, excused)
+        manifest = maker.finish(manifest, out, workers)
         workspace.finish(manifest, overwrite)
     report_copies(manifest)
     return manifest

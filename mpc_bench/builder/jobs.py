@@ -17,7 +17,7 @@ from mpc_bench.errors import UserError
 from mpc_bench.files import write_atomically
 from mpc_bench.protocol.cameras import Rig
 from mpc_bench.protocol.recipe import Recipe
-from mpc_bench.shards.manifest import UNFINISHED, Conventions, Failure, ObjectEntry, ShardEntry, SourceEntry
+from mpc_bench.shards.manifest import UNFINISHED, Conventions, Failure, Manifest, ObjectEntry, ShardEntry, SourceEntry
 from mpc_bench.shards.objects import StoredObject
 from mpc_bench.shards.verify import shard_problem
 from mpc_bench.shards.writer import encode_shard
@@ -65,6 +65,10 @@ class Maker(ABC):
     @abstractmethod
     def source_hash(self, entry: SourceEntry) -> str | None:
         """The hash that `make` would give or raise now."""
+
+    def finish(self, manifest: Manifest, out: Path, workers: int | None) -> Manifest:
+        """With whatever else can only be found once all shards are in `out`."""
+        return manifest
 
 
 @dataclass(frozen=True)

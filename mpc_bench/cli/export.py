@@ -20,4 +20,8 @@ def command(data: Path, out: Path, workers: int | None) -> None:
     from mpc_bench.interchange.layout import LISTS
 
     export_dataset(data, out, workers)
-    click.echo(f"Wrote {out}. Its lists are in {out / LISTS}.")
+    click.echo(
+        f"Wrote {out}. To use it, with its split, in the authors' code:\n"
+        f"  Copy {out / LISTS} over {LISTS} in their checkout. Their scripts read the lists only from there.\n"
+        "  Give them the export by a path with no dot in it, which their loader cannot handle."
+    )

@@ -7,7 +7,8 @@ import numpy as np
 from mpc_bench.datasets.dataset import Choice, Dataset, Geometry
 from mpc_bench.geometry.sampling import normalisation, repeat_in_place
 from mpc_bench.kernels.fps import farthest_points
-from mpc_bench.protocol.cameras import camera_matrix
+from mpc_bench.progress import say
+from mpc_bench.protocol.cameras import aimed_camera, camera_matrix
 from mpc_bench.records.datasets import DatasetInfo, ImageFormat, Lens
 from mpc_bench.shards.reader import Store
 
@@ -18,9 +19,22 @@ class ShardedDataset(Dataset):
         self.points = manifest.recipe.points
         size, _, channels = store.image(store.ids[0], 0).shape
         conventions = manifest.conventions
-        lens = None
+        if conventions.padding == "in_place":
+            say(
+                f"{store.folder} pads partials as the authors' loader does, not as their network gets them. "
+                "Import it again with --overwrite to change that. It then has another benchmark key."
+            )
+        lens, fit = None, manifest.camera_fit
+        self._shared_camera = None
         if conventions.frame == "camera":
             lens = Lens(distance=store.rig.distance, fov_degrees=store.rig.fov_degrees)
+            self._shared_camera = camera_matrix(size, lens.distance, lens.fov_degrees).astype(np.float32)
+        elif fit is None:
+            self.no_camera = "it was imported without its cameras, which the same `mpc-bench import` would now fit"
+        elif fit.problem:
+            self.no_camera = fit.problem
+        else:
+            lens = Lens(distance=fit.usual.distance, fov_degrees=fit.fov_degrees)
         self.images = ImageFormat(
             size=size, channels=channels, background=conventions.background, frame=conventions.frame, lens=lens
         )
@@ -28,11 +42,6 @@ class ShardedDataset(Dataset):
         self._views = range(store.views)
         self._files = {entry.id: entry.source_sha256 for entry in manifest.objects}
         self.info = DatasetInfo.of(manifest)
-        self._camera = None
-        if lens:
-            self._camera = camera_matrix(size, lens.distance, lens.fov_degrees).astype(np.float32)
-        else:
-            self.no_camera = "the authors did not publish their cameras' distance and field of view"
 
     def members(self, task: str, split: str) -> dict[str, Sequence[int]]:
         return dict.fromkeys(self.store.manifest.tasks[task].ids(split), self._views)
@@ -43,6 +52,7 @@ class ShardedDataset(Dataset):
     def geometry(self, choice: Choice, noisy: bool, training: bool) -> Geometry:
         partial = self.store.partial(choice.id, choice.view, "noisy" if noisy else "partial")
         complete = self.store.train_truth(choice.id) if training else None
+        center, radius = np.zeros(3), 1.0
         if complete is None:
             complete = self.store.complete(choice.id)
         else:  # the authors' loader places both clouds by whichever truth it reads
@@ -51,9 +61,27 @@ class ShardedDataset(Dataset):
             complete = complete[farthest_points(complete, self.points)]
         turn = self._turns[choice.image_view]
         partial, complete = ((cloud.astype(np.float64) @ turn).astype(np.float32) for cloud in (partial, complete))
-        if self.store.manifest.conventions.padding == "in_place":
-            return Geometry(repeat_in_place(partial, self.points), complete, self._camera)
-        return Geometry(np.resize(partial, complete.shape), complete, self._camera)
+        return Geometry(self._padded(partial), complete, self._camera(choice, center, radius))
+
+    def _padded(self, partial: np.ndarray) -> np.ndarray:
+        match self.store.manifest.conventions.padding:
+            case "cyclic":
+                return np.resize(partial, (self.points, 3))
+            case "in_place":
+                return repeat_in_place(partial, self.points)
+            case "farthest":
+                return _as_the_authors_network_gets_it(partial, self.points)
+
+    def _camera(self, choice: Choice, center: np.ndarray, radius: float) -> np.ndarray | None:
+        """For clouds that were moved by that centre and radius, and then turned for the image's view."""
+        if self._shared_camera is not None:
+            return self._shared_camera.copy()
+        cameras = self.store.cameras(choice.id)
+        if cameras is None:
+            return None
+        (rig, target), turn = cameras, self._turns[choice.image_view]
+        rotation, target = rig.rotations[choice.image_view] @ turn, (target - center) / radius @ turn
+        return aimed_camera(self.images.size, rig.distance / radius, rig.fov_degrees, rotation, target)
 
     def image(self, object_id: str, view: int) -> np.ndarray:
         pixels = self.store.image(object_id, view).transpose(2, 0, 1)
@@ -70,3 +98,14 @@ class ShardedDataset(Dataset):
 
     def resampled(self, object_id: str) -> np.ndarray | None:
         return self.store.resampled(object_id)
+
+
+def _as_the_authors_network_gets_it(partial: np.ndarray, count: int) -> np.ndarray:
+    """Their loader pads it, and their scripts then take its farthest points: each distinct one, and then the first."""
+    if len(partial) < count:
+        rows = repeat_in_place(np.arange(len(partial)), count)
+        partial = partial[: rows[-1] + 1]
+    _, firsts = np.unique(partial.view("V12"), return_index=True)  # a row's 12 bytes as one value
+    distinct = partial[np.sort(firsts)]
+    order = farthest_points(distinct, min(count, len(distinct)))
+    return distinct[np.pad(order, (0, count - len(order)))]

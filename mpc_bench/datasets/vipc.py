@@ -1,34 +1,33 @@
 """ShapeNet-ViPC, read in place. Its clouds are stored per view, and its lists split by view."""
 
-import io
-import os
-import pickle
-import re
-from collections.abc import Sequence
+import math
+from bisect import bisect_left
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from mpc_bench.datasets.dataset import Choice, Dataset, Geometry
+from mpc_bench.datasets.pickles import read_pickled_cloud
+from mpc_bench.datasets.vipc_files import CLOUDS, IMAGES, METADATA, VIEWS, ObjectFiles, folder_of, read_list
 from mpc_bench.documents import json_digest
-from mpc_bench.errors import UserError
+from mpc_bench.errors import UserError, some_of
 from mpc_bench.geometry.sampling import normalisation, repeat_in_place
 from mpc_bench.kernels.fps import farthest_points
+from mpc_bench.progress import say
 from mpc_bench.protocol import PROTOCOL_VERSION
-from mpc_bench.protocol.cameras import about_x, about_y
-from mpc_bench.protocol.catalogue import category_of, name_of
+from mpc_bench.protocol.cameras import about_x, about_y, aimed_camera
 from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.protocol.tasks import hold_out
-from mpc_bench.records.datasets import DatasetInfo, ImageFormat
+from mpc_bench.records.datasets import DatasetInfo, ImageFormat, Lens
 
-# The eight categories that papers score. Lines of the other five are skipped.
-SYNSETS = {
-    "airplane": "02691156", "cabinet": "02933112", "car": "02958343", "chair": "03001627",
-    "lamp": "03636649", "sofa": "04256520", "table": "04379243", "watercraft": "04530566",
-}  # fmt: skip
-_VIEWS, _STORED_POINTS = 24, 3500
+_STORED_POINTS = 3500
+_SIZE = 224
+_FOV_DEGREES = 2 * math.degrees(math.atan(112 / 245))  # a focal length of 245 pixels
+_DIAGONALS = 1.75  # the camera's distance, in diagonals of the object's bounding box, for each unit in the metadata
+_ARCHIVE_LACKS = 2  # complete clouds, which a supplement restores
+_MOST_NAMES_KEPT = 20
 
 
 def is_vipc(folder: Path) -> bool:
@@ -37,39 +36,60 @@ def is_vipc(folder: Path) -> bool:
 
 class VipcDataset(Dataset):
     points = 2048
-    images = ImageFormat(size=224, channels=3, background=0, frame="vipc")
-    no_camera = "ShapeNet-ViPC does not say how its clouds lie in its images"
+    images = ImageFormat(
+        size=_SIZE, channels=3, background=0, frame="vipc", lens=Lens(distance=3.0, fov_degrees=_FOV_DEGREES)
+    )
 
     def __init__(self, root: Path) -> None:
         self._root = root.absolute()
-        listed = {side: _read_list(root / f"{side}_list.txt") for side in ("train", "test")}
-        for object_id, views in listed["test"].items():
-            if both := views & listed["train"].get(object_id, set()):
-                raise UserError(f"View {min(both):02d} of {object_id} is in both train_list.txt and test_list.txt.")
-        ids = sorted(listed["train"].keys() | listed["test"].keys())
-        self._truths = {object_id: sorted(self._present("GT", object_id)) for object_id in ids}
-        partials = {
-            object_id: self._present("Partial", object_id) if self._truths[object_id] else set() for object_id in ids
-        }
-        self._sides = {
-            side: {i: sorted(views & partials[i]) for i, views in sorted(objects.items()) if views & partials[i]}
-            for side, objects in listed.items()
-        }
+        train, test = read_list(root, "train"), read_list(root, "test")
+        for object_id, views in test.items():
+            if both := views & train.get(object_id, set()):
+                raise UserError(f"View {min(both):02d} of {object_id} is in both the training and the test list.")
+
+        self._sides: dict[str, dict[str, list[int]]] = {"train": {}, "test": {}}
+        self._image_views: dict[str, list[int]] = {}
+        missing: set[str] = set()
+        costing_tests: set[str] = set()
+        for object_id in sorted(train.keys() | test.keys()):
+            files = ObjectFiles(root, object_id)
+            self._image_views[object_id] = files.image_views
+            missing.update(files.missing_others())
+            for side, listed in ("train", train.get(object_id, set())), ("test", test.get(object_id, set())):
+                missing.update(files.missing_partials(listed))
+                if usable := files.usable(listed):
+                    self._sides[side][object_id] = usable
+            if object_id in test:
+                costing_tests.update(files.missing_partials(test[object_id]))
+                if not files.image_views:
+                    costing_tests.update(files.missing_others())
         if not any(self._sides.values()):
-            raise UserError(f"None of the listed samples is under both ShapeNetViPC-Partial and -GT in {root}.")
+            raise UserError(f"None of the listed samples is whole in {root}, which lacks {some_of(sorted(missing))}.")
+        if missing:
+            left_out = _count(train) + _count(test) - sum(map(_count, self._sides.values()))
+            say(f"{root} lacks these files, and {left_out:,} listed samples were left out:")
+            say("\n".join(f"  {name}" for name in sorted(missing)))
         self._lists = hold_out(self._sides["train"], self._sides["test"], Recipe().validation_share)
-        key = json_digest(["ShapeNet-ViPC", PROTOCOL_VERSION, self._sides, self._truths])
-        wanted, found = (sum(len(v) for side in part.values() for v in side.values()) for part in (listed, self._sides))
-        self.info = DatasetInfo(
+        self.info = self._describe(test, sorted(costing_tests))
+
+    def _describe(self, listed: Mapping[str, set[int]], missing: list[str]) -> DatasetInfo:
+        """All but the fingerprint follows from the test samples alone, so one test list makes one board."""
+        scored = self._sides["test"]
+        gaps = {i: self._image_views[i] for i in scored if len(self._image_views[i]) < VIEWS}
+        if VIEWS * len(gaps) - _count(gaps) <= _ARCHIVE_LACKS:
+            gaps = {}
+        lines = {object_id: sorted(views) for object_id, views in listed.items()}
+        return DatasetInfo(
             origin="vipc",
-            objects=len(self._sides["train"].keys() | self._sides["test"].keys()),
+            objects=len(scored),
             recipe_changes={},
             unseen=(),
             average="categories",
             split_by="view",
-            left_out=wanted - found,
-            benchmark_key=key,
-            fingerprint=key,
+            left_out=_count(listed) - _count(scored),
+            missing=tuple(missing[:_MOST_NAMES_KEPT]),
+            benchmark_key=json_digest(["ShapeNet-ViPC", PROTOCOL_VERSION, lines, missing, gaps]),
+            fingerprint=json_digest(["ShapeNet-ViPC", PROTOCOL_VERSION, self._sides, self._image_views]),
         )
 
     def members(self, task: str, split: str) -> dict[str, Sequence[int]]:
@@ -78,103 +98,64 @@ class VipcDataset(Dataset):
         return {i: self._sides["test" if split == "test" else "train"][i] for i in self._lists.ids(split)}
 
     def image_views(self, object_id: str) -> Sequence[int]:
-        return self._truths[object_id]
+        """A view that lacks a file gives its turn to the next, so that every other sample keeps its image."""
+        whole = self._image_views[object_id]
+        if len(whole) == VIEWS:
+            return whole
+        return [whole[bisect_left(whole, view) % len(whole)] for view in range(VIEWS)]
 
     def geometry(self, choice: Choice, noisy: bool, training: bool) -> Geometry:
-        partial = read_pickled_cloud(self._folder("Partial", choice.id) / f"{choice.view:02d}.dat")
-        path = self._folder("GT", choice.id) / f"{choice.image_view:02d}.dat"
+        partial = read_pickled_cloud(self._root / folder_of("Partial", choice.id) / CLOUDS[choice.view])
+        path = self._root / folder_of("GT", choice.id) / CLOUDS[choice.image_view]
         truth = read_pickled_cloud(path)
         center, radius = normalisation(truth)
         if len(truth) < self.points or not radius:
             raise UserError(f"{path} has fewer than {self.points:,} distinct points.")
-        (from_a, from_e), (to_a, to_e) = self._angles(choice.id)[[choice.view, choice.image_view]].tolist()
-        turn = about_x(to_e) @ about_y(to_a - 180) @ about_y(-180 - from_a) @ about_x(-from_e)
+        metadata = self._metadata(choice.id)
+        from_view, to_view = (_turn_to(*metadata[view, :2]) for view in (choice.view, choice.image_view))
         if len(partial) < _STORED_POINTS:
             partial = repeat_in_place(partial, _STORED_POINTS)
-        a, b = (((cloud - center) / radius).astype(np.float32) for cloud in (partial @ turn.T, truth))
-        return Geometry(a[farthest_points(a, self.points)], b[farthest_points(b, self.points)], None)
+        partial, truth = ((cloud - center) / radius for cloud in (partial @ from_view @ to_view.T, truth))
+        camera = _camera(truth, to_view, metadata[choice.image_view, 3])
+        return Geometry(self._thinned(partial), self._thinned(truth), camera)
 
     def image(self, object_id: str, view: int) -> np.ndarray:
-        path = self._folder("View", object_id) / "rendering" / f"{view:02d}.png"
+        path = self._root / folder_of("View", object_id) / IMAGES[view]
         try:
             with Image.open(path, formats=["PNG"]) as image:
-                resized = image.convert("RGBA").resize((224, 224), Image.Resampling.BILINEAR)
+                resized = image.convert("RGBA").resize((_SIZE, _SIZE), Image.Resampling.BILINEAR)
         except (OSError, SyntaxError) as error:
             raise UserError(f"{path} is missing or broken ({type(error).__name__}). Unpack it again.") from None
         return np.asarray(resized)[..., :3].transpose(2, 0, 1)
 
-    def _folder(self, part: str, object_id: str) -> Path:
-        return self._root / f"ShapeNetViPC-{part}" / SYNSETS[category_of(object_id)] / name_of(object_id)
+    def _thinned(self, cloud: np.ndarray) -> np.ndarray:
+        cloud = cloud.astype(np.float32)
+        return cloud[farthest_points(cloud, self.points)]
 
-    def _present(self, part: str, object_id: str) -> set[int]:
-        folder = self._folder(part, object_id)
-        names = set(os.listdir(folder)) if folder.is_dir() else set()  # noqa: PTH208 - there are 1.4 million
-        return {view for view in range(_VIEWS) if f"{view:02d}.dat" in names}
-
-    def _angles(self, object_id: str) -> np.ndarray:
-        """(24, 2) azimuths and elevations in degrees."""
-        path = self._folder("View", object_id) / "rendering" / "rendering_metadata.txt"
+    def _metadata(self, object_id: str) -> np.ndarray:
+        """(24, 5). Columns 0 and 1 are azimuth and elevation in degrees, and column 3 is the distance."""
+        path = self._root / folder_of("View", object_id) / METADATA
         try:
             rows = np.loadtxt(path, ndmin=2, encoding="utf-8-sig")
         except (OSError, ValueError):
             rows = np.empty(0)
-        if rows.shape != (_VIEWS, 5) or not np.isfinite(rows).all():
-            raise UserError(f"{path} is missing, or is not {_VIEWS} rows of 5 numbers.")
-        return rows[:, :2]
+        if rows.shape != (VIEWS, 5) or not np.isfinite(rows).all():
+            raise UserError(f"{path} is missing, or is not {VIEWS} rows of 5 numbers.")
+        return rows
 
 
-def _read_list(path: Path) -> dict[str, set[int]]:
-    if not path.is_file():
-        raise UserError(f"{path} is missing. Put ShapeNet-ViPC's train_list.txt and test_list.txt beside its folders.")
-    categories = {synset: name for name, synset in SYNSETS.items()}
-    views: dict[str, set[int]] = {}
-    for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
-        match = re.fullmatch(r"(\d{8})[/;]([\w-]+)[/;](\d\d?)", line.strip())
-        if line.strip() and not (match and int(match[3]) < _VIEWS):
-            raise UserError(f"Line {number} of {path} is {line[:80]!r}, not like 02691156/<model>/07.")
-        if match and match[1] in categories:
-            views.setdefault(f"{categories[match[1]]}/{match[2]}", set()).add(int(match[3]))
-    return views
+def _count(samples: Mapping[str, Collection[int]]) -> int:
+    return sum(map(len, samples.values()))
 
 
-class _Recorded:
-    """Stands in for NumPy's array and dtype while unpickling, so that a file reaches no real code at all."""
-
-    state: Any = None
-
-    def __init__(self, *arguments: Any) -> None:
-        self.arguments = arguments
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
+def _turn_to(azimuth: float, elevation: float) -> np.ndarray:
+    """From the object's own frame to a view's."""
+    return about_x(elevation) @ about_y(azimuth - 180)
 
 
-class _CloudUnpickler(pickle.Unpickler):
-    _NAMES = (
-        "numpy.core.multiarray._reconstruct",
-        "numpy._core.multiarray._reconstruct",
-        "numpy.ndarray",
-        "numpy.dtype",
-    )
-
-    def find_class(self, module: str, name: str) -> Any:
-        if f"{module}.{name}" not in self._NAMES:
-            raise pickle.UnpicklingError(f"it names {module}.{name}")
-        return lambda *arguments: _Recorded(*arguments)
-
-
-def read_pickled_cloud(path: Path) -> np.ndarray:
-    """(N, 3) float64 from a pickle of one array of floats."""
-    content = path.read_bytes()
-    try:
-        _, shape, dtype, fortran, raw = _CloudUnpickler(io.BytesIO(content), encoding="latin1").load().state
-        kind = {"f8": "f8", "f4": "f4"}[dtype.arguments[0]]
-        values = np.frombuffer(
-            raw.encode("latin1") if isinstance(raw, str) else raw, {"<": "<", ">": ">"}[dtype.state[1]] + kind
-        )
-        points = np.array(values.reshape(shape, order="F" if fortran else "C"), np.float64, order="C")
-    except Exception as error:  # a damaged pickle raises nearly anything
-        raise UserError(f"{path} is not a pickle of one array of floats, and was not run ({error}).") from error
-    if points.shape[1:] != (3,) or not len(points) or not np.isfinite(points).all():
-        raise UserError(f"{path} holds the shape {points.shape}, or NaN, not a cloud of (N, 3) finite points.")
-    return points
+def _camera(truth: np.ndarray, turn: np.ndarray, distance: float) -> np.ndarray:
+    """It looks at the middle of the bounding box that the truth has in the object's own frame."""
+    own = truth @ turn
+    low, high = own.min(axis=0), own.max(axis=0)
+    distance *= _DIAGONALS * float(np.linalg.norm(high - low))
+    return aimed_camera(_SIZE, distance, _FOV_DEGREES, np.eye(3), turn @ (low + high) / 2)

@@ -2,79 +2,108 @@
 
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from mpc_bench.builder.scheduling import run_all
-from mpc_bench.errors import UserError
+from mpc_bench.errors import UserError, some_of
 from mpc_bench.files import exclusive
 from mpc_bench.interchange import layout
 from mpc_bench.interchange.lists import write_lists
 from mpc_bench.progress import Progress, say
+from mpc_bench.shards.integrity import changed_while_read
 from mpc_bench.shards.manifest import ObjectEntry
 from mpc_bench.shards.reader import Store
 
 
+class _Work(NamedTuple):
+    data: Path
+    fingerprint: str
+    out: Path
+    entries: list[ObjectEntry]
+    renumbered: bool
+    resuming: bool
+
+
 def export_dataset(data: Path, out: Path, workers: int | None = None) -> None:
+    """A stopped export goes on where it was. A finished one is written anew, which repairs it."""
     store, path = Store(data), out / layout.EXPORT_RECORD
     manifest = store.manifest
     if manifest.recipe.views != "protocol" or manifest.recipe.points != 2048:
         say("The authors' loader expects the protocol's 32 cameras and 2,048 points, and this dataset differs.")
+    if dotted := [object_id for object_id in store.ids if "." in object_id]:
+        say(f"The authors' loader fails on a dot in a name, as in {some_of(dotted)}.")
+    renumbered = manifest.recipe.views == "protocol" and not manifest.conventions.in_authors_order
     with exclusive(out, "export"):
+        earlier = layout.ExportRecord.read(path) if path.exists() else None
         occupied = any(not child.name.startswith(".") for child in out.iterdir())
-        if occupied and not (
-            path.exists() and layout.ExportRecord.read(path).manifest.fingerprint == manifest.fingerprint
-        ):
+        if occupied and not (earlier and earlier.manifest.fingerprint == manifest.fingerprint):
             raise UserError(f"{out} holds something other than an export of this dataset. Choose another --out.")
-        layout.ExportRecord(finished=False, manifest=manifest).write(path)
-        work = [(store.folder, manifest.fingerprint, out.absolute(), shard.objects) for shard in manifest.shards]
+        resuming = earlier is not None and not earlier.finished
+        layout.ExportRecord(finished=False, renumbered=renumbered, manifest=manifest).write(path)
+        work = [
+            _Work(store.folder, manifest.fingerprint, out.absolute(), shard.objects, renumbered, resuming)
+            for shard in manifest.shards
+        ]
         with (
             Progress("Exporting objects", len(store.ids)) as bar,
             run_all(_export_shard, work, workers, None) as results,
         ):
-            for _, count in results:
-                bar.advance(count)
+            for done, _ in results:
+                bar.advance(len(done.entries))
         write_lists(out, manifest, store.views)
-        layout.ExportRecord(finished=True, manifest=manifest).write(path)
+        layout.ExportRecord(finished=True, renumbered=renumbered, manifest=manifest).write(path)
 
 
 @lru_cache(maxsize=1)
 def _open_store(folder: Path, fingerprint: str) -> Store:
-    return Store(folder)
+    store = Store(folder)
+    if store.manifest.fingerprint != fingerprint:
+        raise changed_while_read(folder, "was rebuilt")
+    return store
 
 
-def _export_shard(work: tuple[Path, str, Path, list[ObjectEntry]]) -> int:
-    data, fingerprint, out, entries = work
-    for entry in entries:
-        _export_object(_open_store(data, fingerprint), entry, out)
-    return len(entries)
+def _export_shard(work: _Work) -> None:
+    store = _open_store(work.data, work.fingerprint)
+    for entry in work.entries:
+        record, path = _record_of(store, entry, work.renumbered), work.out / layout.object_record(entry.id)
+        if work.resuming and path.is_file() and path.read_bytes() == record.encode():
+            continue
+        path.unlink(missing_ok=True)  # it is written last, and so marks a whole object
+        _write_files(store, entry.id, work.out, work.renumbered)
+        record.write(path)
 
 
-def _export_object(store: Store, entry: ObjectEntry, out: Path) -> None:
-    for path in layout.test_truth(entry.id), *layout.view_files(entry.id, 0):
-        (out / path).parent.mkdir(parents=True, exist_ok=True)
-    complete, train_truth = store.complete(entry.id), store.train_truth(entry.id)
-    _write_cloud(out / layout.test_truth(entry.id), complete)
-    _write_cloud(out / layout.train_truth(entry.id), complete if train_truth is None else train_truth)
-    for view, clouds in enumerate(zip(store.partials(entry.id), store.partials(entry.id, "noisy"), strict=True)):
-        *cloud_paths, image_path = layout.view_files(entry.id, view)
-        for path, cloud in zip(cloud_paths, clouds, strict=True):
-            _write_cloud(out / path, cloud)
-        pixels = store.image(entry.id, view)
-        Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0]).convert("RGB").save(
-            out / image_path, compress_level=1
-        )
+def _record_of(store: Store, entry: ObjectEntry, renumbered: bool) -> layout.ObjectRecord:
     center, scale = store.placement(entry.id)
     resampled = store.resampled(entry.id)
-    layout.ObjectRecord(
+    return layout.ObjectRecord(
         entry=entry,
         center=center.tolist(),
         scale=scale,
         resampled=None if resampled is None else resampled.tolist(),
-        channels=pixels.shape[2],
-        two_truths=train_truth is not None,
-    ).write(out / layout.object_record(entry.id))
+        channels=store.image(entry.id, 0).shape[2],
+        two_truths=store.train_truth(entry.id) is not None,
+        renumbered=renumbered,
+    )
+
+
+def _write_files(store: Store, object_id: str, out: Path, renumbered: bool) -> None:
+    for path in layout.test_truth(object_id), *layout.view_files(object_id, 0):
+        (out / path).parent.mkdir(parents=True, exist_ok=True)
+    complete, train_truth = store.complete(object_id), store.train_truth(object_id)
+    _write_cloud(out / layout.test_truth(object_id), complete)
+    _write_cloud(out / layout.train_truth(object_id), complete if train_truth is None else train_truth)
+    partials, noisy = store.partials(object_id), store.partials(object_id, "noisy")
+    for view, number in enumerate(layout.file_order(store.views, renumbered)):
+        partial_path, noisy_path, image_path = layout.view_files(object_id, number)
+        _write_cloud(out / partial_path, partials[view])
+        _write_cloud(out / noisy_path, noisy[view])
+        pixels = store.image(object_id, view)
+        image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
+        image.convert("RGB").save(out / image_path, compress_level=1)
 
 
 def _write_cloud(path: Path, points: np.ndarray) -> None:

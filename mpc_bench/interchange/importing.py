@@ -16,16 +16,26 @@ from mpc_bench.builder.build import Blueprint, assemble
 from mpc_bench.builder.jobs import Maker, ObjectError
 from mpc_bench.builder.sources import select
 from mpc_bench.builder.trees import count_files, find_folder, has_file, read_source
+from mpc_bench.builder.workspace import Workspace
 from mpc_bench.errors import ContentError, UserError
 from mpc_bench.geometry.sampling import normalisation
 from mpc_bench.interchange import layout
+from mpc_bench.interchange.calibration import fit_cameras
 from mpc_bench.interchange.lists import read_lists
 from mpc_bench.kernels.fps import farthest_points
 from mpc_bench.progress import say
 from mpc_bench.protocol.keys import full_lists
 from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.protocol.tasks import GivenSplit
-from mpc_bench.shards.manifest import AUTHORS_CONVENTIONS, Failure, Manifest, Origin, SourceEntry
+from mpc_bench.shards.manifest import (
+    AUTHORS_CONVENTIONS,
+    FIRST_AUTHORS_CONVENTIONS,
+    Conventions,
+    Failure,
+    Manifest,
+    Origin,
+    SourceEntry,
+)
 from mpc_bench.shards.objects import StoredObject, pack_images
 
 _MANY_FILES = 200_000  # the authors' 1.2 million take 0.8 GB in each process
@@ -47,38 +57,60 @@ def import_dataset(
     if root is None:
         raise UserError(f"{source} has no GT folder, so it is not in the authors' layout. For meshes, use `build`.")
     exported = has_file(source, root + layout.EXPORT_RECORD)
+    if exported and lists:
+        raise UserError(f"{source} is an export, which carries its own split. Leave out --split-lists.")
     if exported:
-        record = layout.ExportRecord.parse(
-            read_source(source, root + layout.EXPORT_RECORD), source / layout.EXPORT_RECORD
-        )
-        old = record.manifest
-        if not record.finished:
-            raise UserError(f"The export at {source} did not finish. Run `mpc-bench export` again.")
-        if lists:
-            raise UserError(f"{source} is an export, which carries its own split. Leave out --split-lists.")
-        say("This is an export of an mpc-bench dataset, and is imported as that dataset.")
-        failed = {failure.id: failure for failure in old.failures if failure.id in old.left_out_ids}
-        listed: list[SourceEntry] = sorted([*old.objects, *failed.values()], key=lambda entry: entry.id)
-        entries = [SourceEntry(**entry.model_dump(include=set(SourceEntry.model_fields))) for entry in listed]
-        origin: Origin = "derived" if old.origin == "authors" else old.origin
-        recipe, conventions, split = old.recipe, old.conventions, old.given_split()
+        blueprint = _plan_export(source, root)
     else:
-        split = read_lists(lists) if lists else read_lists(source, root)
-        entries = [SourceEntry(id=i, source=f"GT/{i}", split=split.side(i), split_rule="lists") for i in split.ids()]
-        origin, recipe, conventions = _origin_of(split), Recipe().following(split), AUTHORS_CONVENTIONS
-        failed = {}
-    maker = _Importer(source.absolute(), recipe, conventions, root, exported, failed)
-    entries = select(entries, categories, limit)
-    if not exported and (
-        marked := next((e for e in entries if has_file(source, root + layout.object_record(e.id))), None)
-    ):
-        raise UserError(
-            f"{marked.id} was exported by mpc-bench, but {layout.EXPORT_RECORD} is gone. Put it back beside GT."
-        )
+        blueprint = _plan_authors_data(source, root, lists, _conventions_for(out, overwrite))
+    entries = select(blueprint.entries, categories, limit)
+    if not exported:
+        _refuse_disguised_export(source, root, entries)
     if workers is None and source.is_file() and count_files(source) > _MANY_FILES:
         workers = min(4, os.cpu_count() or 1)
         say(f"Using {workers} workers, since each holds this zip's list of files. --workers changes that.")
-    return assemble(Blueprint(maker, entries, origin, split, frozenset(failed)), out, workers, None, overwrite)
+    return assemble(blueprint._replace(entries=entries), out, workers, None, overwrite)
+
+
+def _plan_export(source: Path, root: str) -> Blueprint:
+    record = layout.ExportRecord.parse(read_source(source, root + layout.EXPORT_RECORD), source / layout.EXPORT_RECORD)
+    if not record.finished:
+        raise UserError(f"The export at {source} did not finish. Run `mpc-bench export` again.")
+    say("This is an export of an mpc-bench dataset, and is imported as that dataset.")
+    old = record.manifest
+    failed = {failure.id: failure for failure in old.failures if failure.id in old.left_out_ids}
+    listed: list[SourceEntry] = sorted([*old.objects, *failed.values()], key=lambda entry: entry.id)
+    entries = [SourceEntry(**entry.model_dump(include=set(SourceEntry.model_fields))) for entry in listed]
+    origin: Origin = "derived" if old.origin == "authors" else old.origin
+    maker = _Importer(
+        source.absolute(), old.recipe, old.conventions, root, record.renumbered, exported=True, failed=failed
+    )
+    return Blueprint(maker, entries, origin, old.given_split(), frozenset(failed))
+
+
+def _plan_authors_data(source: Path, root: str, lists: Path | None, conventions: Conventions) -> Blueprint:
+    split = read_lists(lists) if lists else read_lists(source, root)
+    entries = [SourceEntry(id=i, source=f"GT/{i}", split=split.side(i), split_rule="lists") for i in split.ids()]
+    recipe = Recipe().following(split)
+    maker = _Importer(source.absolute(), recipe, conventions, root, conventions.renumbered, exported=False, failed={})
+    return Blueprint(maker, entries, _origin_of(split), split, frozenset())
+
+
+def _conventions_for(out: Path, overwrite: bool) -> Conventions:
+    """To resume or repair is to get the same dataset."""
+    earlier = Workspace(out).earlier()
+    if earlier and earlier.plan.conventions == FIRST_AUTHORS_CONVENTIONS and not overwrite:
+        say(f"{out} keeps the padding and view numbers that it was imported with. --overwrite brings them up to date.")
+        return FIRST_AUTHORS_CONVENTIONS
+    return AUTHORS_CONVENTIONS
+
+
+def _refuse_disguised_export(source: Path, root: str, entries: list[SourceEntry]) -> None:
+    for entry in entries:
+        if has_file(source, root + layout.object_record(entry.id)):
+            raise UserError(
+                f"{entry.id} was exported by mpc-bench, but {layout.EXPORT_RECORD} is gone. Put it back beside GT."
+            )
 
 
 def _origin_of(split: GivenSplit) -> Origin:
@@ -111,8 +143,14 @@ class _Files:
 @dataclass(frozen=True)
 class _Importer(Maker):
     root: str
+    renumbered: bool
     exported: bool
     failed: Mapping[str, Failure]  # in the exported dataset, whose key counts them
+
+    def finish(self, manifest: Manifest, out: Path, workers: int | None) -> Manifest:
+        if self.conventions.frame == "camera":
+            return manifest
+        return manifest.model_copy(update={"camera_fit": fit_cameras(out, manifest, workers)})
 
     def source_hash(self, entry: SourceEntry) -> str | None:
         if self.exported:  # its files count as unchanged for as long as they decode to the exported object
@@ -147,7 +185,8 @@ class _Importer(Maker):
         def normal(cloud: np.ndarray) -> np.ndarray:
             return ((cloud - center) / scale).astype(np.float32)
 
-        partial, noisy, images = zip(*views, strict=True)
+        order = layout.file_order(self.views, self.renumbered)
+        partial, noisy, images = zip(*(views[number] for number in order), strict=True)
         stored = StoredObject(
             id=entry.id,
             split=entry.split,

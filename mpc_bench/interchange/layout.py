@@ -1,8 +1,10 @@
 """Where an object's files lie, and the records by which an export says where it came from."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 from mpc_bench.documents import Document
+from mpc_bench.protocol.cameras import AUTHORS_ORDER
 from mpc_bench.protocol.catalogue import name_of
 from mpc_bench.shards.manifest import Manifest, ObjectEntry
 
@@ -22,6 +24,11 @@ def object_record(object_id: str) -> str:
     return f"GT/{object_id}/mpc-bench.json"
 
 
+def file_order(views: int, renumbered: bool) -> Sequence[int]:
+    """For each of a dataset's views, the view that its files are named for, and the other way round."""
+    return AUTHORS_ORDER if renumbered else range(views)
+
+
 def view_stem(object_id: str, view: int) -> str:
     """The authors number views from 1."""
     return f"{object_id}/{name_of(object_id)}_{view + 1:03d}"
@@ -38,6 +45,7 @@ class ExportRecord(Document):
 
     format_version: int = 1
     finished: bool
+    renumbered: bool = False  # see `file_order`
     manifest: Manifest
 
 
@@ -53,3 +61,4 @@ class ObjectRecord(Document):
     resampled: tuple[float, float, float] | None
     channels: int
     two_truths: bool
+    renumbered: bool = False

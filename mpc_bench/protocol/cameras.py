@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# (azimuth, elevation) in degrees, in the authors' order, whose irregularity is theirs.
+# (azimuth, elevation) in degrees, in the order of the table in the authors' loader, whose irregularity is theirs.
 PROTOCOL_ANGLES = (
     (0, 90), (0, -90),
     (0, 0), (0, 45), (0, -45), (36, 0), (36, 45), (36, -45), (72, 0), (72, 45), (72, -45),
@@ -13,6 +13,11 @@ PROTOCOL_ANGLES = (
     (216, 0), (216, -45), (216, 45), (252, 0), (252, -45), (252, 45),
     (288, 0), (288, 45), (288, -45), (324, 0), (324, 45), (324, -45),
 )  # fmt: skip
+
+# Their pictures go level, above, below at every azimuth. So where the table does not, two views trade places.
+_TRADED = {12: 13, 13: 12, 15: 16, 16: 15, 18: 19, 19: 18, 21: 22, 22: 21, 24: 25, 25: 24}
+# For each of our views, the one of theirs that has its camera, and the other way round.
+AUTHORS_ORDER = tuple(_TRADED.get(view, view) for view in range(len(PROTOCOL_ANGLES)))
 
 
 @dataclass(frozen=True)
@@ -24,9 +29,7 @@ class Rig:
     fov_degrees: float
 
     def focal_length(self, size: int) -> float:
-        """In pixels, for an image of `size` x `size`."""
-        sine, cosine = _sin_cos(self.fov_degrees / 2)
-        return size / 2 * cosine / sine
+        return focal_length(size, self.fov_degrees)
 
     def project(self, rotated: np.ndarray, size: int) -> np.ndarray:
         """(N, 3) points in a camera's frame to (N, 2) columns and rows, with pixel centres at +0.5."""
@@ -34,14 +37,27 @@ class Rig:
         return size / 2 + rotated[:, :2] * zoom * (1, -1)
 
 
+def focal_length(size: int, fov_degrees: float) -> float:
+    """In pixels, for an image of `size` x `size`."""
+    sine, cosine = _sin_cos(fov_degrees / 2)
+    return size / 2 * cosine / sine
+
+
 def camera_matrix(size: int, distance: float, fov_degrees: float) -> np.ndarray:
     """(3, 4): takes (x, y, z, 1), in the frame of a camera of a rig, to (column w, row w, w), with w the depth."""
-    sine, cosine = _sin_cos(fov_degrees / 2)
-    middle = size / 2
-    focal = middle * cosine / sine
+    middle, focal = size / 2, focal_length(size, fov_degrees)
     return np.array(
         [[focal, 0, -middle, middle * distance], [0, -focal, -middle, middle * distance], [0, 0, -1, distance]]
     )
+
+
+def aimed_camera(
+    size: int, distance: float, fov_degrees: float, rotation: np.ndarray, target: np.ndarray
+) -> np.ndarray:
+    """As `camera_matrix`, in float32, for a camera that looks at `target`. `rotation` has its right, up and back."""
+    pose = np.eye(4)
+    pose[:3, :3], pose[:3, 3] = rotation, -rotation @ target
+    return (camera_matrix(size, distance, fov_degrees) @ pose).astype(np.float32)
 
 
 def rotation_at(azimuth: float, elevation: float) -> np.ndarray:

@@ -40,7 +40,8 @@ class DatasetInfo(Record):
     unseen: tuple[str, ...]
     average: Literal["samples", "categories"] = "samples"
     split_by: Literal["object", "view"] = "object"
-    left_out: int = 0  # listed samples whose files are missing
+    left_out: int = 0  # listed test samples whose files are missing
+    missing: tuple[str, ...] = ()  # the first of those files
     failed: tuple[str, ...] = ()  # objects that the key counts, but whose meshes in ModelNet40 cannot be used
     benchmark_key: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
     fingerprint: str
@@ -98,12 +99,14 @@ class DatasetInfo(Record):
 
     def _notes_on_origin(self) -> list[str]:
         if self.origin == "vipc":
-            missing = [f"{self.left_out:,} listed samples were left out, because their files are missing."]
-            return [
+            notes = [
                 "ShapeNet-ViPC splits by view, so its test objects also occur in training.",
                 "Its mean is over categories, not samples.",
-                *missing[: self.left_out],
             ]
+            if self.left_out:
+                names = f", such as {', '.join(self.missing)}" if self.missing else ""
+                notes.append(f"{self.left_out:,} listed samples were left out, because their files are missing{names}.")
+            return notes
         if self.is_the_authors:
             return ["The authors' samples and split: directly comparable with the paper's tables."]
         if self.is_full:

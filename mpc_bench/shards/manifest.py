@@ -12,7 +12,7 @@ from mpc_bench import __version__
 from mpc_bench.documents import Document, Record, json_digest
 from mpc_bench.errors import UserError
 from mpc_bench.protocol import PROTOCOL_VERSION
-from mpc_bench.protocol.cameras import PROTOCOL_ANGLES, Rig, authors_rotation_at
+from mpc_bench.protocol.cameras import AUTHORS_ORDER, PROTOCOL_ANGLES, Rig, authors_rotation_at
 from mpc_bench.protocol.catalogue import ARCHIVE_MD5
 from mpc_bench.protocol.keys import benchmark_key
 from mpc_bench.protocol.recipe import Recipe
@@ -22,6 +22,7 @@ from mpc_bench.protocol.tasks import TASKS, GivenSplit, TaskLists, task_lists
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 UNFINISHED = "unfinished"  # the folder in which a build keeps its state
+_LEAST_SHARE, _WIDEST_GAP_PIXELS = 0.95, 4
 
 Origin = Literal["modelnet40", "demo", "meshes", "authors", "derived"]
 
@@ -53,19 +54,57 @@ class ShardEntry(Record):
 class Conventions(Record):
     """How samples are made and averaged."""
 
-    padding: Literal["cyclic", "in_place"] = "cyclic"
+    padding: Literal["cyclic", "in_place", "farthest"] = "cyclic"
     frame: Literal["camera", "authors"] = "camera"
+    renumbered: bool = False  # whether the authors' views were given the protocol's numbers
     background: Literal[255, 0] = 255  # what a stored 255 is read as
     image_view: Literal["sha256"] = "sha256"
     average: Literal["samples"] = "samples"
 
+    @property
+    def in_authors_order(self) -> bool:
+        return self.frame == "authors" and not self.renumbered
+
     def sample_rotations(self, rig: Rig) -> np.ndarray:
         if self.frame == "camera":
             return rig.rotations
-        return np.stack([authors_rotation_at(*angles) for angles in PROTOCOL_ANGLES])
+        by_file = np.stack([authors_rotation_at(*angles) for angles in PROTOCOL_ANGLES])
+        return by_file[list(AUTHORS_ORDER)] if self.renumbered else by_file
 
 
-AUTHORS_CONVENTIONS = Conventions(padding="in_place", frame="authors", background=0)
+AUTHORS_CONVENTIONS = Conventions(padding="farthest", frame="authors", renumbered=True, background=0)
+# Imports by mpc-bench 0.1.0. They keep their samples, since stored scores rest on those under their key.
+FIRST_AUTHORS_CONVENTIONS = Conventions(padding="in_place", frame="authors", background=0)
+
+
+class ObjectCamera(Record):
+    """Where one object's cameras stood, in the frame of its complete cloud."""
+
+    target: tuple[float, float, float]
+    distance: float
+
+
+class CameraFit(Record):
+    """Imported data's cameras, as fitted from its silhouettes. Neither the fingerprint nor the key covers it."""
+
+    fov_degrees: float
+    share: float  # of the truth, that lands on the silhouettes
+    gap_pixels: float  # the usual distance from the truth's outline to the silhouette's
+    objects: dict[str, ObjectCamera]  # less those whose silhouettes say nothing
+
+    @property
+    def problem(self) -> str | None:
+        """Why the cameras count as unknown, as a clause."""
+        if self.share < _LEAST_SHARE:
+            return f"the best fit puts only {self.share:.2%} of the truth on the silhouettes, not {_LEAST_SHARE:.0%}"
+        if self.gap_pixels > _WIDEST_GAP_PIXELS:  # a camera that is far enough puts any cloud inside any blob
+            return f"the best fit leaves {self.gap_pixels:g} pixels between the truth and the silhouettes' outlines"
+        return None
+
+    @property
+    def usual(self) -> ObjectCamera:
+        distance = float(np.median([camera.distance for camera in self.objects.values()]))
+        return ObjectCamera(target=(0, 0, 0), distance=distance)
 
 
 class Manifest(Document):
@@ -79,6 +118,7 @@ class Manifest(Document):
     benchmark_key: str
     recipe: Recipe
     conventions: Conventions = Conventions()
+    camera_fit: CameraFit | None = None
     failures: list[Failure]
     tasks: dict[str, TaskLists]
     # Where the checksummed archive's failed meshes would have been in `tasks`. The key counts them as present.

@@ -6,6 +6,7 @@ can be forked, pickled or shared between threads at any time, and it takes no lo
 
 import os
 import zlib
+from dataclasses import replace
 from functools import cached_property
 from io import FileIO
 from pathlib import Path
@@ -15,7 +16,7 @@ import h5py
 import numpy as np
 
 from mpc_bench.errors import UserError, unknown
-from mpc_bench.protocol.cameras import Rig
+from mpc_bench.protocol.cameras import AUTHORS_ORDER, Rig
 from mpc_bench.protocol.catalogue import name_of
 from mpc_bench.shards.integrity import Guard, size_problem
 from mpc_bench.shards.manifest import Manifest, read_manifest
@@ -100,7 +101,11 @@ class Store:
 
     @cached_property
     def rig(self) -> Rig:
-        return self._locate(self.ids[0])[0].rig
+        """For imported data, only its rotations hold. The rest is in the manifest's `camera_fit`."""
+        rig = self._locate(self.ids[0])[0].rig
+        if self.manifest.conventions.in_authors_order:
+            return replace(rig, rotations=rig.rotations[list(AUTHORS_ORDER)])
+        return rig
 
     @cached_property
     def sample_rotations(self) -> np.ndarray:
@@ -149,6 +154,16 @@ class Store:
         """The centre and scale that take a stored point back to the source's coordinates."""
         shard, row = self._locate(object_id)
         return shard.center[row], float(shard.scale[row])
+
+    def cameras(self, object_id: str) -> tuple[Rig, np.ndarray] | None:
+        """The object's cameras, and the point that they look at. None if they are unknown."""
+        if self.manifest.conventions.frame == "camera":
+            return self.rig, np.zeros(3)
+        fit = self.manifest.camera_fit
+        if fit is None or fit.problem:
+            return None
+        camera = fit.objects.get(object_id) or fit.usual
+        return Rig(self.rig.rotations, camera.distance, fit.fov_degrees), np.array(camera.target)
 
     def resampled(self, object_id: str) -> np.ndarray | None:
         """`cd_l2`, `cd_l1` and `fscore` of a second sampling of the surface."""
