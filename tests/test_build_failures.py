@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from helpers import SMALL, SMALL_OPTIONS, run_cli
 
-from mpc_bench.builder import pipeline
+from mpc_bench.builder import mesh_files
 from mpc_bench.builder.build import build
 from mpc_bench.builder.shapes import make_shape, to_off
 from mpc_bench.builder.summary import report_failures
@@ -95,7 +95,7 @@ def test_a_failing_machine_stops_the_build_and_blames_no_mesh(meshes, monkeypatc
             raise ContentError("it is not valid PLY") from fault
         raise fault
 
-    monkeypatch.setattr(pipeline, "read_mesh", read_mesh)
+    monkeypatch.setattr(mesh_files, "read_mesh", read_mesh)
     with pytest.raises(UserError, match=f"The machine .*{cause}"):
         build(meshes, Path("out"), SMALL)
     assert not Path("out/manifest.json").exists()

@@ -1,14 +1,20 @@
 """How the files of a source become objects."""
 
+import hashlib
+import json
 import shlex
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import SMALL_OPTIONS, run_cli
 
 from mpc_bench.builder.shapes import write_shapes
 from mpc_bench.builder.sources import find_sources
 from mpc_bench.errors import UserError
+from mpc_bench.shards.manifest import read_manifest
+from mpc_bench.shards.reader import Store
 
 SHAPENET_ID = "1a6f615e8b1b5ae4dbbc9440457e303e"
 
@@ -39,7 +45,7 @@ def ids_by_path(*include):
         {"jar/meshes/model.obj": "meshes/model"},
     ],
 )
-def test_layouts(tree):
+def test_ids_follow_the_layout(tree):
     touch(*tree)
     assert ids_by_path() == tree
 
@@ -64,3 +70,57 @@ def test_model_files_that_are_not_read_are_counted():
     assert "3 (2 .fbx, 1 .step)" in run_cli("build in", fails=True)
     write_shapes(Path("in"), "table", 1, 1)
     assert "3 (2 .fbx, 1 .step)" in run_cli("build in", SMALL_OPTIONS)
+
+
+def write_gltf(path, uri, height=None):
+    """One triangle. With a height, its buffer is written too."""
+    accessor = {"bufferView": 0, "componentType": 5126, "count": 3, "type": "VEC3"}
+    document = {
+        "asset": {"version": "2.0"},
+        "scenes": [{"nodes": [0]}],
+        "nodes": [{"mesh": 0}],
+        "meshes": [{"primitives": [{"attributes": {"POSITION": 0}}]}],
+        "accessors": [accessor],
+        "bufferViews": [{"buffer": 0, "byteLength": 36}],
+        "buffers": [{"uri": uri, "byteLength": 36}],
+    }
+    touch(path)
+    Path("in", path).write_text(json.dumps(document))
+    if height:
+        np.array([[0, 0, 0], [1, 0, 0], [0, 0, height]], "<f4").tofile(Path("in", path).parent / uri)
+
+
+@pytest.mark.parametrize("source", ["in", "in.zip"])
+def test_a_gltf_takes_its_buffers_from_within_the_source(source):
+    write_gltf("sail/a.gltf", "a.bin", height=5)
+    write_gltf("sail/b.gltf", "../shared.bin", height=9)
+    write_gltf("sail/c.gltf", "../../outside.bin", height=2)
+    write_gltf("sail/d.gltf", "gone.bin")
+    shutil.make_archive("in", "zip", "in")
+    output = run_cli("build", source, "--out out", SMALL_OPTIONS, fails=True)
+    assert "--up y" in output
+    assert "outside the source" in output
+    assert "'gone.bin' is needed" in output
+    store = Store("out")
+    heights = [np.ptp(store.complete(name)[:, 2]) * store.placement(name)[1] for name in store.ids]
+    assert heights == pytest.approx([5, 9], rel=0.05)
+
+
+def test_a_gltfs_buffers_count_in_its_hash():
+    write_gltf("sail/a.gltf", "mesh.bin", height=5)
+    write_gltf("flag/a2.gltf", "mesh.bin", height=9)  # the same text, but no copy
+    write_shapes(Path("in"), "table", 1, 0)
+    command = "build in --out out", SMALL_OPTIONS
+    run_cli(*command)
+    flag, sail, table = read_manifest(Path("out")).objects
+    assert flag.source_sha256 != sail.source_sha256
+    assert table.source_sha256 == hashlib.sha256(Path("in", table.source).read_bytes()).hexdigest()
+    assert "Keeping 3 objects" in run_cli(*command)
+    write_gltf("sail/a.gltf", "mesh.bin", height=6)
+    assert "sail/a.gltf changed" in run_cli(*command, fails=True)
+
+
+def test_a_gltf_gives_way_to_another_format_of_its_object(capsys):
+    touch("bed/a.gltf", "bed/a.obj", "bed/b.gltf")
+    assert ids_by_path() == {"bed/a.obj": "bed/a", "bed/b.gltf": "bed/b"}
+    assert "bed/a.gltf" in capsys.readouterr().err

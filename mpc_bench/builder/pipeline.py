@@ -1,15 +1,11 @@
 """One mesh to one object, by the protocol."""
 
-import hashlib
-from pathlib import PurePosixPath
-
 import numpy as np
 
 from mpc_bench.builder.jobs import Maker, ObjectError
-from mpc_bench.builder.trees import read_source
+from mpc_bench.builder.mesh_files import MeshFiles
 from mpc_bench.errors import ContentError
 from mpc_bench.geometry.backends import get_backend
-from mpc_bench.geometry.formats import read_mesh
 from mpc_bench.geometry.mesh import Mesh, MeshError, clean, to_unit_box, y_up_to_z_up
 from mpc_bench.geometry.randomness import gaussian
 from mpc_bench.geometry.sampling import normalisation
@@ -30,21 +26,16 @@ class Pipeline(Maker):
         get_renderer(self.recipe.renderer)
 
     def source_hash(self, entry: SourceEntry) -> str | None:
-        try:
-            return hashlib.sha256(read_source(self.source, entry.source)).hexdigest()
-        except ContentError:
-            return None
+        return MeshFiles(self.source, entry.source).hash_only()
 
     def make(self, entry: SourceEntry) -> tuple[str, StoredObject]:
-        sha256 = None
+        files = MeshFiles(self.source, entry.source)
         try:
-            content = read_source(self.source, entry.source)
-            sha256 = hashlib.sha256(content).hexdigest()
-            mesh = read_mesh(content, PurePosixPath(entry.source).suffix)
-            del content
-            return sha256, self._make_object(entry.id, entry.split, mesh)
+            made = self._make_object(entry.id, entry.split, files.read())
         except ContentError as error:
-            raise ObjectError(str(error), sha256) from error
+            raise ObjectError(str(error), files.sha256) from error
+        assert files.sha256 is not None
+        return files.sha256, made
 
     def _make_object(self, object_id: str, split: Side, mesh: Mesh) -> StoredObject:
         mesh, box_center, box_scale = to_unit_box(clean(y_up_to_z_up(mesh) if self.recipe.up == "y" else mesh))

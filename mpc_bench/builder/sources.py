@@ -19,7 +19,7 @@ from mpc_bench.shards.manifest import SourceEntry
 
 _OTHER_MODELS = (
     ".3dm", ".3ds", ".3mf", ".abc", ".amf", ".blend", ".brep", ".c4d", ".catpart", ".dae", ".drc", ".dwg", ".dxf",
-    ".f3d", ".fbx", ".fcstd", ".gltf", ".ifc", ".iges", ".igs", ".ipt", ".jt", ".kmz", ".lwo", ".ma", ".max", ".mb",
+    ".f3d", ".fbx", ".fcstd", ".ifc", ".iges", ".igs", ".ipt", ".jt", ".kmz", ".lwo", ".ma", ".max", ".mb",
     ".mesh", ".msh", ".prt", ".sat", ".scad", ".skp", ".sldasm", ".sldprt", ".step", ".stp", ".usd", ".usda", ".usdc",
     ".usdz", ".vrm", ".vrml", ".vtk", ".vtp", ".vtu", ".wrl", ".x3d", ".x_t",
 )  # fmt: skip
@@ -84,7 +84,7 @@ def _matching(paths: Sequence[str], globs: Sequence[str]) -> list[str]:
 
 
 def _count_unread(paths: Sequence[str]) -> None:
-    unread = [path for path in paths if path.lower().endswith(_OTHER_MODELS) and not path.lower().endswith(SUFFIXES)]
+    unread = [path for path in paths if path.lower().endswith(_OTHER_MODELS)]
     if unread:
         counts = Counter(PurePosixPath(path).suffix.lower() for path in unread)
         kinds = ", ".join(f"{count:,} {suffix}" for suffix, count in counts.most_common())

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from mpc_bench.builder.layouts import is_shapenet
+from mpc_bench.builder.mesh_files import GLTF_SUFFIXES
 from mpc_bench.errors import UserError, some_of
 from mpc_bench.progress import say
 from mpc_bench.protocol.catalogue import category_of
@@ -22,7 +23,7 @@ def announce(entries: Sequence[SourceEntry], recipe: Recipe) -> None:
     rules = ", ".join(f"{n:,} by {_RULES[rule]}" for rule, n in Counter(e.split_rule for e in entries).items())
     categories = some_of(sorted({category_of(entry.id) for entry in entries}))
     say(f"Objects found: {len(entries):,}, in {categories}. Split: {rules}.")
-    y_up = any(entry.source.lower().endswith((".glb", ".gltf")) or is_shapenet(entry.source) for entry in entries)
+    y_up = any(entry.source.lower().endswith(GLTF_SUFFIXES) or is_shapenet(entry.source) for entry in entries)
     if y_up and recipe.up == "z":
         say("GLB, glTF and ShapeNet meshes usually have y up. If these do, build with --up y.")
 

@@ -31,6 +31,8 @@ def read_source(source: Path, path: str) -> bytes:
     except (OSError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
         if isinstance(error, OSError) and is_the_machines(error):
             raise OSError(error.errno, error.strerror, str(source / path)) from error
+        if isinstance(error, KeyError):
+            raise ContentError("it is not in the zip") from error
         raise ContentError(f"it cannot be read ({getattr(error, 'strerror', None) or error})") from error
 
 
@@ -42,13 +44,16 @@ def is_the_machines(error: BaseException) -> bool:
 
 
 def quick_signature(source: Path, path: str) -> tuple[int, ...] | None:
-    """What equal files have in common, found without reading them. None if there is no such file."""
-    if not has_file(source, path):
-        return None
-    if source.is_dir():
+    """What equal files have in common, found without reading them. None if this one is out of reach."""
+    if not source.is_dir():
+        info = _open_zip(source).getinfo(path)
+        return info.file_size, info.CRC
+    try:
         return ((source / path).stat().st_size,)
-    info = _open_zip(source).getinfo(path)
-    return info.file_size, info.CRC
+    except OSError as error:
+        if is_the_machines(error):
+            raise
+        return None
 
 
 def has_file(source: Path, path: str) -> bool:
