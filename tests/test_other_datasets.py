@@ -183,13 +183,8 @@ def test_vipc_samples_follow_the_description(vipc):
 
 @pytest.mark.parametrize("model", ["duinnet", "cdpnet", "pcn"])
 def test_every_network_trains_and_scores_on_vipc(vipc, model):
-    options = TINY_NETWORK[:-2] if model == "pcn" else TINY_NETWORK
-    run_cli(
-        f"train --model {model} --out run --max-steps 1 --data",
-        vipc,
-        *options,
-        "--categories airplane" * (model == "pcn"),
-    )
+    options = [*TINY_NETWORK[:-2], "--categories airplane"] if model == "pcn" else TINY_NETWORK
+    run_cli(f"train --model {model} --out run --max-steps 1 --data", vipc, *options)
     output = run_cli("evaluate --model run --out r.json --data", vipc)
     result = json.loads(Path("r.json").read_text())
     assert result["mean"] == result["category_mean"]

@@ -27,10 +27,9 @@ class Reported(NamedTuple):
     @property
     def note(self) -> str | None:
         metric = _INCONSISTENT.get((self.task, self.method)) if self.dataset == "ModelNet-MPC" else None
-        return (
-            metric
-            and f"{self.method}'s mean {metric} on {self.task} is as printed, but does not follow from its categories."
-        )
+        if metric is None:
+            return None
+        return f"{self.method}'s mean {metric} on {self.task} is as printed, but does not follow from its categories."
 
 
 @cache
