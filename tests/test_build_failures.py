@@ -6,13 +6,14 @@ import os
 import zipfile
 from pathlib import Path
 
+import click
 import pytest
 from helpers import SMALL, SMALL_OPTIONS, run_cli
 
 from mpc_bench.builder import mesh_files
 from mpc_bench.builder.build import build
 from mpc_bench.builder.shapes import make_shape, to_off
-from mpc_bench.builder.summary import report_failures
+from mpc_bench.cli.options import report_dataset
 from mpc_bench.errors import ContentError, UserError
 from mpc_bench.interchange.importing import import_dataset
 from mpc_bench.protocol import catalogue
@@ -49,7 +50,7 @@ def test_a_bad_mesh_in_the_archive_moves_neither_the_key_nor_the_other_objects(b
     info = DatasetInfo.of(Store("holed").manifest)
     assert (list(info.failed), DatasetInfo.of(whole).failed) == (broken, ())
     assert broken[0] in " ".join(info.notes())
-    report_failures(holed)
+    report_dataset(Path("holed"))
     said = capsys.readouterr().err
     assert "Keep the archive as it is" in said
     assert "mend" not in said
@@ -63,8 +64,8 @@ def test_an_export_keeps_those_failures_but_excuses_no_others(build_archive):
     Path("exported/Img/chair/chair_0003/chair_0003_001.png").unlink()
     damaged = import_dataset(Path("exported"), Path("damaged"))
     assert damaged.benchmark_key != holed.benchmark_key
-    with pytest.raises(UserError, match="1 could not be used"):
-        report_failures(damaged)
+    with pytest.raises(click.ClickException, match="1 could not be used"):
+        report_dataset(Path("damaged"))
 
 
 def test_all_of_the_archive_less_a_curtain_is_the_full_dataset():

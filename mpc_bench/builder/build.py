@@ -10,7 +10,7 @@ from mpc_bench.builder.jobs import Job, Maker, build_shard, make_jobs, recheck
 from mpc_bench.builder.pipeline import Pipeline
 from mpc_bench.builder.scheduling import run_all
 from mpc_bench.builder.sources import categories_in, find_sources, select
-from mpc_bench.builder.summary import announce, report_copies
+from mpc_bench.builder.summary import announce, name_failures, report_copies
 from mpc_bench.builder.workspace import Plan, Workspace
 from mpc_bench.errors import UserError, some_of, unknown
 from mpc_bench.files import exclusive
@@ -104,6 +104,7 @@ def assemble(blueprint: Blueprint, out: Path, workers: int | None, scheduler: st
         manifest = maker.finish(manifest, out, workers)
         workspace.finish(manifest, overwrite)
     report_copies(manifest)
+    name_failures(manifest)
     return manifest
 
 

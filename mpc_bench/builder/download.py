@@ -8,8 +8,7 @@ from pathlib import Path
 import platformdirs
 
 from mpc_bench.errors import UserError
-from mpc_bench.files import file_digest
-from mpc_bench.kernels.scratch import scratch_folder
+from mpc_bench.files import file_digest, scratch_folder
 from mpc_bench.progress import say
 from mpc_bench.protocol import catalogue
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from mpc_bench.builder.layouts import is_shapenet
 from mpc_bench.builder.mesh_files import GLTF_SUFFIXES
-from mpc_bench.errors import UserError, some_of
+from mpc_bench.errors import some_of
 from mpc_bench.progress import say
 from mpc_bench.protocol.catalogue import category_of
 from mpc_bench.protocol.recipe import Recipe
@@ -39,18 +39,11 @@ def report_copies(manifest: Manifest) -> None:
         say("This folder keeps the split that it was built with. A new --out, or --overwrite, puts copies on one side.")
 
 
-def report_failures(manifest: Manifest) -> None:
-    """Names each source that could not be used. Raises UserError if some of them are the user's to mend."""
+def name_failures(manifest: Manifest) -> None:
     for failure in manifest.failures:
         say(f"Failed: {failure.source}: {failure.cause}")
-    mendable = len(manifest.failures) - len(manifest.left_out_ids)
-    if mendable:
-        raise UserError(
-            f"{mendable:,} could not be used, and the dataset is whole without them. "
-            "To add them, mend their files and run the same command again."
-        )
-    if manifest.failures:
+    if manifest.left_out_ids:
         say(
-            f"{len(manifest.failures):,} of ModelNet40's meshes cannot be used, here or in anyone's build. The dataset "
-            "has its usual benchmark key without them, and results name them. Keep the archive as it is."
+            f"{len(manifest.left_out_ids):,} of ModelNet40's meshes cannot be used, here or in anyone's build. The "
+            "dataset has its usual benchmark key without them, and results name them. Keep the archive as it is."
         )

@@ -17,7 +17,6 @@ def command(source: Path, out: Path, **given: Any) -> None:
       mpc-bench import ModelNetMPC.zip --split-lists DuInNet/TrainTest_List/ModelNetMPC --out data/authors
     """
     from mpc_bench.interchange.importing import import_dataset
-    from mpc_bench.workflows.building import name_failures
 
-    name_failures(import_dataset(source, out, **given))
+    import_dataset(source, out, **given)
     options.report_dataset(out)

@@ -113,15 +113,16 @@ def print_tables(tables: Sequence["Table"]) -> None:
 
 
 def report_dataset(out: Path) -> None:
-    """Exits with status 1 if any source failed."""
+    """Exits with status 1 if a source failed that is the user's to mend."""
     from mpc_bench.shards.manifest import read_manifest
 
     manifest = read_manifest(out)
     size = sum(shard.bytes for shard in manifest.shards)
     click.echo(f"{out}: {len(manifest.objects):,} objects, {size / 1e6:,.0f} MB. Fingerprint {manifest.fingerprint}")
-    if manifest.failures:
+    mendable = len(manifest.failures) - len(manifest.left_out_ids)
+    if mendable:
         raise click.ClickException(
-            f"{len(manifest.failures):,} could not be used, and the dataset is whole without them. "
+            f"{mendable:,} could not be used, and the dataset is whole without them. "
             "To add them, mend their files and run the same command again."
         )
 

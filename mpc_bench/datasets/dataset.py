@@ -59,6 +59,10 @@ class Dataset(ABC):
         """The SHA-256 of what the object was made from, or "" if that is unknown."""
         return ""
 
+    def copies(self, task: str) -> dict[str, str]:
+        """The task's test objects whose files are copies of a training object's, each with that object."""
+        return {}
+
     def shape(self, object_id: str) -> np.ndarray | None:
         """The object's complete cloud in its own frame, if it has one."""
         return None

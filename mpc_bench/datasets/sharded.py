@@ -93,6 +93,9 @@ class ShardedDataset(Dataset):
     def file_hash(self, object_id: str) -> str:
         return self._files[object_id]
 
+    def copies(self, task: str) -> dict[str, str]:
+        return self.store.manifest.copies(task)
+
     def shape(self, object_id: str) -> np.ndarray:
         return self.store.complete(object_id)
 

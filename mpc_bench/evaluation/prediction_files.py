@@ -138,7 +138,9 @@ class PredictionReader:
         """The file's row for each sample that it has. A row is named by its key, or as `<id>/<view>`."""
         samples = self._samples
         whole = Samples(samples.dataset, samples.task, samples.split).interleaved()
-        known = dict(zip(_keys(samples, whole), whole, strict=True)) | {str(choice): choice for choice in whole}
+        known = {str(choice): choice for choice in whole}
+        for key in samples.dataset.info.keys:
+            known |= {sample_key(key, samples.task, choice.id, choice.view): choice for choice in whole}
         keys = self._file.keys(len(whole) + 1)  # one too many shows as an error
         foreign = [repr(key[:80]) for key in keys if key not in known]
         if foreign:

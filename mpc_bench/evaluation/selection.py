@@ -10,7 +10,6 @@ from mpc_bench.datasets.samples import Samples
 from mpc_bench.documents import json_digest
 from mpc_bench.errors import UserError
 from mpc_bench.protocol.catalogue import category_of
-from mpc_bench.records.leaks import count_copies
 from mpc_bench.records.models import ModelInfo
 from mpc_bench.records.results import Setup
 
@@ -52,7 +51,7 @@ class Selection:
         test_set: Counter[str] = Counter()
         for object_id, views in dataset.members(task, "test").items():
             test_set[category_of(object_id)] += len(views)
-        copies = count_copies(dataset, task, {choice.id for choice in self.choices}) if split == "test" else None
+        copies = len(dataset.copies(task).keys() & {choice.id for choice in self.choices}) if split == "test" else None
         return Setup(
             **dict(info),
             task=task,

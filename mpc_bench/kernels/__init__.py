@@ -9,7 +9,7 @@ from typing import TypeVar, cast
 
 import numba
 
-from mpc_bench.kernels.scratch import scratch_folder
+from mpc_bench.files import scratch_folder
 
 _Function = TypeVar("_Function", bound=Callable)
 

@@ -1,17 +1,12 @@
 """Is each entry well formed, whole, and consistent with itself and its board?"""
 
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
 from mpc_bench.errors import some_of
 from mpc_bench.leaderboard.entries import Entry, EntryRun
-from mpc_bench.protocol.cameras import PROTOCOL_ANGLES
-from mpc_bench.protocol.catalogue import UNSEEN, category_of
-from mpc_bench.protocol.keys import full_lists
 from mpc_bench.records.averaging import Scores, combine, over_seeds
-from mpc_bench.records.datasets import DatasetInfo
 from mpc_bench.records.names import TRAINING_FREE
 
 
@@ -21,7 +16,7 @@ def entry_problems(entry: Entry) -> Iterator[str]:
         yield f"it takes {size // 1024:,} KiB, past the limit of {Entry.MOST_BYTES // 1024} KiB, so give fewer seeds"
     if entry.control:
         yield f"it comes from the control {entry.control!r}"
-    if entry.dataset.is_full and not _has_full_test_set(entry):
+    if entry.dataset.is_full and not entry.dataset.has_full_test_set(entry.task, entry.test_set):
         yield "it has the full dataset's key, but not its test set or conventions"
     if len({run.seed for run in entry.runs}) < len(entry.runs):
         yield "two of its runs have one seed"
@@ -30,13 +25,6 @@ def entry_problems(entry: Entry) -> Iterator[str]:
     mean, spread = over_seeds([run.mean for run in entry.runs])
     if not _agree(mean, entry.mean) or not _agree(spread, entry.spread):
         yield "its mean and spread do not follow from its runs"
-
-
-def _has_full_test_set(entry: Entry) -> bool:
-    objects = Counter(map(category_of, full_lists()[entry.task].test))
-    conventions = entry.dataset.unseen, entry.dataset.average, entry.dataset.origin, entry.dataset.recipe_changes
-    counts = {name: count * len(PROTOCOL_ANGLES) for name, count in objects.items()}
-    return entry.test_set == counts and conventions == (UNSEEN, "samples", "modelnet40", {})
 
 
 def _run_problems(entry: Entry, run: EntryRun) -> Iterator[str]:
@@ -68,16 +56,9 @@ def _run_problems(entry: Entry, run: EntryRun) -> Iterator[str]:
 
 def disagreement(entry: Entry, other: Entry) -> str | None:
     """Between two entries whose benchmark keys begin alike, and which therefore share a folder."""
-    if not same_dataset(entry.dataset, other.dataset) or (
-        entry.task == other.task and entry.test_set != other.test_set
-    ):
+    if not entry.dataset.is_same(other.dataset) or (entry.task == other.task and entry.test_set != other.test_set):
         return f"it disagrees with {other.place.name} about the dataset or the size of the test set"
     return None
-
-
-def same_dataset(one: DatasetInfo, other: DatasetInfo) -> bool:
-    """Back ends that draw with a GPU can give one key several fingerprints."""
-    return one.model_dump(exclude={"fingerprint"}) == other.model_dump(exclude={"fingerprint"})
 
 
 def _agree(one: Scores | None, other: Scores | None) -> bool:

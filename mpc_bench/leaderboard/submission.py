@@ -87,7 +87,7 @@ def _check_result(result: Result, first: Result, declarations: Declarations) -> 
         raise UserError(f"{title} is a control. Submit a result on the unchanged test set.")
     if result.split != "test":
         raise UserError(f"{title} was scored on the {result.split} set. Submit a result on the test set.")
-    if (result.benchmark_key, result.task) != (first.benchmark_key, first.task):
+    if result.task != first.task or not result.dataset.is_same(first.dataset):
         raise UserError("An entry is for one task on one dataset. Submit the others separately.")
     start = result.started_from[0].model if result.started_from else result.pretrained
     if start and not declarations.has_pretraining:

@@ -99,14 +99,6 @@ def refuse_leaks(run: Run, sketches: Mapping[str, Sketch], name: str, dataset: O
     return len(outside) - len(converted)
 
 
-def count_copies(dataset: Objects, task: str, ids: Collection[str]) -> int:
-    """How many of these test objects are byte-for-byte copies of one of the task's training meshes."""
-    if dataset.info.split_by == "view":
-        return 0
-    training = {dataset.file_hash(object_id) for object_id in dataset.members(task, "trainval")} - {""}
-    return sum(dataset.file_hash(object_id) in training for object_id in ids)
-
-
 def find_duplicates(
     tasks: Iterable[TaskLists], sketches: Mapping[str, Sketch], cloud_of: Callable[[str], np.ndarray]
 ) -> dict[str, str]:

@@ -134,9 +134,9 @@ class Comparison:
 
 
 def _require_like(first: Result, first_of_task: Result, result: Result) -> None:
-    if result.benchmark_key != first.benchmark_key:
+    if not result.dataset.is_same(first.dataset):
         raise UserError(
-            f"{first.title()} and {result.title()} have different benchmark keys and cannot be ranked.\n"
+            f"{first.title()} and {result.title()} have different benchmark keys or objects, and cannot be ranked.\n"
             f"One is on {first.dataset.describe()} ({first.benchmark_key[:12]}), the other on "
             f"{result.dataset.describe()} ({result.benchmark_key[:12]}). Evaluate both on one dataset."
         )

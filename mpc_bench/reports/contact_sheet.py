@@ -21,9 +21,11 @@ def contact_sheet(store: Store, object_id: str) -> Image.Image:
     )
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(15)
     pen.text((12, 8), object_id, "black", ImageFont.load_default(24))
-    pen.text((12, 38), "Partials are all drawn from one camera, over the complete cloud in light grey.", "grey", font)
     complete, camera = store.complete(object_id), rotation_at(35, 20)
+    cameras = store.cameras(object_id)
     ghost = rotate(complete, camera), drawing.GHOST
+    legend = "Partials are all drawn from one camera, over the complete cloud in light grey."
+    pen.text((12, 38), legend if cameras else f"{legend} The images' cameras are unknown.", "grey", font)
     for view, (partial, noisy) in enumerate(
         zip(store.partials(object_id), store.partials(object_id, "noisy"), strict=True)
     ):
@@ -31,8 +33,10 @@ def contact_sheet(store: Store, object_id: str) -> Image.Image:
         pixels = store.image(object_id, view).transpose(2, 0, 1)
         overlay = drawing.draw_image(pixels, 3 * _TILE)
         dots = ImageDraw.Draw(overlay)
-        for x, y in store.rig.project(rotate(complete, store.rig.rotations[view]), 3 * _TILE).tolist():
-            dots.ellipse((x - 1.5, y - 1.5, x + 1.5, y + 1.5), drawing.PREDICTION)
+        if cameras:
+            rig, target = cameras
+            for x, y in rig.project(rotate(complete - target, rig.rotations[view]), 3 * _TILE).tolist():
+                dots.ellipse((x - 1.5, y - 1.5, x + 1.5, y + 1.5), drawing.PREDICTION)
         tiles = [drawing.draw_image(pixels, _TILE), overlay.reduce(3)]
         for cloud, colour in (partial, drawing.INPUT), (noisy, drawing.NOISY):
             tiles.append(drawing.draw_clouds([ghost, (rotate(cloud, camera), colour)], _TILE))

@@ -9,10 +9,8 @@ from mpc_bench.builder import build as builder
 from mpc_bench.builder.download import fetch_modelnet40
 from mpc_bench.documents import read_config
 from mpc_bench.interchange.lists import read_lists
-from mpc_bench.progress import say
 from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.shards import DEFAULT_DATA
-from mpc_bench.shards.manifest import Manifest
 from mpc_bench.shipped import find_config
 from mpc_bench.workflows.arguments import PathLike, as_list
 
@@ -39,7 +37,7 @@ def build(
     fields = read_config(find_config(os.fspath(config), "renderers")) if config else {}
     checked = Recipe.from_settings(fields | recipe)
     given = read_lists(Path(split_lists)) if split_lists else None
-    manifest = builder.build(
+    builder.build(
         Path(source) if source else fetch_modelnet40(),
         Path(out),
         checked,
@@ -51,10 +49,4 @@ def build(
         scheduler=scheduler,
         overwrite=overwrite,
     )
-    name_failures(manifest)
     return Path(out)
-
-
-def name_failures(manifest: Manifest) -> None:
-    for failure in manifest.failures:
-        say(f"Failed: {failure.source}: {failure.cause}")

@@ -15,7 +15,7 @@ from mpc_bench.evaluation.prediction_files import PredictionReader
 from mpc_bench.evaluation.selection import Selection, Subset
 from mpc_bench.files import file_digest
 from mpc_bench.leaderboard.artifacts import run_beside
-from mpc_bench.leaderboard.checks import entry_problems, same_dataset
+from mpc_bench.leaderboard.checks import entry_problems
 from mpc_bench.leaderboard.entries import Artifact, Entry, EntryRun, Verification
 from mpc_bench.models.networks import make_network
 from mpc_bench.models.opening import OpenModel, Wanted, open_model
@@ -45,7 +45,7 @@ class Verifier:
         problems = list(entry_problems(entry))
         if problems:
             raise UserError(f"The entry fails its checks: {'; '.join(problems)}.")
-        if not same_dataset(self.dataset.info, entry.dataset):
+        if not self.dataset.info.is_same(entry.dataset):
             raise UserError(
                 f"The entry is on {entry.dataset.describe()} (key {entry.dataset.benchmark_key[:12]}). --data is not."
             )
