@@ -71,6 +71,7 @@ def assert_copies(mesh, *corners):
 def test_buffers_within_a_gltf_and_beside_it(model):
     embedded = model.gltf("data:application/octet-stream;base64," + base64.b64encode(model.data).decode())
     assert_copies(read_mesh(b"\xef\xbb\xbf" + embedded, ".GLTF"), CORNERS)
+    assert_copies(read_mesh(embedded.replace(b"AAA", b"A\\u0041A"), ".gltf"), CORNERS)
     model.tree["images"] = [{"uri": "never read.png"}]
     for uri in "my%20parts/b%C3%A9.bin", "./my parts/bé.bin", "my parts\\bé.bin":
         assert_copies(read_mesh(model.gltf(uri), ".gltf", {"my parts/bé.bin": model.data}.__getitem__), CORNERS)
@@ -183,6 +184,15 @@ def test_instances_are_all_placed(model):
         model.tree["accessors"][accessor]["count"] = 3_000_000
     with pytest.raises(MeshError, match="past the limit"):
         read_mesh(model.glb(), ".glb")
+
+
+def test_a_large_primitive_is_placed_whole(model):
+    points = np.random.default_rng(0).random((150_000, 3), np.float32)
+    model.attributes["POSITION"] = model.add(points)
+    del model.primitive["indices"]
+    model.node["scale"] = [2, 2, 2]
+    mesh = read_mesh(model.glb(), ".glb")
+    assert (mesh.vertices[mesh.faces.ravel()] == 2 * points).all()
 
 
 def test_primitives_may_share_their_vertices(model):

@@ -4,7 +4,7 @@ trimesh is not used because it ignores sparse and normalised accessors, morph ta
 """
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +14,10 @@ from mpc_bench.geometry.formats.gltf import schema
 from mpc_bench.geometry.formats.gltf.asset import Asset, unreadable_extension
 from mpc_bench.geometry.formats.gltf.matrices import compose, move, product
 from mpc_bench.geometry.formats.gltf.scene import SceneTree
+from mpc_bench.geometry.formats.gltf.skins import Skin
+from mpc_bench.geometry.formats.scanner import BLOCK
 from mpc_bench.geometry.mesh import Mesh, MeshError, check_indices, check_size, join
 from mpc_bench.geometry.polygons import from_triangles, unroll_strips
-
-_Rows = np.ndarray | slice
-_Influences = Iterator[tuple[np.ndarray, np.ndarray]]  # for each of N vertices a joint and its weight, time after time
 
 
 class _Part(NamedTuple):
@@ -87,7 +86,7 @@ def _size(asset: Asset, primitive: schema.Primitive) -> tuple[int, int]:
 
 def _instances(asset: Asset, attributes: dict[str, int], copies: int) -> np.ndarray:
     def column(name: str, kind: str, default: list[float]) -> np.ndarray:
-        return asset.floats(attributes[name], kind) if name in attributes else np.tile(default, (copies, 1))
+        return asset.rows(attributes[name], kind).floats() if name in attributes else np.tile(default, (copies, 1))
 
     return compose(
         column("TRANSLATION", "VEC3", [0, 0, 0]),
@@ -98,28 +97,41 @@ def _instances(asset: Asset, attributes: dict[str, int], copies: int) -> np.ndar
 
 def _place(asset: Asset, tree: SceneTree, part: _Part) -> Mesh:
     attributes = part.primitive.attributes
-    count = asset.accessor(attributes["POSITION"]).count
-    faces = _faces(asset, part.primitive, count)
-    rows: _Rows = slice(None)
-    if faces.size < count:  # many primitives may each use a little of one large accessor
-        rows, corners = np.unique(faces.reshape(-1), return_inverse=True)
-        faces = corners.reshape(-1, 3)
-    points = asset.floats(attributes["POSITION"], "VEC3", rows)
-    for target, weight in zip(part.primitive.targets, part.weights, strict=False):
-        if weight and "POSITION" in target:
-            points += weight * asset.floats(target["POSITION"], "VEC3", rows)
-    if part.node.skin is not None and "JOINTS_0" in attributes:  # the joints place it, and its own node does not
-        joints = _joint_matrices(asset, tree, asset.document.skins[part.node.skin])
-        return Mesh(_skinned(points, joints, _influences(asset, attributes, rows)), faces)
+    positions = asset.rows(attributes["POSITION"], "VEC3")
+    used, faces = _used_rows(_faces(asset, part.primitive, len(positions.stored)), len(positions.stored))
+    morphs = [
+        (weight, asset.rows(target["POSITION"], "VEC3"))
+        for target, weight in zip(part.primitive.targets, part.weights, strict=False)
+        if weight and "POSITION" in target
+    ]
+    skin = None
+    if part.node.skin is not None and "JOINTS_0" in attributes:
+        skin = Skin(asset, tree, asset.document.skins[part.node.skin], attributes)
     copies = np.arange(len(part.matrices), dtype=np.int32)[:, None]
-    return Mesh(move(points, part.matrices, copies), (faces + copies[:, None] * len(points)).reshape(-1, 3))
+    placed = np.empty((len(copies), len(used), 3))
+    for first in range(0, len(used), BLOCK):
+        rows = used[first : first + BLOCK]
+        points = positions.floats(rows)
+        for weight, shifts in morphs:
+            points += weight * shifts.floats(rows)
+        # A skin's joints place it, and its own node does not.
+        placed[:, first : first + BLOCK] = skin.pose(points, rows) if skin else move(points, part.matrices, copies)
+    return Mesh(placed.reshape(-1, 3), (faces + copies[:, None] * len(used)).reshape(-1, 3))
+
+
+def _used_rows(faces: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of the positions to read, and the faces on those. Many primitives may each use a few of the same."""
+    if faces.size >= count:
+        return np.arange(count, dtype=np.int32), faces
+    rows, corners = np.unique(faces.reshape(-1), return_inverse=True)
+    return rows, corners.reshape(-1, 3)
 
 
 def _faces(asset: Asset, primitive: schema.Primitive, vertices: int) -> np.ndarray:
     if primitive.indices is None:
         corners = np.arange(vertices, dtype=np.int32)
     else:
-        stored = asset.stored(primitive.indices, "SCALAR")[:, 0]
+        stored = asset.rows(primitive.indices, "SCALAR").stored[:, 0]
         check_indices(stored, vertices)
         corners = stored.astype(np.int32)
     if primitive.mode == schema.STRIP:
@@ -127,29 +139,3 @@ def _faces(asset: Asset, primitive: schema.Primitive, vertices: int) -> np.ndarr
     if primitive.mode == schema.FAN:
         return np.stack([corners[1:-1], corners[2:], np.full_like(corners[2:], corners[0])], axis=1)
     return corners[: len(corners) - len(corners) % 3].reshape(-1, 3)
-
-
-def _joint_matrices(asset: Asset, tree: SceneTree, skin: schema.Skin) -> np.ndarray:
-    worlds = np.array([tree.world(joint) for joint in skin.joints])
-    if skin.inverse_bind_matrices is None:
-        return worlds
-    by_columns = asset.floats(skin.inverse_bind_matrices, "MAT4")[: len(worlds)].reshape(len(worlds), 4, 4)
-    return product(worlds, by_columns.transpose(0, 2, 1))
-
-
-def _influences(asset: Asset, attributes: dict[str, int], rows: _Rows) -> _Influences:
-    for number in range(sum(name.startswith("JOINTS_") for name in attributes)):
-        joints = asset.stored(attributes[f"JOINTS_{number}"], "VEC4")[rows]
-        weights = asset.floats(attributes[f"WEIGHTS_{number}"], "VEC4", rows)
-        yield from zip(joints.T, weights.T, strict=True)
-
-
-def _skinned(points: np.ndarray, matrices: np.ndarray, influences: _Influences) -> np.ndarray:
-    moved, total = np.zeros_like(points), np.zeros(len(points))
-    for joint, weight in influences:
-        pulled = np.flatnonzero(weight)
-        moved[pulled] += weight[pulled, None] * move(points[pulled], matrices, joint[pulled].astype(np.intp))
-        total += weight
-    loose = total == 0  # a vertex that no joint pulls stays where it is
-    moved[loose], total[loose] = points[loose], 1
-    return moved / total[:, None]

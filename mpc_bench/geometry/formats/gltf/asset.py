@@ -1,12 +1,12 @@
 """A glTF file opened: its document, and the arrays that its accessors describe."""
 
-import base64
+import binascii
 import json
 import posixpath
 import re
 import struct
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -17,6 +17,7 @@ from mpc_bench.geometry.mesh import MAX_FILE_BYTES, MAX_VERTICES, MeshError
 
 _COMPONENTS = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
 _WIDTHS = {"SCALAR": 1, "VEC3": 3, "VEC4": 4, "MAT4": 16}
+_DATA_URI = re.compile(rb'"data:[\w/+-]*+;base64,([A-Za-z0-9+/=]*+)"')
 _APPLIED = ("KHR_mesh_quantization", "EXT_mesh_gpu_instancing", "KHR_node_visibility")
 # These change how a surface looks, sounds, moves later or is labelled, but not where it lies.
 _NOT_GEOMETRY = re.compile(
@@ -25,9 +26,24 @@ _NOT_GEOMETRY = re.compile(
 )
 
 
+class Rows(NamedTuple):
+    """An accessor's (count, width) values."""
+
+    stored: np.ndarray  # in the file's own type
+    normalized: bool
+
+    def floats(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """In float64, with normalised integers scaled to their range."""
+        if not self.normalized or self.stored.dtype.kind == "f":
+            return self.stored[rows].astype(np.float64)
+        return np.maximum(self.stored[rows] / np.iinfo(self.stored.dtype).max, -1.0)
+
+
 class Asset:
     def __init__(self, content: bytes, beside: Callable[[str], bytes] | None) -> None:
         text, self._binary_chunk = _split_glb(content) if content.startswith(b"glTF") else (content, None)
+        self._embedded: dict[str, memoryview] = {}
+        text = _DATA_URI.sub(self._set_aside, text)
         tree = json.loads(text.rstrip(b"\0").decode("utf-8-sig", "replace"))
         _check_version(tree)
         self.document = Document.model_validate(tree)
@@ -43,15 +59,8 @@ class Asset:
             raise MeshError(f"it has no accessor {index}")
         return self.document.accessors[index]
 
-    def floats(self, index: int, kind: str, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """Some rows of an accessor in float64, with normalised integers scaled to their range."""
-        stored = self.stored(index, kind)[rows]
-        if not self.accessor(index).normalized or stored.dtype.kind == "f":
-            return stored.astype(np.float64)
-        return np.maximum(stored / np.iinfo(stored.dtype).max, -1.0)
-
-    def stored(self, index: int, kind: str) -> np.ndarray:
-        """(count, width) values of the file's own type. `kind` is the accessor's type that its use calls for."""
+    def rows(self, index: int, kind: str) -> Rows:
+        """`kind` is the accessor's type that its use calls for."""
         accessor = self.accessor(index)
         if accessor.type != kind or accessor.component_type not in _COMPONENTS:
             raise MeshError(
@@ -68,7 +77,13 @@ class Asset:
             rows = self._view(sparse.indices, (sparse.count, 1), np.dtype(_COMPONENTS[sparse.indices.component_type]))
             values = values.copy()
             values[rows[:, 0]] = self._view(sparse.values, (sparse.count, width), dtype)
-        return values
+        return Rows(values, accessor.normalized)
+
+    def _set_aside(self, data_uri: re.Match[bytes]) -> bytes:
+        """Gives a short name in its place. Parsed as JSON, embedded buffers and images would be held three times."""
+        name = f"data:#{len(self._embedded)}"
+        self._embedded[name] = memoryview(data_uri.string)[data_uri.start(1) : data_uri.end(1)]
+        return f'"{name}"'.encode()
 
     def _view(self, source: Accessor | SparseValues, shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
         assert source.buffer_view is not None
@@ -91,8 +106,10 @@ class Asset:
 
     def _load(self, uri: str) -> bytes:
         if uri not in self._loaded:
-            embedded = uri.startswith("data:")
-            self._loaded[uri] = base64.b64decode(uri.partition(",")[2]) if embedded else self._read_file(uri)
+            if uri.startswith("data:"):  # one that is written with JSON's escapes was not set aside
+                self._loaded[uri] = binascii.a2b_base64(self._embedded.get(uri, uri.partition(",")[2]))
+            else:
+                self._loaded[uri] = self._read_file(uri)
             self._loaded_bytes += len(self._loaded[uri])
             if self._loaded_bytes > MAX_FILE_BYTES:
                 raise MeshError(f"its buffers are past the limit of {MAX_FILE_BYTES // 2**20} MiB in all")

@@ -34,13 +34,13 @@ def compose(translations: np.ndarray, quaternions: np.ndarray, scales: np.ndarra
 
 
 def move(points: np.ndarray, matrices: np.ndarray, which: np.ndarray) -> np.ndarray:
-    """(N, 3) points by `matrices[which]`. With `which` (N,) each has its own; with (K, 1) there are K copies."""
+    """(N, 3) points by `matrices[which]`. With `which` (N,) each has its own; with (K, 1) they are (K, N, 3)."""
     x, y, z = points.T
     moved = np.empty((*np.broadcast_shapes(which.shape, x.shape), 3))
     for axis in range(3):
         a, b, c, shift = matrices[:, axis].T
         moved[..., axis] = a[which] * x + b[which] * y + c[which] * z + shift[which]
-    return moved.reshape(-1, 3)
+    return moved
 
 
 # What follows removes the noise of a file's 24-bit numbers. Datasets' fingerprints rest on these exact thresholds.
