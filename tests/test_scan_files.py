@@ -39,6 +39,7 @@ TABLES = {
     "three rows": "".join(" ".join(map(str, axis)) + "\n" for axis in POINTS.T),
     "three named rows": "".join(f"{'xyz'[axis]},{','.join(map(str, POINTS[:, axis]))}\n" for axis in (2, 0, 1)),
     "titles with numbers": "Scan number 7\n" + rows("{x} {y} {z}"),
+    "row of dashes": "x,y,z\n-,-,-\n" + rows("{x},{y},{z}"),
     "row of units": "x,y,z\nmm,mm,mm\n" + rows("{x},{y},{z}"),
     "holes": "# made by a scanner\n" + rows("{x}, {y}, {z},") + "\nnan,nan,nan,\n",
 }
@@ -140,6 +141,11 @@ def test_a_bad_first_row_is_treated_like_any_other(header, bad, capsys):
     as_first = outcome(saved("a.csv", f"{header}{bad}\n{first}\n{rest}")), capsys.readouterr().err
     assert as_first == as_second
     assert as_first != (POINTS.tolist(), "")
+
+
+def test_a_first_row_with_one_good_cell_is_no_title():
+    with pytest.raises(mpc_bench.UserError, match="line 1 "):
+        read_cloud(saved("a.csv", "(1.5),(2.5),3.5\n" + rows("{x},{y},{z}")))
 
 
 def test_a_pts_file_may_hold_several_scans():

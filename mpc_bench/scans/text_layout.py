@@ -95,9 +95,11 @@ def _is_bad_row(cells: list[str], width: int, below_header: bool) -> bool:
     numbers = [cell for cell in cells if is_number(cell)]
     if len(cells) != width:  # whole numbers alone are counts
         return len(cells) > 1 and len(numbers) == len(cells) and not "".join(cells).isdecimal()
-    if any(map(_NO_VALUE.fullmatch, cells)):
-        return bool(numbers) or sum(map(bool, map(_NO_VALUE.fullmatch, cells))) >= 3
-    return len(numbers) >= (1 if below_header else 2)
+    missing = [cell for cell in cells if _NO_VALUE.fullmatch(cell)]
+    if not numbers:  # dashes alone are a row of units, or a rule
+        return len(missing) >= 3 and bool("".join(missing).strip("-"))
+    has_no_words = all(cells) and not any(letter.isalpha() for letter in "".join(cells))
+    return below_header or len(numbers) >= 2 or bool(missing) or has_no_words
 
 
 def _counts_columns(cells: list[str], line: int) -> bool:
