@@ -21,12 +21,28 @@ def repeat(originals: Sequence[Path], folder: Path, count: int) -> Path:
     return folder
 
 
-def write_torus(path: Path, faces: int) -> None:
+FORMATS = {  # a suffix, and how trimesh is asked to write it
+    "OFF": ("off", {}),
+    "OBJ": ("obj", {}),
+    "Binary PLY": ("ply", {}),
+    "Text PLY": ("ply", {"encoding": "ascii"}),
+    "Binary STL": ("stl", {}),
+    "Text STL": ("stl", {"file_type": "stl_ascii"}),
+    "GLB": ("glb", {}),
+    "glTF": ("gltf", {"embed_buffers": True}),
+}
+
+
+def write_torus(folder: Path, form: str, faces: int) -> None:
     import trimesh
 
-    path.parent.mkdir()
+    folder.mkdir()
     side = round((faces / 2) ** 0.5)
-    trimesh.creation.torus(1, 0.4, side, side, process=False).export(path)
+    torus = trimesh.creation.torus(1, 0.4, side, side, process=False)
+    if form == "Text STL":  # with all 17 digits, two million faces would be past the limit on a file's size
+        torus.vertices = torus.vertices.round(9)
+    suffix, options = FORMATS[form]
+    torus.export(folder / f"torus.{suffix}", **options)
 
 
 def write_procedural(folder: Path) -> None:
@@ -53,12 +69,16 @@ def scaling(originals: list[Path], work: Path, quick: bool) -> None:
         row(count, workers, *costs[-1])
     print(f"\nTwo workers are {costs[-2].seconds / costs[-1].seconds:.2f} times as fast as one.")
 
-    head("Format", "Faces", "Seconds, whole process", "Peak MB")
-    for suffix in ["off"] if quick else ["off", "obj", "ply", "stl", "glb"]:
+
+def formats(work: Path, quick: bool) -> None:
+    head("Format", "Faces", "MB of file", "Seconds, whole process", "Peak MB")
+    for form in ["OFF"] if quick else FORMATS:
         for faces in [2000] if quick else [2000, 200_000, 2_000_000]:  # the first may compile a reader
-            folder = work / f"{suffix}-{faces}"
-            apart(write_torus, folder / f"torus.{suffix}", faces)
-            row(suffix, f"{faces:,}", *mpc_bench("build", folder, "--out", folder / ".data", cores=1))
+            folder = work / f"{form}-{faces}"
+            apart(write_torus, folder, form, faces)
+            megabytes = sum(path.stat().st_size for path in folder.iterdir()) / 1e6
+            row(form, f"{faces:,}", megabytes, *mpc_bench("build", folder, "--out", folder / ".data", cores=1))
+            shutil.rmtree(folder)
 
 
 def stand_in(originals: list[Path], work: Path, quick: bool) -> None:
@@ -96,4 +116,9 @@ if __name__ == "__main__":
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         shutil.unpack_archive(given.meshes, Path(folder, "meshes"))
-        (stand_in if given.full else scaling)(sorted(Path(folder).rglob("*.off")), Path(folder), given.quick)
+        originals = sorted(Path(folder).rglob("*.off"))
+        if given.full:
+            stand_in(originals, Path(folder), given.quick)
+        else:
+            scaling(originals, Path(folder), given.quick)
+            formats(Path(folder), given.quick)
