@@ -99,7 +99,7 @@ def _is_bad_row(cells: list[str], width: int, below_header: bool) -> bool:
     if not numbers:  # dashes alone are a row of units, or a rule
         return len(missing) >= 3 and bool("".join(missing).strip("-"))
     has_no_words = all(cells) and not any(letter.isalpha() for letter in "".join(cells))
-    return below_header or len(numbers) >= 2 or bool(missing) or has_no_words
+    return below_header or len(numbers) >= 2 or len(numbers) + len(missing) >= 3 or has_no_words
 
 
 def _counts_columns(cells: list[str], line: int) -> bool:
@@ -110,11 +110,10 @@ def _counts_columns(cells: list[str], line: int) -> bool:
 
 def _names(line: str, delimiter: str) -> list[str]:
     bare = re.sub(r"\s*[(\[][^)\]]*[)\]]|^[#/ ]+(\w+:\s)?", "", line.lower())  # without units and "# Format:"
-    if delimiter not in bare or (delimiter == " " and "," in bare):  # a header is often typed by hand
-        cells = re.split(r"[\s,;]+", bare.strip())
-    else:
-        cells = split_cells(bare, delimiter)
-    return [re.sub(_DECORATION, "", name.strip()) for name in cells]
+    names = [re.sub(_DECORATION, "", name.strip()) for name in split_cells(bare, delimiter)]
+    words = [re.sub(_DECORATION, "", word) for word in re.split(r"[\s,;]+", bare.strip())]
+    has_other_separator = len(names) == 1 or (delimiter == " " and "," in bare)  # as a header typed by hand may
+    return words if has_other_separator and _axes(words) else names
 
 
 def _axes(names: list[str]) -> list[int] | None:
