@@ -6,16 +6,20 @@ import shlex
 import shutil
 import subprocess
 import sys
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 
 import click
 import pytest
 import trimesh
-from helpers import ROOT, finish, free_port, require, run_cli, start
+from helpers import ROOT, TINY_NETWORK, finish, free_port, require, run_cli, start
 from layouts import AUTHORS_OBJECTS, write_authors_lists, write_authors_tree, write_vipc_tree
 from PIL import Image
 
+import mpc_bench
+from mpc_bench.baselines import NETWORKS
 from mpc_bench.builder.shapes import make_shape, to_off, write_shapes
 from mpc_bench.cli import main
 from mpc_bench.shards.manifest import read_manifest
@@ -38,6 +42,7 @@ def stand_ins(tmp_path_factory):
     write_authors_lists(root / "DuInNet/TrainTest_List/ModelNetMPC")
     write_vipc_tree(root / "ShapeNetViPC")
     write_shapes(root / "my-meshes", "table", 2, 1)
+    write_shapes(root / "my-meshes", "chair", 0, 1)
     trimesh.PointCloud(trimesh.Trimesh(*make_shape("chair", 9)).sample(3000)).export(root / "scan.ply")
     Image.new("RGB", (640, 480), "grey").save(root / "photo.jpg")
     run_cli("build", root / "ModelNet40.zip", "--views 2 --out", root / "modelnet-mpc")
@@ -46,7 +51,7 @@ def stand_ins(tmp_path_factory):
 
 @pytest.fixture
 def workplace(stand_ins):
-    for path in [*stand_ins.iterdir(), *(ROOT / name for name in ("examples", "baselines", "renderers", "benchmarks"))]:
+    for path in [*stand_ins.iterdir(), *(ROOT / name for name in ("examples", "benchmarks"))]:
         Path(path.name).symlink_to(path)
     Path("data").mkdir()
     Path("modelnet-mpc").rename("data/modelnet-mpc")
@@ -72,7 +77,13 @@ def commands(page):
         if any(commands(p))
     ],
 )
-def test_every_command_runs(page, workplace):
+def test_every_command_runs(page, workplace, monkeypatch):
+    code_blocks = blocks(page, "python")
+    if page.stem == "contributing":  # its network is written, and registered, before its commands
+        ((name, module, kind),) = re.findall(r'`"(\w+)": "([\w.]+):(\w+)"`', page.read_text())
+        monkeypatch.setitem(sys.modules, module, ModuleType(module))
+        monkeypatch.setitem(NETWORKS, name, f"{module}:{kind}")
+        exec(code_blocks.pop(), vars(sys.modules[module]))
     for program, *words in commands(page):
         words = [str(match) for word in words for match in (Path().glob(word) if "*" in word else [word])]
         if program == "make":  # what runs this test cannot be run by it; the demo has its own below
@@ -84,8 +95,8 @@ def test_every_command_runs(page, workplace):
         elif "open3d" not in words or all(map(find_spec, ("open3d", "pyrender"))):
             assert program == "mpc-bench"
             run_cli(shlex.join(words + SHORTENED.get(words[0], [])))
-    for code in blocks(page, "python"):
-        exec(code, {})
+    monkeypatch.setattr(mpc_bench, "train", partial(mpc_bench.train, max_steps=2, batch_size=2), raising=False)
+    exec("\n".join(code_blocks), {"__name__": "__main__"})
     if page.stem == "README":
         assert "My model" in Path("site/index.html").read_text()
 
@@ -114,16 +125,17 @@ def test_the_demo_runs_and_leaves_other_folders_alone():
 
 
 @pytest.mark.slow
-def test_the_wheel_holds_the_whole_package():
-    for name in "pyproject.toml", "README.md", "LICENSE":
-        shutil.copy(ROOT / name, name)
-    shutil.copytree(ROOT / "mpc_bench", "mpc_bench", ignore=shutil.ignore_patterns("__pycache__"))
-    finish(start("install --quiet --no-deps --target installed .", module="pip"))
+def test_the_wheel_needs_no_checkout(data):
+    finish(start("install --quiet --no-deps --target installed", ROOT, module="pip"))
     ours, installed = (
-        {p.relative_to(top) for p in Path(top).rglob("*.*") if p.suffix != ".pyc"}
-        for top in ("mpc_bench", "installed/mpc_bench")
+        {p.relative_to(top) for p in top.rglob("*.*") if p.suffix != ".pyc"}
+        for top in (ROOT / "mpc_bench", Path("installed/mpc_bench"))
     )
-    assert ours == installed
+    assert ours == {path for path in installed if path.parts[0] != "shipped_files"}
+    env = {"PYTHONPATH": str(Path("installed").absolute())}  # where no other copy of the configs or entries lies
+    assert "duinnet-g" in finish(start("train --config duinnet/G --max-steps 1 --data", data, *TINY_NETWORK, env=env))
+    finish(start("leaderboard site", env=env))
+    assert "The 81-mesh sample" in Path("site/index.html").read_text()
 
 
 def test_every_help_has_an_example():

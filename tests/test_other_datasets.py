@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TINY_NETWORK, run_cli, slow_fps, true_scores, turn
+from helpers import TINY_NETWORK, run_cli, slow_fps, tiny, true_scores, turn
 from layouts import AUTHORS_PICTURES, write_authors_lists, write_authors_tree, write_vipc_tree
 from PIL import Image
 from scipy.spatial import KDTree
 
 import mpc_bench
+from mpc_bench.baselines import NETWORKS
 from mpc_bench.datasets.dataset import Choice
 from mpc_bench.datasets.pickles import read_pickled_cloud
 from mpc_bench.datasets.vipc import VipcDataset
@@ -181,10 +182,9 @@ def test_vipc_samples_follow_the_description(vipc):
         np.testing.assert_allclose(sample["image"], image[..., :3].transpose(2, 0, 1) / 255, atol=1e-7)
 
 
-@pytest.mark.parametrize("model", ["duinnet", "cdpnet", "pcn"])
+@pytest.mark.parametrize("model", NETWORKS)
 def test_every_network_trains_and_scores_on_vipc(vipc, model):
-    options = [*TINY_NETWORK[:-2], "--categories airplane"] if model == "pcn" else TINY_NETWORK
-    run_cli(f"train --model {model} --out run --max-steps 1 --data", vipc, *options)
+    run_cli("train --out run --max-steps 1 --categories airplane --data", vipc, *tiny(model))
     output = run_cli("evaluate --model run --out r.json --data", vipc)
     result = json.loads(Path("r.json").read_text())
     assert result["mean"] == result["category_mean"]

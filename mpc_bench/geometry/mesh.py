@@ -10,7 +10,7 @@ from mpc_bench.errors import ContentError
 from mpc_bench.kernels import compiled
 
 MAX_FILE_BYTES = 512 * 2**20
-MAX_TRIANGLES = 5_000_000
+MAX_TRIANGLES = 10_000_000  # ModelNet40's largest mesh has 2.7 million vertices, and so about 5.4 million faces
 MAX_VERTICES = 3 * MAX_TRIANGLES
 
 

@@ -14,10 +14,10 @@ from mpc_bench.files import write_atomically
 _SKETCH_POINTS = 256
 _STEPS = 32767  # to a unit, in int16
 _CANDIDATES = 4
-# Two samplings of a real mesh have moments within 0.02 of each other. A point of one lies, in the mean square, 0.25 to
-# 0.4 squared point spacings from the other.
+# For 99% of real meshes, two samplings have moments within 0.03 of each other, and a point of one lies, in the mean
+# square, 0.2 to 0.39 squared point spacings from the other.
 _SAME_MOMENTS = 0.05
-_SAME_SURFACE = 0.43
+_SAME_SURFACE = 0.4
 
 
 class Sketch(NamedTuple):

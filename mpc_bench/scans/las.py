@@ -17,7 +17,7 @@ def read_las(content: bytes) -> np.ndarray:
         import laspy
         import lazrs
     except ImportError:
-        raise ContentError("LAS and LAZ need laspy and lazrs: pip install 'mpc-bench[las]'") from None
+        raise ContentError('LAS and LAZ need laspy. Run `pip install ".[las]"` in the mpc-bench folder') from None
 
     try:
         with laspy.open(io.BytesIO(content), read_evlrs=False, laz_backend=laspy.LazBackend.Lazrs) as reader:
