@@ -128,7 +128,7 @@ def test_the_demo_runs_and_leaves_other_folders_alone():
 def test_the_wheel_needs_no_checkout(data):
     finish(start("install --quiet --no-deps --target installed", ROOT, module="pip"))
     ours, installed = (
-        {p.relative_to(top) for p in top.rglob("*.*") if p.suffix != ".pyc"}
+        {p.relative_to(top) for p in top.rglob("*.*") if "__pycache__" not in p.parts}
         for top in (ROOT / "mpc_bench", Path("installed/mpc_bench"))
     )
     assert ours == {path for path in installed if path.parts[0] != "shipped_files"}

@@ -181,7 +181,7 @@ def test_instances_are_all_placed(model):
     model.node |= {"scale": [1, 2, 1], "extensions": {"EXT_mesh_gpu_instancing": {"attributes": attributes}}}
     assert_copies(model, CORNERS * (1, 2, 1), (TURN.apply(CORNERS) + np.array([5, 0, 0])) * (1, 2, 1))
     for accessor in attributes.values():
-        model.tree["accessors"][accessor]["count"] = 3_000_000
+        model.tree["accessors"][accessor]["count"] = 30_000_000
     with pytest.raises(MeshError, match="past the limit"):
         read_mesh(model.glb(), ".glb")
 

@@ -269,7 +269,7 @@ def test_las_keeps_its_place_on_the_map(suffix):
 
 def test_las_without_laspy_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "laspy", None)
-    with pytest.raises(mpc_bench.UserError, match=r"mpc-bench\[las\]"):
+    with pytest.raises(mpc_bench.UserError, match=r"\.\[las\]"):
         read_cloud(saved("a.laz", "LASF"))
 
 

@@ -9,6 +9,8 @@ from mpc_bench.datasets.batches import Batch
 from mpc_bench.documents import Record
 from mpc_bench.ops.distances import chamfer_l1
 
+Share = Tensor | float  # of the budget; in training, a built-in network gets a scalar on its device
+
 
 @dataclass(frozen=True)
 class Needs:
@@ -26,7 +28,7 @@ class Network(nn.Module):
         """The completed (B, points, 3) clouds."""
         raise NotImplementedError
 
-    def loss(self, batch: Batch, complete: Tensor, progress: float) -> dict[str, Tensor]:
+    def loss(self, batch: Batch, complete: Tensor, progress: Share) -> dict[str, Tensor]:
         """Weighted scalar terms, which the trainer logs and sums. `progress` runs from 0 to 1 over the schedule."""
         return {"cd_l1": chamfer_l1(self(batch), complete).mean()}
 

@@ -7,16 +7,15 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from mpc_bench.baselines.network import BuiltIn, Needs
-from mpc_bench.baselines.schedules import BENCHMARK_SCHEDULE, SMALL_SCHEDULE
-from mpc_bench.blocks import PointNorm, max_of_linear, max_over_neighbours, mlp
+from mpc_bench.baselines.network import BuiltIn, Needs, Share
+from mpc_bench.baselines.schedules import BENCHMARK_SCHEDULE, SMALL_SCHEDULE, stepwise
+from mpc_bench.blocks import ExactLinear, PointNorm, max_of_linear, max_over_neighbours, mlp
 from mpc_bench.datasets.batches import Batch
 from mpc_bench.documents import Record
 from mpc_bench.ops.distances import chamfer_l1
 
 _PATCH = [[-0.05, -0.05], [-0.05, 0.05], [0.05, -0.05], [0.05, 0.05]]
-# The fine cloud's weight, and the share of the schedule at which it starts.
-_FINE_WEIGHTS = (0.01, 0), (0.1, 1 / 30), (0.5, 1 / 15), (1.0, 1 / 6)
+_FINE_WEIGHTS = {0: 0.01, 1 / 30: 0.1, 1 / 15: 0.5, 1 / 6: 1.0}  # by the share of the schedule at which each starts
 
 
 class PCNSettings(Record):
@@ -33,18 +32,16 @@ class PCN(BuiltIn):
         super().__init__(settings, points)
         width, code = settings.width, settings.code_width
         self.local = mlp(3, width, 2 * width, bias=False)
-        self.overall = nn.Sequential(nn.Linear(4 * width, 4 * width, bias=False), PointNorm(4 * width), nn.ReLU(True))
+        self.overall = nn.Sequential(nn.Linear(4 * width, 4 * width, bias=False), PointNorm(4 * width), nn.ReLU())
         self.to_code = nn.Linear(4 * width, code)
         seeds = math.ceil(points / len(_PATCH))
         self.coarse = nn.Sequential(
-            nn.Linear(code, code), nn.ReLU(), nn.Linear(code, code), nn.ReLU(), nn.Linear(code, 3 * seeds)
+            nn.Linear(code, code), nn.ReLU(), nn.Linear(code, code), nn.ReLU(), ExactLinear(code, 3 * seeds)
         )
         # The folding's first layer, on (code, seed, grid), in three parts so that none is repeated for every point.
         self.from_code = nn.Linear(code, 4 * width)
         self.from_seed, self.from_patch = nn.Linear(3, 4 * width, bias=False), nn.Linear(2, 4 * width, bias=False)
-        self.fold = nn.Sequential(
-            nn.ReLU(True), nn.Linear(4 * width, 4 * width), nn.ReLU(True), nn.Linear(4 * width, 3)
-        )
+        self.fold = nn.Sequential(nn.ReLU(), nn.Linear(4 * width, 4 * width), nn.ReLU(), ExactLinear(4 * width, 3))
         self.register_buffer("patch", torch.tensor(_PATCH), persistent=False)
 
     @staticmethod
@@ -56,14 +53,14 @@ class PCN(BuiltIn):
         local = self.local(partial)
         pooled = max_over_neighbours(local[:, None]).expand_as(local)
         code = max_of_linear(self.to_code, self.overall(torch.cat([local, pooled], dim=2)))
-        coarse = self.coarse(code).unflatten(1, (-1, 3)).float()
+        coarse = self.coarse(code).unflatten(1, (-1, 3))
         hidden = (self.from_code(code)[:, None] + self.from_seed(coarse))[:, :, None] + self.from_patch(self.patch)
         return coarse, (coarse[:, :, None] + self.fold(hidden)).flatten(1, 2)[:, : self.points]
 
     def forward(self, batch: Batch) -> Tensor:
         return self.generate(batch.partial)[1]
 
-    def loss(self, batch: Batch, complete: Tensor, progress: float) -> dict[str, Tensor]:
+    def loss(self, batch: Batch, complete: Tensor, progress: Share) -> dict[str, Tensor]:
         coarse, fine = self.generate(batch.partial)
-        weight = max(weight for weight, start in _FINE_WEIGHTS if progress >= start)
+        weight = stepwise(progress, _FINE_WEIGHTS)
         return {"coarse": chamfer_l1(coarse, complete).mean(), "fine": weight * chamfer_l1(fine, complete).mean()}

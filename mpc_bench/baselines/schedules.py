@@ -1,4 +1,11 @@
-"""The training settings that the presets share."""
+"""The training settings that the presets share, and weights that change along a schedule."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from mpc_bench.baselines.network import Share
 
 PRESETS = ("paper", "small")
 
@@ -19,3 +26,12 @@ SMALL_SCHEDULE = {
     "decay": 0.3,
     "decay_at": (0.7, 0.9),
 }
+
+
+def stepwise(progress: Share, values: Mapping[float, float]) -> Tensor:
+    """The value of the last start that `progress` has reached. An `if` on it would stall a GPU, and split the graph."""
+    progress = torch.as_tensor(progress)
+    current = torch.zeros_like(progress, dtype=torch.float32)
+    for start, value in values.items():
+        current = torch.where(progress >= start, value, current)
+    return current

@@ -70,4 +70,5 @@ def _describe(pixels: Tensor) -> Tensor:
     Small whole numbers keep every sum in the search exact, so the match is the same on any device or batch size.
     """
     grey = pixels if pixels.shape[1] == 1 else pixels.sum(dim=1, keepdim=True).div_(pixels.shape[1]).round_()
-    return (255 - functional.adaptive_avg_pool2d(grey, _GRID)).flatten(1).round()
+    cells = functional.adaptive_avg_pool2d(grey.cpu() if grey.is_mps else grey, _GRID)  # which Apple's GPUs may lack
+    return (255 - cells).flatten(1).round().to(grey.device)

@@ -3,13 +3,15 @@
 from mpc_bench.blocks.attention import Attention, PointTransformer, attend
 from mpc_bench.blocks.neighbourhoods import EdgeConvolution, SetAbstraction
 from mpc_bench.blocks.parallel import BlockLinear, block_layers
-from mpc_bench.blocks.pointwise import PointNorm, full_precision, max_of_linear, max_over_neighbours, mlp
-from mpc_bench.blocks.resnet import ImageEncoder, to_tokens
+from mpc_bench.blocks.pointwise import ExactLinear, PointNorm, full_precision, max_of_linear, max_over_neighbours, mlp
+from mpc_bench.blocks.resnet import GridPool, ImageEncoder, to_tokens
 
 __all__ = [
     "Attention",
     "BlockLinear",
     "EdgeConvolution",
+    "ExactLinear",
+    "GridPool",
     "ImageEncoder",
     "PointNorm",
     "PointTransformer",

@@ -86,6 +86,24 @@ def _fetch(name: str) -> Path:
         ) from error
 
 
+class GridPool(nn.Module):
+    """`nn.AdaptiveAvgPool2d(size)` as two products, since Apple's GPUs have it only for sizes that divide evenly."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+
+    def forward(self, features: Tensor) -> Tensor:
+        down, across = (self._shares(length, features) for length in features.shape[2:])
+        return down @ features @ across.T
+
+    def _shares(self, length: int, like: Tensor) -> Tensor:
+        """(size, length): each cell averages the pixels that it touches."""
+        cells, pixels = torch.arange(self.size, device=like.device)[:, None], torch.arange(length, device=like.device)
+        touches = ((pixels + 1) * self.size > cells * length) & (pixels * self.size < (cells + 1) * length)
+        return (touches / touches.sum(dim=1, keepdim=True)).to(like.dtype)
+
+
 def to_tokens(features: Tensor) -> Tensor:
     """(B, C, H, W) to (B, H * W, C)."""
     return features.permute(0, 2, 3, 1).flatten(1, 2)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mpc_bench.baselines.network import Needs, Network
+from mpc_bench.baselines.network import Needs, Network, Share
 from mpc_bench.datasets.batches import Batch
 from mpc_bench.errors import UserError
 
@@ -33,7 +33,7 @@ class UserModel(Network):
     def forward(self, batch: Batch) -> Any:
         return self._forward(self.model, [batch.partial, batch.image], batch.camera)
 
-    def loss(self, batch: Batch, complete: Tensor, progress: float) -> dict[str, Tensor]:
+    def loss(self, batch: Batch, complete: Tensor, progress: Share) -> dict[str, Tensor]:
         if self._loss is None:
             return super().loss(batch, complete, progress)
         method = self.model.loss  # type: ignore[attr-defined]

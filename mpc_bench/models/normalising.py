@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from mpc_bench.baselines.network import Network
+from mpc_bench.baselines.network import Network, Share
 from mpc_bench.datasets.batches import Batch
 from mpc_bench.ops.cameras import moved_camera
 
@@ -38,7 +38,7 @@ class PartialNormalised(Network):
             return output  # for the caller to refuse, with the cause
         return output * radius + center
 
-    def loss(self, batch: Batch, complete: Tensor, progress: float) -> dict[str, Tensor]:
+    def loss(self, batch: Batch, complete: Tensor, progress: Share) -> dict[str, Tensor]:
         center, radius = partial_frame(batch.partial)
         return self.network.loss(placed(batch, center, radius), (complete - center) / radius, progress)
 

@@ -1,6 +1,7 @@
 """Running a network for its predictions: in eval mode, exactly, and with its output checked."""
 
 import gc
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from types import FunctionType, ModuleType
@@ -49,10 +50,25 @@ def evaluating(network: Network, device: torch.device) -> Iterator[list[nn.Modul
             # A function may call a module's own methods, which no hook sees, or a module that it does not hold.
             for module in held_modules(network):
                 set_eval(module)
-            stack.enter_context(nn.modules.module.register_module_forward_pre_hook(torch.compiler.disable(before_call)))
+            # A compiled model must not trace the hook. Saying so imports the compiler, which takes a second.
+            hook = torch.compiler.disable(before_call) if "torch._dynamo" in sys.modules else before_call
+            stack.enter_context(nn.modules.module.register_module_forward_pre_hook(hook))
         stack.enter_context(torch.no_grad())
         stack.enter_context(exact_arithmetic(device))
         yield called
+
+
+@contextmanager
+def leaving_no_trace(network: Network) -> Iterator[None]:
+    """For a trial in training mode: the running statistics are put back, and no gradient is left."""
+    buffers = {name: buffer.clone() for name, buffer in network.named_buffers()}
+    try:
+        yield
+    finally:
+        network.zero_grad()
+        with torch.no_grad():
+            for name, buffer in network.named_buffers():
+                buffer.copy_(buffers.get(name, buffer))
 
 
 def _restore_modes(modes: dict[nn.Module, bool]) -> None:

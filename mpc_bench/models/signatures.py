@@ -13,7 +13,7 @@ from torch import Tensor
 from mpc_bench.baselines.network import Network
 from mpc_bench.datasets.batches import Batch, Labelled
 from mpc_bench.documents import Record
-from mpc_bench.models.running import check_prediction, evaluating
+from mpc_bench.models.running import check_prediction, evaluating, leaving_no_trace
 from mpc_bench.ops.distances import exact_squared_distances
 from mpc_bench.runtime.precision import exact_arithmetic
 from mpc_bench.runtime.seeding import next_draws, seeded
@@ -73,12 +73,8 @@ def _output(network: Network, batch: Batch) -> tuple[Tensor, bool]:
 def _loss(network: Network, labelled: Labelled) -> float:
     """As in a training step, but leaving no trace in the network's statistics."""
     device = labelled.complete.device
-    buffers = {name: buffer.clone() for name, buffer in network.named_buffers()}
-    with exact_arithmetic(device), seeded(0, device):
+    with leaving_no_trace(network), exact_arithmetic(device), seeded(0, device):
         terms = network.loss(labelled.batch.rows(slice(None)), labelled.complete.clone(), 0.5)
-    with torch.no_grad():
-        for name, buffer in network.named_buffers():
-            buffer.copy_(buffers[name])
     return sum(float(term.detach()) for term in terms.values())
 
 

@@ -1,42 +1,40 @@
 """Point-set operations on tensors of any device. Clouds are (B, N, 3), and indices are int64.
 
 Each op has one meaning and up to three implementations: `cpu` (Numba), `cuda` (Triton) and `twins` (plain torch).
-Indices carry no gradient; `gather` does.
+`library` chooses among them. Indices carry no gradient; `gather` does.
 """
-
-from types import ModuleType
 
 import torch
 from torch import Tensor
 
 from mpc_bench.errors import UserError
-from mpc_bench.ops import cpu, cuda, twins
+from mpc_bench.ops.library import registered
 
 
 def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """(B, N) indices of each a's nearest point in `b`, and (B, M) of each b's nearest in `a`."""
     a, b = _prepare(a, b)
-    return _backend(a).nearest(a, b)
+    return registered.nearest(a, b)
 
 
 def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
     """(B, Q, k) indices of each query's k nearest `points`, nearest first."""
     queries, points = _prepare(queries, points)
     _check_count(k, points)
-    return _backend(points).knn(queries, points, k)
+    return registered.knn(queries, points, k)
 
 
 def fps(points: Tensor, count: int) -> Tensor:
     """(B, count) distinct indices: 0, then always the point farthest from those chosen, the lowest if tied."""
     (points,) = _prepare(points.float())
     _check_count(count, points)
-    return _backend(points).fps(points, count)
+    return registered.fps(points, count)
 
 
 def spanning_tree(points: Tensor) -> Tensor:
     """(B, N) parents in the minimum spanning tree. Point 0 is the root, and its own parent."""
     (points,) = _prepare(points.float())
-    return _backend(points).spanning_tree(points)
+    return registered.spanning_tree(points)
 
 
 def match(a: Tensor, b: Tensor, eps: float, rounds: int | None) -> Tensor:
@@ -53,7 +51,7 @@ def match(a: Tensor, b: Tensor, eps: float, rounds: int | None) -> Tensor:
         )
     if rounds is None and len(a) and not torch.maximum(a.abs().max(), b.abs().max()) < 1e5 * eps:
         raise UserError("To end, an auction needs finite points, and an eps of at least 1e-5 of their coordinates.")
-    return _backend(a).match(a, b, eps, rounds)
+    return registered.match(a, b, eps, rounds)
 
 
 def gather(values: Tensor, indices: Tensor) -> Tensor:
@@ -86,11 +84,3 @@ def _prepare(*clouds: Tensor) -> list[Tensor]:
 def _check_count(count: int, points: Tensor) -> None:
     if not 1 <= count <= points.shape[1]:
         raise UserError(f"Cannot pick {count} of {points.shape[1]} points.")
-
-
-def _backend(points: Tensor) -> ModuleType:
-    if not len(points):
-        return twins
-    if points.is_cuda and points.dtype == torch.float32:
-        return cuda
-    return cpu if points.is_cpu else twins

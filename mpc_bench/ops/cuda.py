@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import wraps
+from itertools import repeat
 from typing import Any, TypeVar, cast
 
 import torch
@@ -98,9 +99,16 @@ def spanning_tree(points: Tensor) -> Tensor:
 
 @_or_twin
 def match(a: Tensor, b: Tensor, eps: float, rounds: int | None) -> Tensor:
-    return twins.match(a, b, eps, rounds, _bid)
-
-
-def _bid(a: Tensor, b: Tensor, prices: Tensor, waiting: Tensor, wanted: Tensor, margins: Tensor) -> None:
-    arguments = a, b, prices, waiting.view(torch.uint8), wanted, margins, a.shape[1]
-    _launch("bid", _blocks(a, 16), *arguments, ROWS=16, COLUMNS=64)
+    """Two launches a round. The bidders who wait are packed into a queue, so few of `bid`'s programs have work."""
+    clouds, count = a.shape[:2]
+    prices, wanted = a.new_zeros((clouds, count)), _indices(a, count)
+    owners, offers = a.new_full((clouds, count), -1, dtype=torch.int32), torch.full_like(wanted, -1)
+    queue = torch.arange(count, dtype=torch.int32, device=a.device).repeat(clouds, 1)
+    waiting = a.new_full((clouds,), count, dtype=torch.int32)  # how many are in each queue
+    book = queue, waiting, wanted, offers
+    for _ in repeat(None) if rounds is None else range(rounds):
+        _launch("bid", _blocks(a, 16), a, b, prices, *book, float(eps), count, ROWS=16, COLUMNS=64)
+        _launch("settle", clouds, prices, owners, *book, count, COLUMNS=1024)
+        if rounds is None and not waiting.any():  # asking would stall the GPU, so a fixed number of rounds never does
+            break
+    return wanted

@@ -92,11 +92,12 @@ def spanning_tree(points, found, point_count, COLUMNS: tl.constexpr):
 
 
 @triton.jit
-def bid(bidders, items, prices, waiting, wanted, margins, count, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
-    """For each waiting bidder, its cheapest item and how much dearer the next is. Other rows are left alone."""
-    cloud, rows = _place(count, ROWS)
-    active = tl.load(waiting + cloud * count + rows, rows < count, 0) != 0
+def bid(bidders, items, prices, queue, waiting, wanted, offers, eps, count, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    """Each bidder in the queue offers, for its cheapest item, `eps` more than the next one would cost it."""
+    cloud, slots = _place(count, ROWS)
+    active = slots < tl.load(waiting + cloud)
     if tl.max(active.to(tl.int32), 0) > 0:
+        rows = tl.load(queue + cloud * count + slots, active, 0)
         x, y, z = _load(bidders + cloud * count * 3, rows[:, None], count)
         lanes = tl.arange(0, COLUMNS)[None, :]
         best = tl.full((ROWS, COLUMNS), float("inf"), tl.float32)
@@ -110,7 +111,33 @@ def bid(bidders, items, prices, waiting, wanted, margins, count, ROWS: tl.conste
             second = tl.where(cheaper, best, tl.minimum(second, cost))
             best, best_start = tl.where(cheaper, cost, best), tl.where(cheaper, start, best_start)
         least, columns = tl.min(best, 1), best_start + lanes
-        pick = tl.min(tl.where(best == least[:, None], columns, count), 1)
+        pick = tl.minimum(tl.min(tl.where(best == least[:, None], columns, count), 1), count - 1)
         runner_up = tl.min(tl.where(columns == pick[:, None], second, best), 1)
-        tl.store(wanted + cloud * count + rows, tl.minimum(pick, count - 1), active)
-        tl.store(margins + cloud * count + rows, runner_up - least, active)
+        tl.store(wanted + cloud * count + rows, pick, active)
+        # The highest raise wins an item, and then the lowest bidder: a positive float sorts like its bits.
+        bits = (runner_up - least + eps).to(tl.float32).to(tl.int32, bitcast=True)
+        tl.atomic_max(offers + cloud * count + pick, (bits.to(tl.int64) << 32) + (count - 1 - rows), active)
+
+
+@triton.jit
+def settle(prices, owners, queue, waiting, wanted, offers, count, COLUMNS: tl.constexpr):
+    """One program a cloud: each item goes to its best offer, and the bidders left without one form the next queue."""
+    cloud = tl.program_id(0).to(tl.int64)
+    first, lanes = cloud * count, tl.arange(0, COLUMNS)
+    for start in range(0, count, COLUMNS):
+        items = first + start + lanes
+        offer = tl.load(offers + items, start + lanes < count, -1)
+        sold = offer >= 0
+        price = tl.load(prices + items, sold, 0.0) + (offer >> 32).to(tl.int32).to(tl.float32, bitcast=True)
+        tl.store(prices + items, price, sold)
+        tl.store(owners + items, count - 1 - offer.to(tl.int32), sold)
+        tl.store(offers + items, -1, sold)
+    tl.debug_barrier()  # the owners are now read by other threads than those that wrote them
+    length = tl.zeros((), tl.int32)
+    for start in range(0, count, COLUMNS):
+        bidders = start + lanes
+        item = tl.load(wanted + first + bidders, bidders < count, 0)
+        waits = (bidders < count) & (tl.load(owners + first + item) != bidders)
+        tl.store(queue + first + length + tl.cumsum(waits.to(tl.int32), 0) - 1, bidders, waits)
+        length += tl.sum(waits.to(tl.int32), 0)
+    tl.store(waiting + cloud, length)

@@ -1,6 +1,6 @@
 """Each op in plain torch: slow, obvious, and at home on any device. Tests hold the fast ones to these."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import repeat
 
 import torch
@@ -45,27 +45,16 @@ def spanning_tree(points: Tensor) -> Tensor:
     return parents
 
 
-def _bid(a: Tensor, b: Tensor, prices: Tensor, waiting: Tensor, wanted: Tensor, margins: Tensor) -> None:
-    """In place, for each waiting bidder: its cheapest item, and how much dearer the next one is."""
-    picks, gaps = [], []
-    for squared in _distance_blocks(a, b):
-        costs = squared.sqrt() + prices[:, None]
-        least, pick = costs.min(dim=2)
-        picks.append(pick)
-        gaps.append(costs.scatter(2, pick[..., None], torch.inf).amin(dim=2) - least)
-    wanted.copy_(torch.where(waiting, torch.cat(picks, dim=1), wanted))
-    margins.copy_(torch.cat(gaps, dim=1))
-
-
-def match(a: Tensor, b: Tensor, eps: float, rounds: int | None, bid: Callable[..., None] = _bid) -> Tensor:
-    prices, margins = torch.zeros_like(a[..., 0]).contiguous(), torch.zeros_like(a[..., 0]).contiguous()
+def match(a: Tensor, b: Tensor, eps: float, rounds: int | None) -> Tensor:
+    prices = a.new_zeros(a.shape[:2])
     wanted, owners = torch.zeros_like(prices, dtype=torch.int64), torch.full_like(prices, -1, dtype=torch.int64)
     bidders = torch.arange(a.shape[1], device=a.device).expand_as(wanted)
     for _ in repeat(None) if rounds is None else range(rounds):
         waiting = owners.gather(1, wanted) != bidders
         if rounds is None and not waiting.any():  # asking would stall a GPU, so a fixed number of rounds never does
             break
-        bid(a, b, prices, waiting, wanted, margins)
+        cheapest, margins = _cheapest(a, b, prices)
+        wanted = torch.where(waiting, cheapest, wanted)
         # The highest raise wins an item, and then the lowest bidder: a positive float sorts like its bits.
         raises = margins + eps
         offers = torch.where(waiting, raises.view(torch.int32).long() * 2**32 + (2**32 - 1 - bidders), -1)
@@ -74,6 +63,17 @@ def match(a: Tensor, b: Tensor, eps: float, rounds: int | None, bid: Callable[..
         owners = torch.where(sold, 2**32 - 1 - best % 2**32, owners)
         prices = prices + torch.where(sold, raises.gather(1, owners.clamp(min=0)), 0)
     return wanted
+
+
+def _cheapest(a: Tensor, b: Tensor, prices: Tensor) -> tuple[Tensor, Tensor]:
+    """Each bidder's cheapest item, and how much dearer the next one is."""
+    picks, margins = [], []
+    for squared in _distance_blocks(a, b):
+        costs = squared.sqrt() + prices[:, None]
+        least, pick = costs.min(dim=2)
+        picks.append(pick)
+        margins.append(costs.scatter(2, pick[..., None], torch.inf).amin(dim=2) - least)
+    return torch.cat(picks, dim=1), torch.cat(margins, dim=1)
 
 
 def _squared_distances(a: Tensor, b: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from pydantic import model_validator
 
@@ -54,6 +54,7 @@ class Run(Exposure, Document):
     images: ImageFormat
     fingerprint: str
     benchmark_key: str
+    precision: Literal["float32", "bfloat16"] | None = None  # what `auto` came to when it started
     steps: int = 0
     finished: datetime | None = None
     cut_short: bool = False  # finished by --max-steps, with budget left

@@ -51,6 +51,7 @@ class TrainSettings(Record):
     augment: tuple[Augmentation, ...] = ()
     validate_every: PositiveInt | None = None
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    compile: Literal["auto"] | bool = "auto"
     normalise: Literal["truth", "partial"] = "truth"
     network: dict[str, Any] = Field(default_factory=dict)
 
@@ -88,8 +89,8 @@ class TrainSettings(Record):
         return self
 
     def changes_from(self, old: "TrainSettings", ignored: tuple[str, ...] = ()) -> list[Difference]:
-        """`accumulate` never counts: like the number of GPUs, it only says how a batch is cut up."""
-        left_out = {"accumulate", *ignored}
+        """`accumulate` and `compile` never count: like the number of GPUs, they only say how a step is carried out."""
+        left_out = {"accumulate", "compile", *ignored}
         return differences(old.model_dump(exclude=left_out), self.model_dump(exclude=left_out))
 
     def label(self, preset: "TrainSettings") -> str:

@@ -2,10 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import backends
+
+
+def fastest_precision(device: torch.device) -> Literal["bfloat16", "float32"]:
+    """bfloat16 where the hardware has it. Where torch only emulates it, it is far slower than float32."""
+    is_native = False
+    if device.type == "cuda":
+        is_native = torch.cuda.get_device_capability(device)[0] >= 8
+    elif device.type == "cpu":
+        is_native = backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+    return "bfloat16" if is_native else "float32"
 
 
 @contextmanager

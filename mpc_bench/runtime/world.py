@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import os
 import platform
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -66,9 +67,22 @@ def pick_device(name: str | torch.device | None) -> torch.device:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
         if device.type == "cuda" and device.index is None and "LOCAL_RANK" in os.environ:
             device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        if device.type == "cuda":
+            _require_kernels_for(device)
         return torch.zeros(1, device=device).device
     except (RuntimeError, AssertionError) as error:
         raise UserError(f"Cannot use the device {name!r}: {str(error).splitlines()[0]}. Try --device cpu.") from None
+
+
+def _require_kernels_for(device: torch.device) -> None:
+    """Torch's builds for CUDA 12.8 and later have dropped older GPUs, and then fail at the first op."""
+    major, minor = torch.cuda.get_device_capability(device)
+    built_for = [int(number) for number in re.findall(r"(?:sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))]
+    if built_for and 10 * major + minor < min(built_for):
+        raise UserError(
+            f"This build of torch has no kernels for the {torch.cuda.get_device_name(device)} (sm_{major}{minor}).\n"
+            "A V100 or older needs one of torch's builds for CUDA 12.6, marked cu126: see pytorch.org/get-started."
+        )
 
 
 @contextmanager

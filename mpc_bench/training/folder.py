@@ -101,7 +101,11 @@ class RunFolder:
             raise OtherRunError(f"its {RESUME} is gone")
         if (self.path / WEIGHTS).exists():
             self._best = read_notes(self.path / WEIGHTS).get("val_cd_l2", math.inf)
-        self.record, self.saved_step = old, position.step
+        if old.precision:
+            trainer.precision = old.precision
+        elif old.settings.precision == "auto" and self._world.device.type != "cuda":  # as in format version 1
+            trainer.precision = "float32"
+        self.record, self.saved_step = old.model_copy(update={"precision": trainer.precision}), position.step
         return position
 
     def _start(self) -> Position:
@@ -146,6 +150,7 @@ def _new_record(trainer: Trainer, parent: Parent | None) -> Run:
         train_ids={object_id: dataset.file_hash(object_id) for object_id in trainer.samples.ids},
         val_ids={object_id: dataset.file_hash(object_id) for object_id in trainer.held_out.ids},
         seen_views=seen_views,
+        precision=trainer.precision,
         pretrained=public_name(pretrained) if pretrained else None,
         ancestors=parent.ancestors if parent else (),
     )

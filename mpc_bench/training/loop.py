@@ -136,7 +136,7 @@ class _Loop:
         action = f"Resuming from step {step:,}" if step else "Training"
         self._say(
             f"{action}: {record.settings.model}, {count_parameters([self.trainer.network]):,} parameters, "
-            f"on {self.world.size} x {self.world.device_name()}. "
+            f"on {self.world.size} x {self.world.device_name()}, in {self.trainer.precision}. "
             f"Objects: {len(record.train_ids):,} to train on, {len(record.val_ids):,} to validate on."
         )
 

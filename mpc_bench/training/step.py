@@ -11,9 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from mpc_bench.baselines.network import Network
 from mpc_bench.datasets import augmentation
-from mpc_bench.datasets.batches import Batch, Labelled
+from mpc_bench.datasets.batches import Labelled
 from mpc_bench.datasets.dataset import Dataset
 from mpc_bench.datasets.samples import Samples
 from mpc_bench.errors import UserError
@@ -23,21 +22,12 @@ from mpc_bench.evaluation.tally import Tally
 from mpc_bench.models.networks import Code, make_network
 from mpc_bench.protocol.draws import draw, uniform
 from mpc_bench.records.settings import TrainSettings
+from mpc_bench.runtime.precision import fastest_precision
 from mpc_bench.runtime.seeding import seed_all
 from mpc_bench.runtime.world import World
 from mpc_bench.training.budget import Budget
+from mpc_bench.training.compiling import Objective
 from mpc_bench.training.optimiser import WeightAverage, learning_rate, make_optimiser
-
-
-class _Objective(nn.Module):
-    """Makes the loss the forward pass, which is the only call that DistributedDataParallel follows."""
-
-    def __init__(self, network: Network) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, batch: Batch, complete: Tensor, progress: float) -> dict[str, Tensor]:
-        return self.network.loss(batch, complete, progress)
 
 
 class Trainer:
@@ -53,31 +43,34 @@ class Trainer:
         self._refuse_what_cannot_train()
         self.optimiser = make_optimiser(self.network, settings, world.device)
         self.average = WeightAverage(self.network.bare(), settings.ema)
-        self.half_precision = settings.precision == "bfloat16"
-        if settings.precision == "auto" and world.device.type == "cuda":
-            self.half_precision = torch.cuda.get_device_capability(world.device)[0] >= 8
-        self._objective: nn.Module = _Objective(self.network)
+        self.precision = fastest_precision(world.device) if settings.precision == "auto" else settings.precision
+        compile = world.device.type == "cuda" if settings.compile == "auto" else settings.compile
+        self.objective = Objective(self.network, compile)
+        self._shared_objective: nn.Module = self.objective
         if world.size > 1:
             devices = [world.device] if world.device.type == "cuda" else None
-            self._objective = DistributedDataParallel(
-                self._objective, devices, find_unused_parameters=self.network.is_foreign()
+            self._shared_objective = DistributedDataParallel(
+                self._shared_objective, devices, find_unused_parameters=self.network.is_foreign()
             )
 
     def step(self, labelled: Labelled, number: int, progress: float) -> dict[str, Tensor]:
         """One update. Returns this process's share of each loss term, still on the device."""
         settings, world = self.settings, self.world
-        seed_all(draw("step", settings.seed, number, world.rank), world.device)
         batch, complete = self._augmented(labelled, number)
+        pieces = list(zip(batch.split(settings.accumulate), complete.tensor_split(settings.accumulate), strict=True))
+        if self.objective.is_untried:
+            with self._precision():
+                self.objective.try_compiling(*pieces[0], progress)
+        seed_all(draw("step", settings.seed, number, world.rank), world.device)
         self.optimiser.param_groups[0]["lr"] = learning_rate(settings, progress)
         self.optimiser.zero_grad()
 
         shares: dict[str, Tensor] = {}
-        pieces = zip(batch.split(settings.accumulate), complete.tensor_split(settings.accumulate), strict=True)
         for count, (piece, truth) in enumerate(pieces, 1):
             weight = len(truth) / self.budget.batch_size
             with self._sharing_gradients(count == settings.accumulate):
                 with self._precision():
-                    terms = self._objective(piece, truth, progress)
+                    terms = self._shared_objective(piece, truth, progress)
                 loss = torch.stack(list(terms.values())).sum()
                 (loss * (weight * world.size)).backward()  # the processes' gradients are averaged
             for name, term in terms.items():
@@ -130,9 +123,9 @@ class Trainer:
         return augmentation.augment(labelled, self.settings.augment, own, self.dataset.images.background)
 
     def _sharing_gradients(self, now: bool) -> AbstractContextManager:
-        if isinstance(self._objective, DistributedDataParallel) and not now:
-            return self._objective.no_sync()
+        if isinstance(self._shared_objective, DistributedDataParallel) and not now:
+            return self._shared_objective.no_sync()
         return nullcontext()
 
     def _precision(self) -> AbstractContextManager:
-        return torch.autocast(self.world.device.type, torch.bfloat16) if self.half_precision else nullcontext()
+        return torch.autocast(self.world.device.type, torch.bfloat16) if self.precision == "bfloat16" else nullcontext()

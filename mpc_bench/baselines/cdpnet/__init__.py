@@ -12,8 +12,8 @@ from mpc_bench.baselines.cdpnet.dgcnn import DGCNN
 from mpc_bench.baselines.cdpnet.first_phase import CoarseDecoder, PatchSegmentation
 from mpc_bench.baselines.cdpnet.losses import expansion_penalty, root_mean_square
 from mpc_bench.baselines.cdpnet.second_phase import FeatureFusion, PatchGenerators, PlainGenerators
-from mpc_bench.baselines.network import BuiltIn, Needs
-from mpc_bench.baselines.schedules import SMALL_SCHEDULE
+from mpc_bench.baselines.network import BuiltIn, Needs, Share
+from mpc_bench.baselines.schedules import SMALL_SCHEDULE, stepwise
 from mpc_bench.blocks import ImageEncoder, max_over_neighbours, to_tokens
 from mpc_bench.datasets.batches import Batch
 from mpc_bench.documents import Record
@@ -106,7 +106,7 @@ class CDPNet(BuiltIn):
         dense = self.generate(batch).patches.flatten(1, 2)[:, : self.points]
         return ops.merge(batch.partial, dense, count=self.points) if self.settings.merge_input else dense
 
-    def loss(self, batch: Batch, complete: Tensor, progress: float) -> dict[str, Tensor]:
+    def loss(self, batch: Batch, complete: Tensor, progress: Share) -> dict[str, Tensor]:
         """Eqs. 6 to 8."""
         patches, coarse, key_points = self.generate(batch)
         rounds = self.settings.emd_rounds
@@ -114,7 +114,7 @@ class CDPNet(BuiltIn):
         if coarse is None or key_points is None:
             return terms
         target = ops.merge(complete, count=coarse.shape[1])
-        alpha = 1.0 if progress < 50 / 150 else 0.5
+        alpha = stepwise(progress, {0: 1.0, 50 / 150: 0.5})
         return terms | {
             "coarse": alpha * emd(coarse, target, rounds=rounds).mean(),
             "key_points": _ETA * chamfer_l1(key_points, target).mean(),

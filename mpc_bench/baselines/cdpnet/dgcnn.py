@@ -15,9 +15,7 @@ class DGCNN(nn.Module):
         super().__init__()
         widths = 3, width // 4, width // 4, width // 2, width
         self.layers = nn.ModuleList(EdgeConvolution(*pair, neighbours) for pair in pairwise(widths))
-        self.join = nn.Sequential(
-            nn.Linear(2 * width, 4 * width, bias=False), PointNorm(4 * width), nn.LeakyReLU(0.2, True)
-        )
+        self.join = nn.Sequential(nn.Linear(2 * width, 4 * width, bias=False), PointNorm(4 * width), nn.LeakyReLU(0.2))
 
     def forward(self, points: Tensor) -> Tensor:
         levels = [points]

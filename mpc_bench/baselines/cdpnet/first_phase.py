@@ -5,7 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from mpc_bench.blocks import PointNorm, full_precision, mlp, to_tokens
+from mpc_bench.blocks import ExactLinear, GridPool, PointNorm, mlp, to_tokens
 
 
 class CoarseDecoder(nn.Module):
@@ -14,7 +14,7 @@ class CoarseDecoder(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         layers: list[nn.Module] = [
-            nn.AdaptiveAvgPool2d(4),
+            GridPool(4),
             nn.Flatten(),
             nn.Linear(16 * width, 2 * width),
             nn.LayerNorm(2 * width),
@@ -23,12 +23,10 @@ class CoarseDecoder(nn.Module):
         for inputs, outputs in pairwise([width, width, width // 2, width // 4]):
             layers += [nn.ConvTranspose2d(inputs, outputs, 4, 2, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(True)]
         self.layers = nn.Sequential(*layers)
-        self.to_points = nn.Linear(width // 4, 3)
+        self.to_points = ExactLinear(width // 4, 3)
 
     def forward(self, features: Tensor) -> Tensor:
-        grid = to_tokens(self.layers(features))
-        with full_precision(grid):
-            return self.to_points(grid.float())
+        return self.to_points(to_tokens(self.layers(features)))
 
 
 class PatchSegmentation(nn.Module):
@@ -39,7 +37,7 @@ class PatchSegmentation(nn.Module):
         self.classify = mlp(3, width // 4, width // 2, patches)
         norm = PointNorm(width)
         nn.init.uniform_(norm.bias, -1, 1)  # or every ReLU's plane would pass through the centre
-        self.describe = nn.Sequential(nn.Linear(3, width, bias=False), norm, nn.ReLU(True))
+        self.describe = nn.Sequential(nn.Linear(3, width, bias=False), norm, nn.ReLU())
 
     def forward(self, coarse: Tensor) -> tuple[Tensor, Tensor]:
         log_shares = self.classify(coarse).transpose(1, 2).log_softmax(dim=1, dtype=torch.float32)  # (B, M, N)

@@ -95,4 +95,9 @@ class PlainGenerators(nn.Module):
         self.expand = _Expansion(patches, inputs, 2 * width, 3 * points)
 
     def forward(self, patch_features: Tensor, style: None) -> Tensor:
-        return self.expand(patch_features.transpose(0, 1)).unflatten(2, (-1, 3)).transpose(0, 1).float()
+        *hidden_layers, to_points = self.expand
+        hidden = patch_features.transpose(0, 1)
+        for layer in hidden_layers:
+            hidden = layer(hidden)
+        with full_precision(hidden):
+            return to_points(hidden.float()).unflatten(2, (-1, 3)).transpose(0, 1)

@@ -11,7 +11,7 @@ from mpc_bench import ops
 from mpc_bench.baselines.duinnet.generator import PointGenerator
 from mpc_bench.baselines.duinnet.interactor import InteractorPath
 from mpc_bench.baselines.duinnet.point_encoder import PointEncoder
-from mpc_bench.baselines.network import BuiltIn, Needs
+from mpc_bench.baselines.network import BuiltIn, Needs, Share
 from mpc_bench.baselines.schedules import BENCHMARK_SCHEDULE, SMALL_SCHEDULE
 from mpc_bench.blocks import ImageEncoder, to_tokens
 from mpc_bench.datasets.batches import Batch
@@ -100,7 +100,7 @@ class DuInNet(BuiltIn):
             return generated
         return ops.merge(batch.partial, generated, count=self.points)  # Eq. 7
 
-    def loss(self, batch: Batch, complete: Tensor, progress: float) -> dict[str, Tensor]:
+    def loss(self, batch: Batch, complete: Tensor, progress: Share) -> dict[str, Tensor]:
         """Eq. 8."""
         generated = self.generate(batch)
         terms = {"generated": chamfer_l1(generated, complete).mean()}

@@ -1,0 +1,53 @@
+"""Each op as a torch custom op, `torch.ops.mpc_bench.<name>`, so that a compiled graph holds it without looking in.
+
+That also keeps Inductor away from the Triton kernels, which it would compile with fused multiply-adds.
+They are defined through `torch.library.Library`, since `custom_op` imports the compiler at its first call.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mpc_bench.ops import cpu, cuda, twins
+
+_LIBRARY = torch.library.Library("mpc_bench", "DEF")
+
+
+def _run(name: str, *arguments: Any) -> Any:
+    clouds = [argument.contiguous() for argument in arguments if isinstance(argument, Tensor)]
+    options, first = arguments[len(clouds) :], clouds[0]
+    if not len(first) or (first.is_cuda and first.dtype != torch.float32):
+        return getattr(twins, name)(*clouds, *options)
+    if first.is_cuda:
+        return getattr(cuda, name)(*clouds, *options)
+    # On Apple's GPUs too: there the twins would be thousands of launches, and need ops that are missing.
+    found = getattr(cpu, name)(*(cloud.cpu() for cloud in clouds), *options)
+    if isinstance(found, tuple):
+        return tuple(indices.to(first.device) for indices in found)
+    return found.to(first.device)
+
+
+def _indices(like: Tensor, *shape: int) -> Tensor:
+    return like.new_empty((like.shape[0], *shape), dtype=torch.int64)
+
+
+def _define(schema: str, shapes: Callable[..., Any]) -> None:
+    name = _LIBRARY.define(schema)
+    _LIBRARY.impl(name, lambda *arguments: _run(name, *arguments), "CompositeExplicitAutograd")
+    torch.library.register_fake(f"mpc_bench::{name}", shapes, lib=_LIBRARY)
+
+
+_define(
+    "nearest(Tensor a, Tensor b) -> (Tensor, Tensor)", lambda a, b: (_indices(a, a.shape[1]), _indices(b, b.shape[1]))
+)
+_define(
+    "knn(Tensor queries, Tensor points, SymInt k) -> Tensor",
+    lambda queries, _, k: _indices(queries, queries.shape[1], k),
+)
+_define("fps(Tensor points, SymInt count) -> Tensor", _indices)
+_define("spanning_tree(Tensor points) -> Tensor", lambda points: _indices(points, points.shape[1]))
+_define("match(Tensor a, Tensor b, float eps, int? rounds) -> Tensor", lambda a, *_: _indices(a, a.shape[1]))
+
+registered = torch.ops.mpc_bench
