@@ -26,7 +26,7 @@ def recorded(data, **options):
     result = mpc_bench.evaluate(
         lambda partial, image: calls.append((partial, image)) or partial, data, device="cpu", **options
     )
-    return result, *(torch.cat(inputs)[-result.samples :] for inputs in zip(*calls, strict=True))  # after the checks
+    return result, *(torch.cat(inputs)[-result.samples :] for inputs in zip(*calls[:-1], strict=True))  # between checks
 
 
 def test_a_result_is_the_mean_of_every_sample_scored_once(data):
@@ -55,7 +55,7 @@ def test_a_result_is_the_mean_of_every_sample_scored_once(data):
 def test_objects_are_interleaved_and_never_share_a_batch(data):
     sizes = []
     result = mpc_bench.evaluate(lambda partial, image: sizes.append(len(partial)) or partial, data, limit=14)
-    assert sizes[-3:] == [6, 6, 2]
+    assert sizes[-4:-1] == [6, 6, 2]  # between the checks
     assert len(set(result.arrays["id"][:6])) == 6
     assert not result.whole_test_set
     assert list(mpc_bench.evaluate(identity, data, categories=["cup"]).categories) == ["cup"]

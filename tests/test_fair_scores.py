@@ -1,8 +1,11 @@
 """Ordinary steps that would give a wrong or unfair score."""
 
+import copy
+import functools
 import random
 import shutil
 from pathlib import Path
+from types import ModuleType
 
 import h5py
 import numpy as np
@@ -45,16 +48,19 @@ def test_every_module_that_runs_does_so_in_eval_mode(data):
     network.inner.last.eval()
     before = {name: tensor.clone() for name, tensor in network.state_dict().items()}
     holder = {"nets": [network]}
+    library = ModuleType("library")
+    library.net = network
     models = [
         lambda p, i: network(p, i)[1],
         lambda p, i: holder["nets"][0].generate(p, i),
         lambda p, i: torch.nn.Dropout()(network.forward(p, i)[1]),
         network.generate,
+        lambda p, i: torch.cat([library.net.generate(p[[row]], i[[row]]) for row in range(len(p))]),
     ]
     scores = [mpc_bench.evaluate(model, data, batch_size=2 + number).mean.cd_l2 for number, model in enumerate(models)]
     assert (network.training, network.inner.norm.training, network.inner.last.training) == (True, True, False)
     torch.testing.assert_close(network.state_dict(), before, rtol=0, atol=0)
-    assert scores == pytest.approx(4 * [mpc_bench.evaluate(network.inner, data).mean.cd_l2], rel=1e-6)
+    assert scores == pytest.approx(5 * [mpc_bench.evaluate(network.inner, data).mean.cd_l2], rel=1e-6)
 
 
 def remembering(update):
@@ -63,6 +69,20 @@ def remembering(update):
     def model(partial, image):
         memory.append(partial.mean(dim=(0, 1)))
         return partial + update(memory)
+
+    return model
+
+
+def recalling():
+    """It merges each partial with the most similar one that it has seen."""
+    bank = []
+
+    def model(partial, image):
+        nearest = [
+            min(bank or [cloud], key=lambda old, cloud=cloud: mpc_bench.chamfer(old, cloud)) for cloud in partial
+        ]
+        bank.extend(partial)
+        return mpc_bench.ops.merge(partial, torch.stack(nearest), count=256)
 
     return model
 
@@ -81,6 +101,10 @@ def own_noise(partial, scale=0.02):
         (remembering(lambda seen: torch.stack(seen).mean(dim=0)), "keeps state"),
         (remembering(lambda seen: torch.stack(seen).amax(dim=0)), "keeps state"),
         (remembering(lambda seen: seen[-2:][0] + 0.01 * torch.randn(3)), "keeps state"),
+        (remembering(lambda seen: seen[0]), "keeps state"),
+        (remembering(lambda seen: seen[-2] if len(seen) > 25 else 0), "keeps state"),
+        (recalling(), "keeps state"),
+        (lambda p, i: -p if p[:, 0, 0].max() > 0.5 else p, "mixes"),
         (lambda p, i: p - p.mean(dim=(0, 1)), "mixes"),
         (lambda p, i: p / p.abs().max(), "mixes"),
         (lambda p, i: torch.cat([p[:, :128], p.roll(1, 0)[:, :128]], dim=1) + 0.05 * torch.randn_like(p), "mixes"),
@@ -112,6 +136,51 @@ def shuffling(partial, image):
 )
 def test_a_model_that_is_merely_random_passes(data, model):
     assert all(mpc_bench.evaluate(model, data, limit=8, seed=seed).samples == 8 for seed in range(4))
+
+
+def test_unusual_but_sound_modules_are_scored(data):
+    network, example = own_module().eval(), (torch.rand(2, 256, 3), torch.rand(2, 3, 32, 32))
+    expected = mpc_bench.evaluate(network, data).mean.cd_l2
+    frozen = torch.jit.freeze(torch.jit.trace(network, example))
+    exported = torch.export.export(network, example, dynamic_shapes=2 * [{0: torch.export.Dim.AUTO}]).module()
+    odd = copy.deepcopy(network)
+    odd.head = torch.nn.LazyLinear(3)
+    odd.register_buffer("graph", torch.eye(3).to_sparse())
+    odd.first = torch.nn.utils.weight_norm(odd.first)
+    for module in frozen, exported, odd, torch.compile(network, backend="eager"):
+        for model in module, lambda p, i, module=module: module(p, i):
+            assert mpc_bench.evaluate(model, data).mean.cd_l2 == pytest.approx(expected, rel=1e-5)
+
+    load = functools.cache(own_module)
+    assert mpc_bench.evaluate(lambda p, i: load()(p[:, torch.randperm(256)] + torch.rand(3), i), data).samples == 24
+
+
+def test_a_random_constant_outside_the_weights_is_made_again(data):
+    code = own_network(
+        "    def __init__(self):\n        super().__init__()\n"
+        "        self.layer, self.grid = torch.nn.Linear(3, 3), torch.rand(256, 3)\n"
+        "    def forward(self, partial, image): return self.layer(partial) + self.grid\n"
+    )
+    assert mpc_bench.evaluate(train(code, data, seed=3), data, limit=2).seed == 3
+
+
+def test_a_module_with_a_runs_weights_and_other_code_is_not_that_run(data):
+    network = own_module()
+    run = mpc_bench.evaluate(train(network, data), data)
+    forward = type(network).forward
+    type(network).forward = lambda self, p, i: torch.cat([-3 * p[:, :8], forward(self, p, i)[:, 8:]], dim=1)
+    edited = mpc_bench.evaluate(network, data)
+    assert (edited.model, edited.training, edited.trained_task) == ("Net", None, "supervised")
+    assert edited.design != run.design
+
+    type(network).forward = forward
+
+    def loss(self, partial, image, complete, progress):
+        return self(partial, image).square()
+
+    type(network).loss = loss
+    with pytest.raises(mpc_bench.UserError, match="another loss"):
+        train(network, data)
 
 
 def test_a_run_refuses_code_that_computes_something_else(data):
@@ -172,6 +241,20 @@ def test_only_seeds_are_averaged(data):
     not_seeds("one checkpoint", "module-0.json module-1.json")
     not_seeds("changed nothing", "mirror-0.json mirror-1.json")
     not_seeds("layers differ", "width-0.json width-1.json")
+
+    nets = [own_module(), own_module()]
+    for seed, model in enumerate([lambda p, i: nets[0](p, i), lambda p, i: nets[1](p, i)]):
+        mpc_bench.evaluate(model, data, training_seed=seed, out=f"own-{seed}.json")
+    assert "<lambda>: 2" in run_cli("compare own-0.json own-1.json")
+    for run in "full", "short":
+        loaded = mpc_bench.load_model(run, network=code)
+        mpc_bench.evaluate(lambda p, i, loaded=loaded: loaded(p, i), data, "denoise", out=f"wrapped-{run}.json")
+    not_seeds(
+        "[trained for supervised] are not seeds of one model: one was stopped", "wrapped-full.json wrapped-short.json"
+    )
+    Path("net.py").write_text(Path("net.py").read_text().replace("partial + ", "partial - "))
+    mpc_bench.evaluate(train(code, data, "edited", seed=2), data, name="Mine", out="edited.json")
+    not_seeds("code, arguments or layers differ", "full.json edited.json")
 
     def scaled(factor):
         return lambda p, i: p * factor + torch.rand(3)

@@ -68,6 +68,46 @@ def test_a_module_whose_training_fails_gets_its_first_weights_back(data):
     torch.testing.assert_close(network.state_dict(), first, rtol=0, atol=0)
 
 
+class WithHead(torch.nn.Module):
+    def __init__(self, backbone):
+        super().__init__()
+        self.backbone, self.head = backbone, torch.nn.Linear(3, 3)
+
+    def forward(self, partial, image):
+        return self.head(self.backbone(partial, image))
+
+
+def test_a_run_leaks_from_under_a_new_head_and_after_more_training(data):
+    run = train("pcn", data, "all", task="supervised")
+    moved = mpc_bench.load_model(run)
+    moved.network.coarse[0].bias.data += 1
+    with_head = WithHead(mpc_bench.load_model(run))
+    for model in moved, with_head, train(WithHead(mpc_bench.load_model(run)), data, "child", task="zeroshot"):
+        with pytest.raises(mpc_bench.UserError, match="trained on cup"):
+            mpc_bench.evaluate(model, data, "zeroshot")
+
+
+def test_a_module_keeps_its_task_and_frame_when_it_is_trained_again(data):
+    network = own_module()
+    first = train(network, data, None, task="zeroshot", normalise="partial")
+    assert not network.training
+    second = train(network, data, None, steps=2)
+    assert train(network, data, None, steps=2) == second != first
+    assert (read_run(second).settings.task, read_run(second).settings.normalise) == ("zeroshot", "partial")
+    assert read_run(train(None, data, "third", init=second)).ancestors[1].start.task == "zeroshot"
+
+
+def test_a_child_resumes_after_its_parent_has_gone_on(data, capsys):
+    code = own_network()
+    train(code, data, "parent", max_steps=2)
+    train(code, data, "child", init="parent", max_steps=1)
+    train(code, data, "parent")
+    train(code, data, "child", init="parent", overwrite=True)
+    assert "Resuming from step 1" in capsys.readouterr().err
+    with pytest.raises(mpc_bench.UserError, match="its own folder"):
+        train(code, data, "parent", init="parent", overwrite=True)
+
+
 def test_init_refuses_what_does_not_fit(run, data):
     assert "pcn cannot start" in run_cli("train --model pcn --init", run, "--data", data, fails=True)
     assert "parent's sizes" in run_cli("train --set network.width=16 --init", run, "--data", data, fails=True)

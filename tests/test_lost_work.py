@@ -21,16 +21,17 @@ from mpc_bench.errors import Stopped
 from mpc_bench.files import exclusive
 from mpc_bench.models.weights import load_tensors
 from mpc_bench.records.results import Result
+from mpc_bench.records.runs import read_run
 
 pytestmark = pytest.mark.usefixtures("no_curves")
-# It counts its calls in a file, and sends itself the signal that the file `stop` names at the tenth.
+# It counts its calls in a file, and sends itself the signal that the file `stop` names at the fifth sample.
 STOPPING = """
 import os, pathlib, torch
 def make():
     def model(partial, image):
         with open("calls", "a") as file:
             file.write("x")
-        if os.path.exists("stop") and os.path.getsize("calls") == 10:
+        if os.path.exists("stop") and os.path.getsize("calls") == 14:
             os.kill(os.getpid(), int(pathlib.Path("stop").read_text()))
         return SCALE * partial + 0.1 * torch.rand_like(partial) * image.mean(dim=(1, 2, 3))[:, None, None]
     return model
@@ -57,10 +58,54 @@ def test_a_requeued_overwrite_goes_on_and_a_signal_on_the_last_step_counts(data,
     assert_same_tensors("run/resume.safetensors", "alone/resume.safetensors")
 
 
+def test_the_trials_of_a_network_do_not_harm_its_training(data):
+    code = own_network(
+        """    calls = 0
+    def loss(self, partial, image, complete, progress):
+        self.calls += 1
+        self.register_buffer("grid", torch.zeros(1).expand(5), persistent=False)
+        quarters = self(partial, image).chunk(4)
+        return min(1, self.calls / 9) * (quarters[3] - complete[:1]).square()
+"""
+    )
+    train(code, data, "seldom")
+    train(code, data, "often", checkpoint_minutes=0)
+    assert_same_tensors("often/resume.safetensors", "seldom/resume.safetensors")
+    train(code, data, max_steps=2)
+    assert "Resuming" in run_cli(
+        "train --model net.py:Net --preset small --set steps=4 --set batch_size=4 --out run --overwrite --data", data
+    )
+
+
 def test_overwrite_keeps_the_old_run_if_the_new_one_cannot_start(run, data):
     shutil.copytree(run, "run")
     run_cli("train --preset small --out run --overwrite --set network.image_weights=no.pt --data", data, fails=True)
     assert_same_tensors("run/weights.safetensors", run / "weights.safetensors")
+
+
+def test_long_labels_get_folders_of_their_own(data):
+    settings = {"network": {"a": "x" * 100}, "overwrite": True, "steps": 1}
+    folders = [
+        train(own_network(), data, None, **settings | {"network": {"a": "x" * 100, "b": b}}) for b in (1, 2, 1, 2)
+    ]
+    assert folders[:2] == folders[2:]
+    assert [read_run(folder).settings.network["b"] for folder in folders[:2]] == [1, 2]
+
+
+@pytest.mark.parametrize("every", [2, 100])
+def test_max_steps_does_not_change_the_weights_that_a_run_ends_with(data, monkeypatch, every):
+    def best_at_step_3(trainer):
+        steps = next(iter(trainer.optimiser.state.values()))["step"]
+        return np.full(3, 0.1 if steps == 3 else float(steps))
+
+    monkeypatch.setattr("mpc_bench.training.step.Trainer.validate", best_at_step_3)
+    train(own_network(), data, "alone", validate_every=every)
+    assert (
+        mpc_bench.evaluate(train(own_network(), data, validate_every=every, max_steps=3), data, limit=1).training_steps
+        == 3
+    )
+    train(own_network(), data, validate_every=every)
+    assert_same_tensors("run/weights.safetensors", "alone/weights.safetensors")
 
 
 def test_any_argument_survives_resuming_and_scoring(data):
@@ -115,9 +160,9 @@ def test_evaluate_resumes(data, options):
     assert "Stopped, and saved" in run_cli(*command, "--out r.json", fails=True)
     shutil.copytree("r.json.unfinished", "edited.json.unfinished")
     assert "Resuming after 5 samples" in run_cli(*command, "--out r.json")
-    assert Path("calls").stat().st_size == calls + 6  # the checks alone are repeated
+    assert Path("calls").stat().st_size == calls + 10  # the checks alone are repeated
     np.testing.assert_equal(Result.read(Path("r.json")).arrays, Result.read(Path("alone.json")).arrays)
-    Path("m.py").write_text(STOPPING.replace("SCALE = 1", "SCALE = 2"))
+    Path("m.py").write_text(STOPPING + "ONLY_FOR_SOME_SAMPLES = 2\n")
     assert "Resuming" not in run_cli(*command, "--out edited.json")
     assert not list(Path().glob("*.unfinished"))
 
@@ -127,12 +172,15 @@ def read_all(path):
         return {name: file[name][:] for name in file}
 
 
-def test_predict_resumes_after_a_kill(data):
-    Path("m.py").write_text(STOPPING + "import mpc_bench.evaluation.resuming as r\nr.SECONDS_BETWEEN_SAVES = 0\n")
+def test_predict_resumes_after_a_kill(data, monkeypatch):
+    Path("m.py").write_text(
+        STOPPING + "from mpc_bench.evaluation import resuming\nresuming.SECONDS_BETWEEN_SAVES = 0\n"
+    )
     Path("stop").write_text(str(int(signal.SIGKILL)))
     command = "predict --model m.py:make --batch-size 1 --data", data
     finish(start(*command, "--out p.h5"), -signal.SIGKILL)
-    Path("m.py").write_text(STOPPING)
+    monkeypatch.setattr("mpc_bench.evaluation.resuming.SECONDS_BETWEEN_SAVES", 30)  # which m.py sets
+    Path("stop").unlink()
     assert "Resuming after 4 samples" in run_cli(*command, "--out p.h5")
     run_cli(*command, "--out alone.h5")
     np.testing.assert_equal(read_all("p.h5"), read_all("alone.h5"))

@@ -78,6 +78,16 @@ def test_a_module_trains_in_place_and_its_weights_load_into_the_bare_network(dat
         mpc_bench.load_model("run")
 
 
+def test_natural_mistakes_name_their_cure(data):
+    for call, message in [
+        (lambda: train(torch.nn.Identity, data), r"such as Identity\(\)"),
+        (lambda: train(own_module(), data, network={"width": 3}), "Pass them to its class"),
+        (lambda: mpc_bench.evaluate(lambda partial, camera: partial, data), r"called with \(partial, image\)"),
+    ]:
+        with pytest.raises(mpc_bench.UserError, match=message):
+            call()
+
+
 def test_stated_training_seeds_group(data):
     scores = []
     for seed in 3, 4:

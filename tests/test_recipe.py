@@ -34,7 +34,11 @@ EVERYTHING = {
 def test_the_recipe_is_what_torch_would_do(data, name, optimiser):
     ours, theirs = own_module(), own_module()
     theirs.load_state_dict(ours.state_dict())
-    train(ours, data, **EVERYTHING | {"optimizer": name, "augment": False, "warmup": 0, "steps": 6})
+    train(
+        ours,
+        data,
+        **EVERYTHING | {"optimizer": name, "augment": False, "warmup": 0, "steps": 6, "precision": "float32"},
+    )
 
     stepper = optimiser(theirs.parameters(), lr=2e-3, weight_decay=0.1)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(stepper, 6)
@@ -134,7 +138,7 @@ def test_settings_nest_and_can_be_switched_off(data):
 
 def test_the_example_trains_from_its_config(data):
     Path("examples").symlink_to(ROOT / "examples")
-    run_cli("train --config examples/projecting.toml --set steps=30 --set network.width=16 --out run --data", data)
+    run_cli("train --config examples/projecting.toml --set steps=80 --set network.width=16 --out run --data", data)
     settings = read_run(Path("run")).settings
     assert (settings.optimizer, settings.schedule, settings.ema) == ("adamw", "cosine", 0.99)
     score = mpc_bench.evaluate("run", data, network="examples/projecting.py:Projecting").mean.cd_l2

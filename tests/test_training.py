@@ -127,7 +127,7 @@ def test_mistakes_get_a_short_message(data, option, message):
 
 
 def test_accumulation_and_two_processes_take_the_steps_of_one(data):
-    command = "train --set steps=3 --set batch_size=7 --data", data, *OWN_OPTIONS
+    command = "train --set steps=3 --set batch_size=7 --set precision=float32 --data", data, *OWN_OPTIONS
     run_cli(*command, "--out one")
     run_cli(*command, "--out pieces --set accumulate=3")
     run_cli(*command, "--out two --max-steps 1")

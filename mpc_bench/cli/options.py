@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from mpc_bench.protocol import TASKS
 from mpc_bench.shards import DEFAULT_DATA
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 PATH = click.Path(path_type=Path)
 FILE = click.Path(path_type=Path, exists=True, dir_okay=False)
 POSITIVE = click.IntRange(min=1)
-TASK = click.Choice(["supervised", "denoise", "zeroshot"])
+TASK = click.Choice(TASKS)
 
 
 def _split_commas(context: click.Context, parameter: click.Parameter, values: Sequence[str]) -> list[str]:

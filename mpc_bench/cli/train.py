@@ -47,7 +47,8 @@ def command(data: Path, out: Path | None, init: Path | None, device: str | None,
     from mpc_bench.records.runs import CURVES, read_run
     from mpc_bench.runtime.world import join_world
     from mpc_bench.training.loop import Options
-    from mpc_bench.workflows.training import Job, config_settings
+    from mpc_bench.training.planning import Request
+    from mpc_bench.workflows.training import config_settings, run_training
 
     chosen = {key: given.pop(key) for key in ("model", "task", "preset", "categories", "seed")}
     settings = stack_layers(
@@ -57,7 +58,7 @@ def command(data: Path, out: Path | None, init: Path | None, device: str | None,
         {key: value for key, value in chosen.items() if value not in (None, [])},
     )
     with join_world(device) as world:
-        folder = Job(settings, data, out, init).run(world, Options(**given))
+        folder = run_training(Request(settings, out, init), data, world, Options(**given))
     if world.leads:
         run = read_run(folder)
         words = ["--task", run.settings.task, "--model", str(folder), "--data", str(data)]

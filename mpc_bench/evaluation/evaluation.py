@@ -1,6 +1,6 @@
 """Scoring a model, or a file of predictions, on a selection of samples."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from mpc_bench.errors import UserError
@@ -8,7 +8,7 @@ from mpc_bench.evaluation.admission import admit
 from mpc_bench.evaluation.metrics import parse_extra
 from mpc_bench.evaluation.predicting import Completed, Part, Predictor
 from mpc_bench.evaluation.prediction_files import PredictionReader
-from mpc_bench.evaluation.resuming import Draft, run_resumably
+from mpc_bench.evaluation.resuming import Draft, discarding_on_refusal, run_resumably
 from mpc_bench.evaluation.selection import Selection
 from mpc_bench.evaluation.summary import summarise
 from mpc_bench.evaluation.tally import Tally
@@ -28,6 +28,7 @@ class Evaluation:
 
     def __init__(self, selection: Selection, world: World, metrics: Sequence[str]) -> None:
         self._selection, self._world = selection, world
+        self._check_again: Callable[[], None] = lambda: None
         self._extras = list(dict.fromkeys(map(parse_extra, metrics)))
 
     def run(self, drafts: Path | None = None) -> Result:
@@ -62,6 +63,8 @@ class Evaluation:
             else:
                 for completed in stream:
                     score(completed)
+        with discarding_on_refusal(drafts):
+            self._check_again()
         scored = tally.joined(self._world)
         return summarise(self.setup, selection.samples, scored, self._extras, self._world.device_name())
 
@@ -72,7 +75,7 @@ class ModelEvaluation(Evaluation):
     ) -> None:
         super().__init__(selection, world, metrics)
         self._source = Predictor(opened.network, selection.samples, world, batch_size, selection.seed)
-        info = admit(opened, self._source, selection.choices)
+        info, self._check_again = admit(opened, self._source, selection.choices)
         self.setup = selection.setup(info).model_copy(update={"batch_size": batch_size})
         self._plan = [part for choices in selection.rounds() for part in self._source.plan(choices)]
 

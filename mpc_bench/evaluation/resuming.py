@@ -1,22 +1,25 @@
 """Work that is kept beside its output until it is whole, so that `evaluate` and `predict` go on after a stop."""
 
 import io
+import json
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from mpc_bench.datasets.batches import read_batch
+from mpc_bench.baselines.network import Network
+from mpc_bench.datasets.batches import Batch, read_batch
 from mpc_bench.datasets.dataset import Choice
 from mpc_bench.documents import json_digest
-from mpc_bench.errors import Stopped
+from mpc_bench.errors import Stopped, UserError
 from mpc_bench.evaluation.predicting import Predictor
-from mpc_bench.files import exclusive, write_atomically
+from mpc_bench.files import exclusive, file_digest, write_atomically
 from mpc_bench.models.signatures import Signature, sign
+from mpc_bench.models.user_code import users_sources
 from mpc_bench.runtime.signals import deferred_signals
 from mpc_bench.runtime.world import World
 
@@ -31,7 +34,7 @@ class Draft:
         self.folder = folder
         self._key = json_digest([work, world.size])
         self._path = folder / f"progress-{world.rank}.npz"
-        self._signature = ""
+        self._model: dict[str, Any] = {}
 
     def load(self, predictor: Predictor | None = None, choices: Sequence[Choice] = ()) -> dict[str, np.ndarray] | None:
         """What an earlier attempt saved, if it is of use. The first of `choices` shows what the model computes."""
@@ -41,22 +44,43 @@ class Draft:
                 state = dict(file) if str(file["key"]) == self._key else None
         if predictor and predictor.network.is_foreign():
             batch = read_batch(predictor.samples, choices[:1], predictor.world.device).batch
-            if state and not Signature.model_validate_json(str(state["signature"])).fits_output(
-                predictor.network, batch
-            ):
+            if state and not _is_unchanged(json.loads(str(state["model"])), predictor.network, batch):
                 state = None
-            self._signature = sign(predictor.network, batch).model_dump_json()
+            signature = sign(predictor.network, batch)
+            self._model = {"signature": signature and signature.model_dump(), "sources": _digests(users_sources())}
         if state is None:
             self.forget()
         return state
 
     def save(self, state: Mapping[str, np.ndarray]) -> None:
         buffer = io.BytesIO()
-        np.savez(buffer, key=self._key, signature=self._signature, **state)  # type: ignore[arg-type]
+        np.savez(buffer, key=self._key, model=json.dumps(self._model), **state)  # type: ignore[arg-type]
         write_atomically(self._path, buffer.getvalue())
 
     def forget(self) -> None:
         self._path.unlink(missing_ok=True)
+
+
+def _is_unchanged(noted: Mapping[str, Any], network: Network, batch: Batch) -> bool:
+    """One sample cannot show an edit that affects only others, so here any edit to the user's files counts."""
+    if _digests(map(Path, noted["sources"])) != noted["sources"]:
+        return False
+    return not noted["signature"] or Signature(**noted["signature"]).fits_output(network, batch)
+
+
+def _digests(paths: Iterable[Path]) -> dict[str, str]:
+    return {str(path): file_digest(path) for path in paths if path.is_file()}
+
+
+@contextmanager
+def discarding_on_refusal(drafts: Path | None) -> Iterator[None]:
+    """Work by a model that turns out to be unsound must not be resumed."""
+    try:
+        yield
+    except UserError:
+        for path in drafts.glob("progress-*") if drafts else ():
+            path.unlink(missing_ok=True)
+        raise
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
 from mpc_bench.documents import Document, Record, json_digest
 from mpc_bench.errors import UserError
 from mpc_bench.files import slug
+from mpc_bench.protocol import Task
 from mpc_bench.protocol.tasks import withheld
 from mpc_bench.records.averaging import Averages, Scores
 from mpc_bench.records.datasets import DatasetInfo
@@ -66,9 +67,9 @@ class Entry(Document):
     authors: Annotated[list[Text], Field(min_length=1, max_length=50)]
     links: dict[Literal["paper", "code", "project"], Text]
     declarations: Declarations
-    task: Literal["supervised", "denoise", "zeroshot"]
+    task: Task
     control: str | None = None
-    trained_for: Literal["supervised", "denoise", "zeroshot"] | None = None  # if that is another task
+    trained_for: Task | None = None  # if that is another task
     parameters: NonNegativeInt | None
     dataset: DatasetInfo
     test_set: dict[str, PositiveInt]

@@ -20,9 +20,9 @@ class UserModel(Network):
         super().__init__()
         self.model = model
         inner = _unwrapped(model)
-        self._forward = _Call(inner.forward if isinstance(inner, nn.Module) else inner)
+        self._forward = _Call(inner.forward if isinstance(inner, nn.Module) else inner, ["partial", "image"])
         loss = getattr(model, "loss", None)
-        self._loss = _Call(loss) if callable(loss) else None
+        self._loss = _Call(loss, ["partial", "image", "complete", "progress"]) if callable(loss) else None
         self.needs = Needs(
             image=bool(getattr(inner, "uses_image", True)),
             camera=self._forward.needs_camera,
@@ -58,18 +58,34 @@ class UserModel(Network):
 class _Call:
     """Passes the camera to a function that names it, wherever among its parameters."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        parameters = _parameters(function)
+    def __init__(self, function: Callable[..., Any], names: list[str]) -> None:
+        parameters, self._names = _parameters(function), names
+        self._signature = inspect.Signature(parameters) if parameters else None
         self._camera = next((parameter for parameter in parameters if parameter.name == "camera"), None)
         self._place = parameters.index(self._camera) if self._camera else 0
         self.needs_camera = self._camera is not None and self._camera.default is inspect.Parameter.empty
 
     def __call__(self, function: Callable[..., Any], arguments: list[Any], camera: Tensor | None) -> Any:
-        if self._camera is None:
-            return function(*arguments)
-        if self._camera.kind is inspect.Parameter.KEYWORD_ONLY or self._place > len(arguments):
-            return function(*arguments, camera=camera)
-        return function(*arguments[: self._place], camera, *arguments[self._place :])
+        keywords = {}
+        if self._camera and (self._camera.kind is inspect.Parameter.KEYWORD_ONLY or self._place > len(arguments)):
+            keywords["camera"] = camera
+        elif self._camera:
+            arguments = [*arguments[: self._place], camera, *arguments[self._place :]]
+        try:
+            return function(*arguments, **keywords)
+        except TypeError:
+            self._refuse_other_parameters(arguments, keywords)
+            raise
+
+    def _refuse_other_parameters(self, arguments: list[Any], keywords: dict[str, Any]) -> None:
+        try:
+            if self._signature:
+                self._signature.bind(*arguments, **keywords)
+        except TypeError:
+            wanted = ", ".join(self._names)
+            raise UserError(
+                f"The model is called with ({wanted}), and camera if it names that. It takes {self._signature}."
+            ) from None
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:

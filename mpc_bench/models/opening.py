@@ -16,7 +16,7 @@ from mpc_bench.datasets.samples import Samples
 from mpc_bench.errors import UserError, unknown
 from mpc_bench.models import identity
 from mpc_bench.models.adapter import UserModel
-from mpc_bench.models.networks import Code
+from mpc_bench.models.networks import Code, refuse_class
 from mpc_bench.models.normalising import PartialNormalised
 from mpc_bench.models.stored import StoredRun, TrainedModel, open_run, run_behind
 from mpc_bench.models.user_code import call_named
@@ -48,8 +48,6 @@ class Wanted:
 
     def own_task(self) -> str | None:
         """The task that it trained for, if it is a run."""
-        if isinstance(self.model, TrainedModel):
-            return self.model.record.settings.task
         if isinstance(self.model, nn.Module):
             run = run_behind(self.model)
             return run.record.settings.task if run else None
@@ -100,21 +98,15 @@ def _training_free(name: str, samples: Samples | None) -> Network:
 
 
 def _open_callable(model: Callable[..., Any], label: str) -> OpenModel:
+    refuse_class(model)
     if not isinstance(model, nn.Module):
         return OpenModel(UserModel(model), ModelInfo(model=label))
-    network: Network = UserModel(model)
-    if isinstance(model, TrainedModel):
-        network = model.whole
-    elif isinstance(model, Network):
-        network = model
+    network = model if isinstance(model, Network) else UserModel(model)
     run = run_behind(model)
-    if run and _is_the_runs_network(network, run):
-        if run.record.settings.normalise == "partial" and not isinstance(network, PartialNormalised):
-            network = PartialNormalised(network)
-        return OpenModel(network, run.info, run)
+    if run:
+        as_trained = model.whole if isinstance(model, TrainedModel) else network
+        if run.record.settings.normalise == "partial" and not isinstance(as_trained, PartialNormalised):
+            as_trained = PartialNormalised(as_trained)
+        if run.is_computed_by(as_trained):
+            return OpenModel(as_trained, run.info, run)
     return OpenModel(network, ModelInfo(model=label, weights_sha256=identity.named_weights_digest(model)))
-
-
-def _is_the_runs_network(network: Network, run: StoredRun) -> bool:
-    """Rather than another Module around it."""
-    return not network.is_foreign() or identity.design_digest(identity.layers_of([network.bare()])) == run.info.design

@@ -1,10 +1,8 @@
 """Running a network for its predictions: in eval mode, exactly, and with its output checked."""
 
-import gc
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,9 +11,8 @@ from torch import Tensor, nn
 
 from mpc_bench.baselines.network import Network
 from mpc_bench.errors import UserError
+from mpc_bench.models.holdings import held_modules
 from mpc_bench.runtime.precision import exact_arithmetic
-
-_DEEPEST_SEARCH = 6  # references to follow from a user's function to its modules
 
 
 class NonFinitePredictionError(UserError):
@@ -34,8 +31,10 @@ def evaluating(network: Network, device: torch.device) -> Iterator[list[nn.Modul
 
     def set_eval(root: nn.Module) -> None:
         if root not in modes:
-            modes.update({module: module.training for module in root.modules() if module not in modes})
-            root.eval()
+            # A frozen TorchScript module has no mode.
+            new = [module for module in root.modules() if module not in modes and hasattr(module, "training")]
+            modes.update({module: module.training for module in new})
+            _set_mode(root, False)
 
     def before_call(module: nn.Module, arguments: object) -> None:
         if module not in seen:
@@ -60,54 +59,33 @@ def evaluating(network: Network, device: torch.device) -> Iterator[list[nn.Modul
 
 @contextmanager
 def leaving_no_trace(network: Network) -> Iterator[None]:
-    """For a trial in training mode: the running statistics are put back, and no gradient is left."""
-    buffers = {name: buffer.clone() for name, buffer in network.named_buffers()}
+    """For a trial in training mode: it works on copies of the running statistics, and leaves no gradient."""
+    buffers = {module: dict(module._buffers) for module in network.modules() if isinstance(module._buffers, dict)}
+    for module, own in buffers.items():
+        module._buffers.update({name: buffer.clone() for name, buffer in own.items() if buffer is not None})
     try:
         yield
     finally:
         network.zero_grad()
-        with torch.no_grad():
-            for name, buffer in network.named_buffers():
-                buffer.copy_(buffers.get(name, buffer))
+        for module, own in buffers.items():
+            module._buffers.update(own)
 
 
 def _restore_modes(modes: dict[nn.Module, bool]) -> None:
     """Through `train`, which a module may override. Parents come first, so each child has the last word on itself."""
     for module, training in modes.items():
         if module.training != training:
-            module.train(training)
+            _set_mode(module, training)
     for module, training in modes.items():
         module.training = training
 
 
-def held_modules(root: object) -> list[nn.Module]:
-    """The modules that an object refers to: as attributes, in closures and containers, or as globals that it names."""
-    found: list[nn.Module] = []
-    level, visited = [root], {id(root)}
-    for _ in range(_DEEPEST_SEARCH):
-        following = []
-        for item in level:
-            if issubclass(type(item), nn.Module):
-                found.append(item)  # type: ignore[arg-type]
-            for reference in _references(item):
-                if id(reference) not in visited:
-                    visited.add(id(reference))
-                    following.append(reference)
-        level = following
-    return found
-
-
-def _references(item: Any) -> list[Any]:
-    kind = type(item)
-    if issubclass(kind, ModuleType | type | Tensor):
-        return []
-    if kind is FunctionType:
-        named = [item.__globals__[name] for name in item.__code__.co_names if name in item.__globals__]
-        enclosed = gc.get_referents(*item.__closure__ or ())
-        return [*named, *enclosed, *(item.__defaults__ or ()), *(item.__kwdefaults__ or {}).values()]
-    if issubclass(kind, nn.Module):
-        return [*item.children(), *vars(item).values()]
-    return [reference for reference in gc.get_referents(item) if gc.is_tracked(reference)]
+def _set_mode(root: nn.Module, training: bool) -> None:
+    try:
+        root.train(training)
+    except NotImplementedError:  # it holds a module from torch.export, whose mode is fixed
+        for module in root.modules():
+            module.training = training
 
 
 def check_prediction(output: Any, names: Sequence[object], like: Tensor) -> Tensor:

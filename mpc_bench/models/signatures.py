@@ -19,8 +19,9 @@ from mpc_bench.runtime.precision import exact_arithmetic
 from mpc_bench.runtime.seeding import next_draws, seeded
 
 _TRIES = 5  # for a network whose randomness we cannot seed
-# How far points may move by rounding alone, in a cloud of radius 1, and by what share the loss.
-_ON_ITS_DEVICE, _ON_ANOTHER_DEVICE, _LOSS = 1e-3, 1e-2, 1e-3
+# How far points may move by rounding alone, in a cloud of radius 1.
+_ON_ITS_DEVICE, _ON_ANOTHER_DEVICE = 1e-3, 1e-2
+_TAIL = 20  # the root mean square may be so many times that
 
 
 class Signature(Record):
@@ -28,7 +29,6 @@ class Signature(Record):
     noise: float  # how far a second output, from the same seed, was from the first
     is_random: bool  # whether it drew random numbers, which differ between kinds of device
     device: str
-    loss: float | None = None  # None if it does not repeat, or was not asked for
 
     def fits_output(self, network: Network, batch: Batch) -> bool:
         device = batch.partial.device
@@ -38,14 +38,13 @@ class Signature(Record):
         stored = torch.tensor(np.frombuffer(base64.b64decode(self.output), "<f4").reshape(-1, 3))
         return any(_gap(stored, _output(network, batch)[0]) <= allowed for _ in range(_TRIES))
 
-    def fits_loss(self, network: Network, labelled: Labelled) -> bool:
-        if self.loss is None or labelled.complete.device.type != self.device:
-            return True
-        return math.isclose(_loss(network, labelled), self.loss, rel_tol=_LOSS)
 
-
-def sign(network: Network, batch: Batch) -> Signature:
-    (first, is_random), (second, _) = _output(network, batch), _output(network, batch)
+def sign(network: Network, batch: Batch) -> Signature | None:
+    """None if the network fails on this sample, which must never keep a checkpoint from being saved."""
+    try:
+        (first, is_random), (second, _) = _output(network, batch), _output(network, batch)
+    except Exception:  # noqa: BLE001 - a user's code may raise anything
+        return None
     return Signature(
         output=base64.b64encode(first.numpy().astype("<f4").tobytes()).decode(),
         noise=_gap(first, second),
@@ -54,10 +53,17 @@ def sign(network: Network, batch: Batch) -> Signature:
     )
 
 
-def sign_with_loss(network: Network, labelled: Labelled) -> Signature:
-    first, second = _loss(network, labelled), _loss(network, labelled)
-    repeats = math.isfinite(first) and math.isclose(first, second, rel_tol=_LOSS / 100)
-    return sign(network, labelled.batch).model_copy(update={"loss": first if repeats else None})
+def trial_loss(network: Network, labelled: Labelled) -> float | None:
+    """As in a training step. None if it does not repeat, or needs more than these samples and no gradients."""
+    device, losses = labelled.complete.device, []
+    try:
+        for _ in range(2):
+            with leaving_no_trace(network), torch.no_grad(), exact_arithmetic(device), seeded(0, device):
+                terms = network.loss(labelled.batch.rows(slice(None)), labelled.complete.clone(), 0.5)
+            losses.append(sum(float(term) for term in terms.values()))
+    except Exception:  # noqa: BLE001 - a real fault shows again in the first step, with its traceback
+        return None
+    return losses[0] if math.isfinite(losses[0]) and math.isclose(*losses, rel_tol=1e-5) else None
 
 
 def _output(network: Network, batch: Batch) -> tuple[Tensor, bool]:
@@ -70,17 +76,10 @@ def _output(network: Network, batch: Batch) -> tuple[Tensor, bool]:
         return output[0].cpu(), next_draws(device) != undrawn
 
 
-def _loss(network: Network, labelled: Labelled) -> float:
-    """As in a training step, but leaving no trace in the network's statistics."""
-    device = labelled.complete.device
-    with leaving_no_trace(network), exact_arithmetic(device), seeded(0, device):
-        terms = network.loss(labelled.batch.rows(slice(None)), labelled.complete.clone(), 0.5)
-    return sum(float(term.detach()) for term in terms.values())
-
-
 def _gap(a: Tensor, b: Tensor) -> float:
-    """The distance within which 95% of each cloud lies of the other.
+    """The distance within which 95% of each cloud lies of the other, unless the rest lie far beyond that.
 
-    A last digit can make farthest-point sampling choose a few other points, and list the rest in another order.
+    A last digit can make farthest-point sampling choose a few other points nearby, and list all in another order.
     """
-    return max(float(side.sqrt().quantile(0.95)) for side in exact_squared_distances(a, b))
+    sides = exact_squared_distances(a, b)
+    return max(max(float(side.sqrt().quantile(0.95)), float(side.mean().sqrt()) / _TAIL) for side in sides)

@@ -6,6 +6,7 @@ Only a name from the command line or a config file comes here. A name stored in 
 import importlib
 import importlib.util
 import inspect
+import site
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -32,6 +33,13 @@ def call_named(spec: str, arguments: Mapping[str, Any]) -> Any:
     if not callable(model):
         raise UserError(f"{spec} returned a {type(model).__name__}. It must return a model(partial, image).")
     return model
+
+
+def users_sources() -> list[Path]:
+    """The files of the imported modules that were not installed, and so may be being edited."""
+    installed = (*{sys.prefix, sys.base_prefix, site.getusersitepackages()}, str(Path(__file__).parent.parent))
+    files = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
+    return sorted(Path(file) for file in files if isinstance(file, str) and not file.startswith(installed))
 
 
 def _import_file(path: Path) -> ModuleType:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from mpc_bench.documents import Record
 from mpc_bench.errors import unknown
+from mpc_bench.protocol import TASKS
 from mpc_bench.protocol.catalogue import category_of
 from mpc_bench.protocol.draws import draw
 from mpc_bench.protocol.splits import Side
 
-TASKS = ("supervised", "denoise", "zeroshot")
 SPLITS = ("train", "val", "trainval", "test")
 
 

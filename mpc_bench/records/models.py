@@ -32,6 +32,7 @@ class ModelInfo(Record):
     training_steps: int | None = None
     training_seed: NonNegativeInt | None = None  # as stated by someone who trained in a loop of their own
     stopped_at: int | None = None  # the step, if the run had not spent its budget
+    trained_task: str | None = None  # known also of a run that lies within another model
     trained_on: str | None = None  # a benchmark key
     outside_objects: int = 0  # how many it saw in training that are not this task's training objects
     started_from: tuple[Start, ...] = ()  # its parent first, then that one's
@@ -49,7 +50,8 @@ class ModelInfo(Record):
 
     def other_task(self, task: str) -> str | None:
         """The task that it trained for, if that is not `task`."""
-        return self.training.task if self.training and self.training.task != task else None
+        own = self.training.task if self.training else self.trained_task
+        return None if own == task else own
 
     def label_on(self, task: str) -> str:
         return f"{self.model} [trained for {self.other_task(task)}]" if self.other_task(task) else self.model

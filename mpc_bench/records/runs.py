@@ -1,5 +1,6 @@
 """A run's folder, and its record `run.json`."""
 
+import math
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -20,6 +21,7 @@ RUNS = Path("runs")
 RECORD = "run.json"
 WEIGHTS = "weights.safetensors"
 RESUME = "resume.safetensors"
+ASIDE = "weights-before-stop.safetensors"
 SHAPES = "shapes.npz"
 CURVES = "curves.png"
 TENSORBOARD = "tensorboard"
@@ -43,6 +45,24 @@ class Ancestor(Exposure):
     settings: TrainSettings
 
 
+class LossMark(Record):
+    """What tells a run's loss from another."""
+
+    platform: str  # the kind of device for a value, and the version of Python for code; only like compares with like
+    frozen: tuple[str, ...] = ()  # the parameters that get no gradient
+    value: float | None = None  # on made-up samples, with the weights that the seed gives
+    code: str | None = None  # for a Module that the user made, whose first weights no seed gives: a hash
+
+    def differs_from(self, other: "LossMark") -> bool:
+        if self.frozen != other.frozen:
+            return True
+        if self.platform != other.platform:
+            return False
+        if self.value is None or other.value is None:
+            return self.code != other.code
+        return not math.isclose(self.value, other.value, rel_tol=1e-3)
+
+
 class Run(Exposure, Document):
     KIND: ClassVar[str] = "run"
 
@@ -55,6 +75,7 @@ class Run(Exposure, Document):
     fingerprint: str
     benchmark_key: str
     precision: Literal["float32", "bfloat16"] | None = None  # what `auto` came to when it started
+    loss: LossMark | None = None
     steps: int = 0
     finished: datetime | None = None
     cut_short: bool = False  # finished by --max-steps, with budget left
@@ -100,10 +121,10 @@ def read_run(folder: Path) -> Run:
     return Run.read(folder / RECORD)
 
 
-def stored_runs() -> dict[Path, Run]:
-    """Those under runs/, by folder."""
+def stored_runs(root: Path = RUNS) -> dict[Path, Run]:
+    """Those in or under `root`, by folder."""
     found = {}
-    for path in sorted(RUNS.rglob(RECORD)):
+    for path in sorted(root.rglob(RECORD)):
         with suppress(UserError):  # another tool's file
             found[path.parent] = Run.read(path)
     return found

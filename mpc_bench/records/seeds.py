@@ -43,14 +43,16 @@ def _other_model(one: Result, other: Result) -> str | None:
     if _both_known_to_differ(one.trained_on, other.trained_on):
         return "they trained on different datasets"
     if _both_known_to_differ(one.design, other.design) or _both_known_to_differ(one.parameters, other.parameters):
-        return "their code, arguments or layers differ"
+        return "their code, arguments or layers differ (if the code was only tidied, score both with it again)"
     if one.model != other.model and _is_named(one) and _is_named(other):
         return f"one is {one.model}, and the other {other.model}"
     return None
 
 
 def _same_seed(one: Result, other: Result) -> str | None:
-    if _both_known_to_agree(one.tensors_sha256, other.tensors_sha256):
+    # A function may keep some of its weights outside torch, so there the stated seeds are believed.
+    are_stated = one.training_seed is not None and other.training_seed is not None
+    if _both_known_to_agree(one.tensors_sha256, other.tensors_sha256) and not are_stated:
         return "they are one checkpoint, scored twice"
     if one.parameters and _both_known_to_agree(one.weights_sha256, other.weights_sha256):
         return "they are one checkpoint, scored twice"

@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from mpc_bench.datasets.batches import Labelled
+from mpc_bench.datasets.batches import Batch
 from mpc_bench.datasets.specimen import specimens
-from mpc_bench.models.signatures import Signature, sign, sign_with_loss
+from mpc_bench.models.signatures import Signature, sign
 from mpc_bench.models.weights import MisfitError, load_into, load_tensors, save_tensors
 from mpc_bench.records.runs import Curves
 from mpc_bench.records.tensor_files import read_notes
@@ -29,26 +29,21 @@ class NotFiniteError(Exception):
     """The run has diverged."""
 
 
-def save_best(path: Path, trainer: Trainer, step: int, score: float | None) -> None:
-    notes: dict[str, object] = {"step": step}
-    if score is not None:
-        notes["val_cd_l2"] = score
-    notes["signature"] = sign(trainer.network, _specimens(trainer).batch).model_dump()
-    save_tensors(path, trainer.network.bare().state_dict(), notes)
+def save_best(path: Path, trainer: Trainer, notes: dict[str, object]) -> None:
+    save_tensors(path, trainer.network.bare().state_dict(), notes | {"signature": _signature(trainer)})
 
 
 def save_checkpoint(path: Path, trainer: Trainer, position: Position) -> None:
-    """Every process calls this, since a network may need them all to compute its loss. The first one writes."""
+    """Every process calls this, so that all stop if the run has diverged. The first one writes."""
     if not torch.stack([tensor.isfinite().all() for tensor in trainer.network.parameters()]).all():
         raise NotFiniteError
-    signature = sign_with_loss(trainer.network, _specimens(trainer))
     if not trainer.world.leads:
         return
     tensors = {f"network/{name}": tensor for name, tensor in trainer.network.bare().state_dict().items()}
     tensors |= {f"average/{name}": tensor for name, tensor in trainer.average.tensors.items()}
     for number, state in trainer.optimiser.state_dict()["state"].items():
         tensors |= {f"optimizer/{number}/{name}": tensor for name, tensor in state.items()}
-    save_tensors(path, tensors, asdict(position) | {"signature": signature.model_dump()})
+    save_tensors(path, tensors, asdict(position) | {"signature": _signature(trainer)})
 
 
 def load_checkpoint(path: Path, trainer: Trainer) -> Position:
@@ -60,12 +55,8 @@ def load_checkpoint(path: Path, trainer: Trainer) -> Position:
         parts[part][name] = tensor
 
     load_into(trainer.network.bare(), parts["network"], path, trainer.settings.normalise)
-    if "signature" in notes:
-        signature, labelled = Signature(**notes["signature"]), _specimens(trainer)
-        if not signature.fits_output(trainer.network, labelled.batch):
-            raise MisfitError("the network's code has changed, and computes something else")
-        if not signature.fits_loss(trainer.network, labelled):
-            raise MisfitError("the network's code has changed, and computes another loss")
+    if notes.get("signature") and not Signature(**notes["signature"]).fits_output(trainer.network, _specimen(trainer)):
+        raise MisfitError("the network's code has changed, and computes something else")
 
     trainer.average.tensors = {name: tensor.to(trainer.world.device) for name, tensor in parts["average"].items()}
     optimiser = trainer.optimiser.state_dict()
@@ -76,6 +67,10 @@ def load_checkpoint(path: Path, trainer: Trainer) -> Position:
     return Position(notes["step"], notes["seconds"], notes["curves"], notes["owes_validation"])
 
 
-def _specimens(trainer: Trainer) -> Labelled:
-    count = max(2, trainer.network.needs.smallest_batch)
-    return specimens(count, trainer.dataset.points, trainer.dataset.images, trainer.world.device)
+def _signature(trainer: Trainer) -> dict[str, object] | None:
+    signature = sign(trainer.network, _specimen(trainer))
+    return signature.model_dump() if signature else None
+
+
+def _specimen(trainer: Trainer) -> Batch:
+    return specimens(1, trainer.dataset.points, trainer.dataset.images, trainer.world.device).batch

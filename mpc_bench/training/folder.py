@@ -7,12 +7,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from mpc_bench.errors import UserError, some_of
+from mpc_bench.files import write_atomically
 from mpc_bench.models.presets import label_of, with_defaults
 from mpc_bench.models.stored import restore
 from mpc_bench.models.weights import MisfitError
+from mpc_bench.progress import say
 from mpc_bench.records.leaks import sketch_objects, view_masks
 from mpc_bench.records.names import names_code, public_name, short_name
-from mpc_bench.records.runs import CURVES, RECORD, RESUME, SHAPES, TENSORBOARD, WEIGHTS, Run, is_run, read_run
+from mpc_bench.records.runs import ASIDE, CURVES, RECORD, RESUME, SHAPES, TENSORBOARD, WEIGHTS, Run, is_run, read_run
 from mpc_bench.records.settings import TrainSettings
 from mpc_bench.records.shapes import write_sketches
 from mpc_bench.records.tensor_files import read_notes
@@ -51,6 +53,8 @@ class RunFolder:
                 self._trainer.network.load_state_dict(untouched)
                 if not overwrite:
                     raise self._refusal(error) from None
+                if self._world.leads:
+                    say(f"Replacing the run in {self.path}: {str(error).splitlines()[0].rstrip('. ')}.")
         elif is_run(self.path) and not overwrite:
             read_run(self.path)  # a run that saved nothing may be replaced, but not another tool's file
         self._world.wait_for_all()
@@ -63,6 +67,11 @@ class RunFolder:
         self.record = self.record.model_copy(update={"finished": None})
         if not self._world.leads:
             return
+        if (self.path / ASIDE).exists():
+            (self.path / ASIDE).replace(self.path / WEIGHTS)
+        notes = read_notes(self.path / WEIGHTS) if (self.path / WEIGHTS).exists() else {}
+        if notes.get("val_cd_l2") is not None and not notes.get("provisional"):
+            self._best = notes["val_cd_l2"]
         if not (self.path / SHAPES).exists():
             sketches = sketch_objects(self._trainer.dataset, [*self.record.train_ids, *self.record.val_ids])
             write_sketches(self.path / SHAPES, (self._parent.sketches if self._parent else {}) | sketches)
@@ -72,12 +81,21 @@ class RunFolder:
         save_checkpoint(self.path / RESUME, self._trainer, position)
         self.saved_step = position.step
 
-    def keep_if_best(self, step: int, score: float | None) -> None:
-        """With no validation score to judge them by, the latest weights are kept."""
-        if score is None or score < self._best:
-            self._best = math.inf if score is None else score
-            if self._world.leads:
-                save_best(self.path / WEIGHTS, self._trainer, step, score)
+    def keep_if_best(self, step: int, score: float | None, provisional: bool) -> None:
+        """With no validation score to judge them by, the latest weights are kept.
+
+        They are `provisional` if only --max-steps brought this validation about. Should the run go on, it gives them up
+        again, so that it ends with the weights of an unbroken one.
+        """
+        if score is not None and score >= self._best:
+            return
+        if self._world.leads:
+            if provisional and (self.path / WEIGHTS).exists():
+                write_atomically(self.path / ASIDE, (self.path / WEIGHTS).read_bytes())
+            save_best(
+                self.path / WEIGHTS, self._trainer, {"step": step, "val_cd_l2": score, "provisional": provisional}
+            )
+        self._best = math.inf if score is None else score
 
     def finish(self, step: int, cut_short: bool) -> None:
         if not self.record.finished:
@@ -99,8 +117,6 @@ class RunFolder:
             position = Position(old.steps, trainer.budget.seconds)
         else:
             raise OtherRunError(f"its {RESUME} is gone")
-        if (self.path / WEIGHTS).exists():
-            self._best = read_notes(self.path / WEIGHTS).get("val_cd_l2", math.inf)
         if old.precision:
             trainer.precision = old.precision
         elif old.settings.precision == "auto" and self._world.device.type != "cuda":  # as in format version 1
@@ -119,7 +135,7 @@ class RunFolder:
         self._trainer.average.start()
         self._world.wait_for_all()
         if self._world.leads:
-            for name in RESUME, WEIGHTS, SHAPES, CURVES, RECORD:
+            for name in RESUME, WEIGHTS, ASIDE, SHAPES, CURVES, RECORD:
                 (self.path / name).unlink(missing_ok=True)
             shutil.rmtree(self.path / TENSORBOARD, ignore_errors=True)
         return Position()
@@ -151,6 +167,7 @@ def _new_record(trainer: Trainer, parent: Parent | None) -> Run:
         val_ids={object_id: dataset.file_hash(object_id) for object_id in trainer.held_out.ids},
         seen_views=seen_views,
         precision=trainer.precision,
+        loss=trainer.loss_mark,
         pretrained=public_name(pretrained) if pretrained else None,
         ancestors=parent.ancestors if parent else (),
     )
@@ -166,4 +183,6 @@ def _changes(old: Run, new: Run) -> list[object]:
         changes.append("it trained on other data")
     if [item.start.weights_sha256 for item in old.ancestors] != [item.start.weights_sha256 for item in new.ancestors]:
         changes.append("it started from other weights")
+    if not changes and old.loss and new.loss and old.loss.differs_from(new.loss):
+        changes.append("the network's code has changed, and computes another loss or trains other layers")
     return changes

@@ -104,9 +104,10 @@ class _Loop:
                     return
 
     def _validate(self, log: Log) -> None:
+        provisional = self.position.step % self.budget.validate_every != 0 and self._progress() < 1
         with self.trainer.average.in_place():
             scores = self.trainer.validate()
-            self.folder.keep_if_best(self.position.step, None if scores is None else float(scores[0]))
+            self.folder.keep_if_best(self.position.step, None if scores is None else float(scores[0]), provisional)
             log.completions(is_last=self._is_done())
         if scores is not None:
             log.validation(scores)
@@ -133,7 +134,11 @@ class _Loop:
 
     def _announce(self) -> None:
         record, step = self.folder.record, self.position.step
-        action = f"Resuming from step {step:,}" if step else "Training"
+        action = "Training"
+        if step:
+            action = f"Resuming from step {step:,}"
+        elif record.ancestors:
+            action = f"Fine-tuning from {record.ancestors[0].start.model}"
         self._say(
             f"{action}: {record.settings.model}, {count_parameters([self.trainer.network]):,} parameters, "
             f"on {self.world.size} x {self.world.device_name()}, in {self.trainer.precision}. "

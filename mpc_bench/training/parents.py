@@ -1,5 +1,6 @@
 """Fine-tuning: what a run takes over from the one that it starts from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from mpc_bench.progress import say
 from mpc_bench.records.leaks import Scoring, refuse_leaks_by_id
 from mpc_bench.records.models import Start
 from mpc_bench.records.names import names_code
-from mpc_bench.records.runs import SHAPES, WEIGHTS, Ancestor, Run, is_run, read_run, stored_runs
+from mpc_bench.records.runs import SHAPES, WEIGHTS, Ancestor, Run, read_run
 from mpc_bench.records.shapes import Sketch, read_sketches
 from mpc_bench.records.tensor_files import read_notes
 from mpc_bench.training.step import Trainer
@@ -26,15 +27,7 @@ class Parent:
     in_network: bool = False  # whether the Module to be trained holds its weights already
 
     @classmethod
-    def find(cls, folder: Path, out: Path | None) -> "Parent":
-        """The run in `folder`. If that is gone, a child that is being resumed knows enough of it."""
-        if not is_run(folder):
-            children = [read_run(out)] if out and is_run(out) else []
-            if out is None:
-                children = list(stored_runs().values())
-            for child in children:
-                if child.ancestors and child.ancestors[0].folder == folder.as_posix():
-                    return Parent(child.ancestors, child.pretrained)
+    def at(cls, folder: Path) -> "Parent":
         run = read_run(folder)
         if not (folder / WEIGHTS).is_file():
             raise UserError(f"{folder} has no weights yet to start from. Finish its training first.")
@@ -44,12 +37,24 @@ class Parent:
 
     @classmethod
     def of_child(cls, child: Run) -> "Parent | None":
+        """As the child recorded it, which is all that resuming needs."""
         return Parent(child.ancestors, child.pretrained) if child.ancestors else None
 
     @classmethod
-    def held_by_module(cls, run: StoredRun) -> "Parent":
-        ancestor = _as_ancestor(run.record, run.folder, run.info.model, run.info.weights_sha256 or "")
-        return Parent((ancestor, *run.record.ancestors), run.record.pretrained, run.sketches, in_network=True)
+    def held_by_module(cls, runs: Sequence[StoredRun]) -> "Parent":
+        ancestors: list[Ancestor] = []
+        sketches: dict[str, Sketch] = {}
+        for run in runs:
+            ancestors += [_as_ancestor(run.record, run.folder, run.info.model, run.info.weights_sha256 or "")]
+            ancestors += run.record.ancestors
+            sketches |= run.sketches
+        pretrained = next((run.record.pretrained for run in runs if run.record.pretrained), None)
+        return Parent(tuple(ancestors), pretrained, sketches, in_network=True)
+
+    def settings_for_module(self, model: str) -> dict[str, Any]:
+        """What a Module keeps when it is trained again. One that only contains the parent keeps nothing."""
+        parent = self.ancestors[0].settings
+        return parent.model_dump(include={"task", "preset", "normalise"}) if parent.model == model else {}
 
     def settings(self, model: object) -> dict[str, Any]:
         """What the child keeps unless it is told otherwise: the network and task, but not the recipe."""
@@ -65,16 +70,17 @@ class Parent:
 
     def start(self, trainer: Trainer) -> None:
         """Give the trainer's network the parent's weights."""
-        if not self.in_network:
-            folder = Path(self.ancestors[0].folder)
-            run = read_run(folder)
-            try:
-                # Only its values: the child may well change the code, such as its loss or what it merges.
-                load_into(
-                    trainer.network.bare(), load_tensors(folder / WEIGHTS), folder / WEIGHTS, run.settings.normalise
-                )
-            except MisfitError as error:
-                raise UserError(f"{error}\n--init needs the parent's sizes, and as many points.") from None
+        if self.in_network:
+            return
+        parent = self.ancestors[0]
+        weights = Path(parent.folder, WEIGHTS)
+        if not weights.is_file() or file_digest(weights) != parent.start.weights_sha256:
+            raise UserError(f"{weights} is gone or has changed, so this run cannot start anew. Choose another --out.")
+        try:
+            # Only its values are checked: the child may well change the code, such as its loss or what it merges.
+            load_into(trainer.network.bare(), load_tensors(weights), weights, parent.settings.normalise)
+        except MisfitError as error:
+            raise UserError(f"{error}\n--init needs the parent's sizes, and as many points.") from None
 
 
 def warn_if_spoilt(run: Run, trainer: Trainer) -> None:

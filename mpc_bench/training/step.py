@@ -4,6 +4,7 @@ What a step does follows from the seed and the step's number alone, so a resumed
 """
 
 import math
+import sys
 from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
@@ -15,12 +16,16 @@ from mpc_bench.datasets import augmentation
 from mpc_bench.datasets.batches import Labelled
 from mpc_bench.datasets.dataset import Dataset
 from mpc_bench.datasets.samples import Samples
+from mpc_bench.datasets.specimen import specimens
 from mpc_bench.errors import UserError
 from mpc_bench.evaluation.admission import require_camera
 from mpc_bench.evaluation.predicting import Predictor
 from mpc_bench.evaluation.tally import Tally
+from mpc_bench.models.identity import loss_digest
 from mpc_bench.models.networks import Code, make_network
+from mpc_bench.models.signatures import trial_loss
 from mpc_bench.protocol.draws import draw, uniform
+from mpc_bench.records.runs import LossMark
 from mpc_bench.records.settings import TrainSettings
 from mpc_bench.runtime.precision import fastest_precision
 from mpc_bench.runtime.seeding import seed_all
@@ -38,9 +43,9 @@ class Trainer:
         self.held_out = Samples(dataset, settings.task, "val", categories=settings.categories)
         self.budget = Budget(settings, len(self.samples))
 
-        seed_all(settings.seed, world.device)
-        self.network = make_network(settings, dataset.points, code).to(world.device).train()
+        self.network = make_network(settings, dataset.points, code, world.device).train()
         self._refuse_what_cannot_train()
+        self.loss_mark = self._mark_loss(code)
         self.optimiser = make_optimiser(self.network, settings, world.device)
         self.average = WeightAverage(self.network.bare(), settings.ema)
         self.precision = fastest_precision(world.device) if settings.precision == "auto" else settings.precision
@@ -113,6 +118,14 @@ class Trainer:
                 "Train without it, or on a built dataset."
             )
         Predictor(self.network, self.samples, World(self.world.device), 1).clouds([self.samples.choose(0)])
+
+    def _mark_loss(self, code: Code | None) -> LossMark:
+        frozen = tuple(name for name, weight in self.network.bare().named_parameters() if not weight.requires_grad)
+        if isinstance(code, nn.Module):
+            return LossMark(frozen=frozen, platform=sys.implementation.cache_tag, code=loss_digest(code))
+        count, device = max(2, self.network.needs.smallest_batch), self.world.device
+        labelled = specimens(count, self.dataset.points, self.dataset.images, device)
+        return LossMark(frozen=frozen, platform=device.type, value=trial_loss(self.network, labelled))
 
     def _augmented(self, labelled: Labelled, number: int) -> Labelled:
         """A sample's draws follow from its place in the whole batch, however many processes share that."""

@@ -35,6 +35,8 @@ def build(
     those of `config`. A mesh that cannot be used is named with its cause, and the dataset is whole without it.
     """
     fields = read_config(find_config(os.fspath(config), "renderers")) if config else {}
+    if "unseen" in recipe:
+        recipe["unseen"] = as_list(recipe["unseen"])
     checked = Recipe.from_settings(fields | recipe)
     given = read_lists(Path(split_lists)) if split_lists else None
     builder.build(

@@ -85,7 +85,7 @@ class Job:
         opened = open_model(Wanted(model, self.arguments, self.network), device)
         run = opened.run.record if opened.run else None
         if isinstance(model, TrainedModel):  # even if its weights have been changed since
-            run = model.record
+            run = model.run.record
         if run is None:
             recipe = Recipe()
             lens = Lens(distance=recipe.camera_distance, fov_degrees=recipe.fov_degrees)

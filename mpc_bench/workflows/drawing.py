@@ -77,7 +77,7 @@ class Gallery:
             else:
                 opened = open_model(Wanted(model, network=codes.get(model)), world.device, samples)
                 predictor = Predictor(opened.network, samples, world, 1)
-                info, clouds = admit(opened, predictor, choices), predictor.clouds(choices)
+                info, clouds = admit(opened, predictor, choices).info, predictor.clouds(choices)
             name = self.labels[number] if self.labels else info.label_on(samples.task)
             columns[f"{name} ({number + 1})" if name in columns else name] = clouds
         return columns

@@ -15,7 +15,7 @@ from mpc_bench.evaluation.admission import admit
 from mpc_bench.evaluation.evaluation import Evaluation, FileEvaluation, ModelEvaluation
 from mpc_bench.evaluation.predicting import Predictor
 from mpc_bench.evaluation.prediction_files import PredictionReader, write_inputs, write_predictions
-from mpc_bench.evaluation.resuming import drafting_beside
+from mpc_bench.evaluation.resuming import discarding_on_refusal, drafting_beside
 from mpc_bench.evaluation.selection import Selection, Subset
 from mpc_bench.files import refuse_existing, require_writable
 from mpc_bench.models.networks import Code
@@ -108,8 +108,10 @@ class Job:
         with _new_file(out, overwrite, world) as drafts:
             selection, opened = self._open(world)
             predictor = Predictor(opened.network, selection.samples, world, self.batch_size, selection.seed)
-            info = admit(opened, predictor, selection.choices)
+            info, check_again = admit(opened, predictor, selection.choices)
             finished = write_predictions(drafts, predictor, selection.choices, info)
+            with discarding_on_refusal(drafts):
+                check_again()
             _publish(finished, out, overwrite)
         return selection
 

@@ -91,7 +91,7 @@ class Verifier:
 
     def _with_weights(self, artifact: Artifact, path: Path) -> OpenModel:
         if artifact.training:
-            network = make_network(artifact.training, self.dataset.points, self.network).to(self.world.device)
+            network = make_network(artifact.training, self.dataset.points, self.network, self.world.device)
             load_into(network.bare(), load_tensors(path), path, artifact.training.normalise)
             return OpenModel(network, ModelInfo(model=path.name))
         if not self.network:
