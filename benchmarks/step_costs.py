@@ -90,8 +90,14 @@ def with_optimiser(cost: Cost, network: torch.nn.Module) -> Cost:
 
 def uncompiled(settings, half: bool) -> Cost:
     cost = Cost()
-    with FakeTensorMode(), mock.patch("mpc_bench.blocks.pointwise._is_eager_cpu", return_value=False):
-        network = make_network(settings, 2048)
+    network = make_network(settings, 2048)
+    with (
+        FakeTensorMode(allow_non_fake_inputs=True) as fake,
+        mock.patch("mpc_bench.blocks.pointwise._is_eager_cpu", return_value=False),
+    ):
+        for layer in network.modules():
+            for table in layer._parameters, layer._buffers:
+                table.update({name: fake.from_tensor(value) for name, value in table.items() if value is not None})
         with Counting(cost):
             with torch.autocast("cpu", torch.bfloat16, enabled=half):
                 terms = network.loss(*inputs(settings.batch_size))

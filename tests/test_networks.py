@@ -1,13 +1,24 @@
+import copy
+
 import pytest
 import torch
 from helpers import ROOT, TINY_NETWORK, run_cli
 from safetensors.torch import load_file, save_file
 
+import mpc_bench
 from mpc_bench.baselines import NETWORKS
 from mpc_bench.baselines.cdpnet.first_phase import PatchSegmentation
 from mpc_bench.baselines.cdpnet.losses import expansion_penalty
 from mpc_bench.baselines.duinnet.generator import PointGenerator
-from mpc_bench.blocks import Attention, EdgeConvolution, ImageEncoder, max_of_linear
+from mpc_bench.blocks import (
+    Attention,
+    EdgeConvolution,
+    GridPool,
+    ImageEncoder,
+    PointTransformer,
+    SetAbstraction,
+    max_of_linear,
+)
 from mpc_bench.datasets.batches import Batch
 from mpc_bench.errors import UserError
 from mpc_bench.models.networks import make_network
@@ -130,7 +141,8 @@ def test_a_network_uses_no_more_than_it_says(model):
 def test_mixed_precision_keeps_coordinates_in_float32(model, device):
     network, inputs = network_for(model, points=256).to(device), batch(2, 256, device)
     with torch.autocast(device.type, torch.bfloat16):
-        assert network(inputs[0]).dtype == torch.float32
+        output = network(inputs[0])
+        assert (output != output.bfloat16()).float().mean() > 0.95  # neither in bfloat16, nor rounded to it
         loss = sum(network.loss(*inputs, 0.5).values())
     loss.backward()
     assert float(loss.detach()) == pytest.approx(float(sum(network.loss(*inputs, 0.5).values()).detach()), rel=0.1)
@@ -185,14 +197,78 @@ def test_attention_is_equations_1_to_4(heads):
     torch.testing.assert_close(layer(tokens, context), layer.norm2(mixed + layer.feed_forward(mixed)))
 
 
-def test_shortcuts_equal_what_they_stand_for():
-    features, linear, layer = torch.randn(3, 30, 5), torch.nn.Linear(5, 4), EdgeConvolution(5, 6, 4)
+def test_the_maximum_of_a_linear_layer_needs_only_its_winners():
+    features, linear = torch.randn(3, 30, 5), torch.nn.Linear(5, 4)
     fast, slow = max_of_linear(linear, features), linear(features).amax(dim=1)
     torch.testing.assert_close(fast, slow)
     torch.testing.assert_close(*(torch.autograd.grad(out.square().sum(), linear.weight) for out in (fast, slow)))
-    near = features[torch.arange(3)[:, None, None], torch.cdist(features, features).topk(4, largest=False).indices]
-    edges = layer.edge(near - features[:, :, None]) + layer.center(features)[:, :, None]
-    torch.testing.assert_close(layer(features), torch.nn.functional.leaky_relu(layer.norm(edges), 0.2).amax(dim=2))
+
+
+def neighbours(values, queries, points, k):
+    nearest = torch.cdist(queries, points).topk(k, largest=False).indices
+    return values[torch.arange(len(values))[:, None, None], nearest]
+
+
+def plain_edge_convolution(layer, points, features):
+    edges = (
+        layer.edge(neighbours(features, features, features, 4) - features[:, :, None])
+        + layer.center(features)[:, :, None]
+    )
+    return torch.nn.functional.leaky_relu(layer.norm(edges.flatten(0, 2)).view(edges.shape), 0.2).amax(dim=2)
+
+
+def plain_set_abstraction(layer, points, features):
+    centers = mpc_bench.ops.merge(points, count=9)
+    grouped = neighbours(points, centers, points, 4) - centers[:, :, None], neighbours(features, centers, points, 4)
+    return layer.mlp(torch.cat(grouped, dim=3)).amax(dim=2)
+
+
+def plain_point_transformer(layer, points, features):
+    inner = layer.down(features)
+    position = layer.position(points[:, :, None] - neighbours(points, points, points, 4))
+    keys, values = (neighbours(part(inner), points, points, 4) for part in (layer.key, layer.value))
+    weights = layer.weigh(layer.query(inner)[:, :, None] - keys + position).softmax(dim=2)
+    return features + layer.up((weights * (values + position)).sum(dim=2))
+
+
+@pytest.mark.parametrize(
+    ("make", "width", "fast", "plain"),
+    [
+        (lambda: EdgeConvolution(5, 6, 4), 5, lambda layer, _, features: layer(features), plain_edge_convolution),
+        (lambda: SetAbstraction(3, 8, 9, 4), 3, lambda layer, *inputs: layer(*inputs)[1], plain_set_abstraction),
+        (lambda: SetAbstraction(5, 8, 9, 4), 5, lambda layer, *inputs: layer(*inputs)[1], plain_set_abstraction),
+        (lambda: PointTransformer(5, 6, 4), 5, lambda layer, *inputs: layer(*inputs), plain_point_transformer),
+    ],
+)
+def test_shortcuts_equal_what_they_stand_for(make, width, fast, plain):
+    torch.manual_seed(0)
+    ours = make().double()
+    for weight in ours.parameters():
+        weight.data.normal_()
+    theirs = copy.deepcopy(ours)
+    inputs = torch.randn(3, 30, 3).double(), (torch.randn(3, 30, width).double() + 2).requires_grad_()
+    for training in True, False:
+        outputs = fast(ours.train(training), *inputs), plain(theirs.train(training), *inputs)
+        gradients = [
+            torch.autograd.grad(output.square().sum(), [inputs[1], *layer.parameters()])
+            for output, layer in zip(outputs, (ours, theirs), strict=True)
+        ]
+        torch.testing.assert_close(*outputs)
+        torch.testing.assert_close(*gradients)
+        torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+@pytest.mark.parametrize("size", [2, 7, 14, 16])
+def test_grid_pooling_is_torchs_adaptive_pooling(size):
+    features = torch.randn(2, 3, size, size + 1)
+    torch.testing.assert_close(GridPool(4)(features), torch.nn.functional.adaptive_avg_pool2d(features, 4))
+
+
+def test_mixed_precision_keeps_small_differences_of_coordinates():
+    layer, points = EdgeConvolution(3, 16, 4), 0.01 * torch.randn(2, 50, 3) + 0.9
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = layer(points)
+    torch.testing.assert_close(mixed, layer(points))
 
 
 def test_the_expansion_penalty_charges_long_edges_their_length():

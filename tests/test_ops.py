@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import finish, start, true_scores
+from helpers import ROOT, finish, start, true_scores
 from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial import KDTree, distance_matrix
 
@@ -11,6 +11,7 @@ from mpc_bench.evaluation.metrics import exact_emd, score_clouds
 from mpc_bench.kernels.scores import score_pair
 from mpc_bench.ops import cuda, twins
 from mpc_bench.ops.distances import emd
+from mpc_bench.runtime.world import pick_device
 
 SCORES = mpc_bench.chamfer, mpc_bench.chamfer_l1, mpc_bench.fscore
 
@@ -127,9 +128,30 @@ def test_the_twin_serves_with_one_notice_where_triton_cannot(monkeypatch, capsys
     assert capsys.readouterr().err.count("Triton cannot run fps") == 1
 
 
-@pytest.mark.parametrize("check", ["interpret", "compile"])
-def test_triton_kernels_without_a_gpu(check, request, tmp_path):
+def test_triton_kernels_equal_their_twins_in_the_interpreter(request):
     pytest.importorskip("triton", minversion="3.3")
-    env = {"PYTHONPATH": str(request.path.parent), "TRITON_CACHE_DIR": str(tmp_path)}
-    env["TRITON_INTERPRET"] = str(int(check == "interpret"))  # read when Triton is imported
-    assert "5 kernels" in finish(start(check, module="triton_checks", env=env))
+    env = {"PYTHONPATH": str(request.path.parent), "TRITON_INTERPRET": "1"}  # read when Triton is imported
+    assert "6 kernels" in finish(start(module="triton_checks", env=env))
+
+
+def test_triton_kernels_compile_without_spilling(tmp_path):
+    pytest.importorskip("triton", minversion="3.4")
+    env = {"PYTHONPATH": str(ROOT / "benchmarks"), "TRITON_CACHE_DIR": str(tmp_path)}
+    rows = [line.split(" | ") for line in finish(start(module="kernel_resources", env=env)).splitlines()[3:]]
+    assert [(row[2], row[4]) for row in rows] == 6 * [("0", "0 |")]
+
+
+def test_every_op_is_a_sound_custom_op():
+    a, b = clouds(2, 20), clouds(2, 20, seed=1)
+    calls = {"nearest": (a, b), "knn": (a, b, 3), "fps": (a, 5), "spanning_tree": (a,), "match": (a, b, 0.01, 4)}
+    for name, arguments in calls.items():
+        report = torch.library.opcheck(getattr(torch.ops.mpc_bench, name), arguments)
+        assert set(report.values()) == {"SUCCESS"}
+
+
+def test_a_gpu_that_torch_has_dropped_is_named(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 0))
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "Tesla V100")
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_90", "sm_100", "compute_120"])
+    with pytest.raises(mpc_bench.UserError, match=r"(?s)Tesla V100 \(sm_70\).*cu126"):
+        pick_device("cuda")

@@ -18,6 +18,7 @@ from mpc_bench.records.runs import read_run
 from mpc_bench.shards.manifest import read_manifest
 
 # Each run's result. The DuInNet was stopped by --max-steps and the user's network by a signal; both normalise.
+# None merges its input, since among so few points a last digit would change what farthest-point sampling picks.
 RESULTS = {"run": "result.json", "duinnet": "duinnet.json", "cdpnet": "cdpnet.json", "own": "own.json"}
 PCN = "train --model pcn --preset small --set network.width=1 --set network.code_width=2 --data dataset --out run"
 

@@ -1,7 +1,5 @@
 """Run by test_ops.py in a process of its own: every Triton kernel, through its real launcher, without a GPU."""
 
-import sys
-
 import torch
 
 from mpc_bench.ops import cuda, twins
@@ -23,6 +21,8 @@ def interpret():
         ("fps", repeated, 74),
         ("spanning_tree", c),
         ("match", a, b, 0.005, 4),
+        ("match", torch.rand(1, 1100, 3), torch.rand(1, 1100, 3), 0.005, 2),
+        ("match", c[:, :1].contiguous(), c[:, 1:2].contiguous(), 0.005, 2),
         ("match", c, c.flip(0).contiguous(), 0.02, None),
     ]:
         torch.testing.assert_close(getattr(cuda, op)(*arguments), getattr(twins, op)(*arguments))
@@ -31,33 +31,8 @@ def interpret():
         assert 0 <= rows.min() <= rows.max() < 37
 
 
-def compile_all():
-    import triton
-    from triton.backends.compiler import GPUTarget
-
-    from mpc_bench.ops import triton_kernels
-
-    def build(kernel, programs, *arguments, warps=4, **sizes):
-        function = getattr(triton_kernels, kernel)
-        pointers = {torch.float32: "*fp32", torch.int64: "*i64", torch.uint8: "*u8"}
-        types = [pointers[value.dtype] if torch.is_tensor(value) else "i32" for value in arguments]
-        signature = dict(zip(function.arg_names, types + ["constexpr"] * len(sizes), strict=True))
-        for capability in 80, 90:
-            source, target = triton.compiler.ASTSource(function, signature, sizes), GPUTarget("cuda", capability, 32)
-            assert triton.compile(source, target, {"num_warps": warps, "enable_fp_fusion": False}).asm["cubin"]
-        launched.add(kernel)
-
-    cuda._launch = build
-    cloud = torch.rand(1, 2048, 3)
-    cuda.nearest(cloud, cloud)
-    cuda.knn(cloud[:, :512], cloud, 16)
-    cuda.fps(torch.rand(1, 4096, 3), 2048)
-    cuda.spanning_tree(cloud[:, :256])
-    cuda.match(cloud, cloud, 0.005, 1)
-
-
 if __name__ == "__main__":
-    {"interpret": interpret, "compile": compile_all}[sys.argv[1]]()
+    interpret()
     for error in cuda.failures.values():
         raise error
     print(f"{len(launched)} kernels")

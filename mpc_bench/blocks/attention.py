@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mpc_bench import ops
-from mpc_bench.blocks.pointwise import mlp
+from mpc_bench.blocks.pointwise import layers_of, lift, mlp
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:
@@ -44,7 +44,10 @@ class PointTransformer(nn.Module):
     def forward(self, points: Tensor, features: Tensor) -> Tensor:
         near = ops.knn(points, points, min(self.neighbours, points.shape[1]))
         inner = self.down(features)
-        position = self.position(points[:, :, None] - ops.gather(points, near))  # (B, N, k, C)
-        relation = self.query(inner)[:, :, None] - ops.gather(self.key(inner), near) + position
-        weights = self.weigh(relation).softmax(dim=2)
-        return features + self.up((weights * (ops.gather(self.value(inner), near) + position)).sum(dim=2))
+        first, norm, last = layers_of(self.position)
+        position = last(lift(first, norm, points[:, :, None] - ops.gather(points, near)))  # (B, N, k, C)
+        logits = self.weigh(self.query(inner)[:, :, None] + ops.gather(-self.key(inner), near) + position)
+        values = ops.gather(self.value(inner), near) + position
+        # A softmax that divides after the sum, so that the weights need not be stored.
+        weights = (logits - logits.detach().amax(dim=2, keepdim=True)).exp()
+        return features + self.up((weights * values).sum(dim=2) / weights.sum(dim=2))

@@ -5,7 +5,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mpc_bench import ops
-from mpc_bench.blocks.pointwise import ExactLinear, full_precision, max_over_neighbours, mlp, strongest_neighbours
+from mpc_bench.blocks.norms import mean_and_scale
+from mpc_bench.blocks.pointwise import (
+    ExactLinear,
+    full_precision,
+    layers_of,
+    lift,
+    max_over_neighbours,
+    mlp,
+    strongest_neighbours,
+)
 
 
 class SetAbstraction(nn.Module):
@@ -19,8 +28,14 @@ class SetAbstraction(nn.Module):
     def forward(self, points: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
         centers = ops.gather(points, ops.fps(points, min(self.centers, points.shape[1])))
         near = ops.knn(centers, points, min(self.neighbours, points.shape[1]))
-        grouped = torch.cat([ops.gather(points, near) - centers[:, :, None], ops.gather(features, near)], dim=-1)
-        return centers, max_over_neighbours(self.mlp(grouped))
+        first, norm, last = layers_of(self.mlp)
+        offsets = ops.gather(points, near) - centers[:, :, None]
+        if features.shape[2] == 3:
+            hidden = lift(first, norm, torch.cat([offsets, ops.gather(features, near)], dim=-1))
+        else:  # wide features are mapped once for each point, and not for each edge
+            mapped = ops.gather(functional.linear(features, first.weight[:, 3:]), near)
+            hidden = norm(mapped + functional.linear(offsets, first.weight[:, :3])).relu()
+        return centers, max_over_neighbours(functional.linear(hidden, last.weight)) + last.bias
 
 
 @torch.no_grad()
@@ -56,29 +71,20 @@ class EdgeConvolution(nn.Module):
         with torch.no_grad():  # where the norm's weight is negative, the least edge comes out greatest
             signs = torch.where(self.norm.weight < 0, -1.0, 1.0)
             winners = near.gather(2, strongest_neighbours(ops.gather(theirs * signs, near)))
-        mean, variance = self._statistics(theirs, own, near)
-        scale = self.norm.weight * (variance + self.norm.eps).rsqrt()
+        mean, scale = mean_and_scale(self.norm, lambda: _edge_statistics(theirs, own, near))
         return functional.leaky_relu((theirs.gather(1, winners) + own - mean) * scale + self.norm.bias, 0.2)
 
-    def _statistics(self, theirs: Tensor, own: Tensor, near: Tensor) -> tuple[Tensor, Tensor]:
-        """Each channel's mean and variance over all edges, or the running ones outside training."""
-        norm = self.norm
-        assert norm.running_mean is not None and norm.running_var is not None and norm.num_batches_tracked is not None
-        if not self.training:
-            return norm.running_mean, norm.running_var
-        # About each cloud's own middle, so that the squares below lose few digits when they are subtracted.
-        middle = theirs.detach().mean(dim=1, keepdim=True)
-        theirs, own = theirs - middle, own + middle
-        of_neighbours = ops.gather(theirs, near).mean(dim=2)
-        indices = near.flatten(1)
-        times_chosen = theirs.new_zeros(theirs.shape[:2]).scatter_add(1, indices, theirs.new_ones(indices.shape))
-        mean_square = (times_chosen[..., None] * theirs.square()).mean(dim=(0, 1)) / near.shape[2]
-        within_points = (mean_square - of_neighbours.square().mean(dim=(0, 1))).clamp(min=0)
-        of_points = of_neighbours + own
-        mean = of_points.mean(dim=(0, 1))
-        variance = within_points + (of_points - mean).square().mean(dim=(0, 1))
-        with torch.no_grad():
-            norm.running_mean.lerp_(mean, norm.momentum or 0)
-            norm.running_var.lerp_(variance * (near.numel() / max(1, near.numel() - 1)), norm.momentum or 0)
-            norm.num_batches_tracked += 1
-        return mean, variance
+
+def _edge_statistics(theirs: Tensor, own: Tensor, near: Tensor) -> tuple[Tensor, Tensor, int]:
+    """Of `theirs[j] + own[i]` over all edges: the variance within each point's edges, plus that between points."""
+    # About each cloud's own middle, so that the squares below lose few digits when they are subtracted.
+    middle = theirs.detach().mean(dim=1, keepdim=True)
+    theirs, own = theirs - middle, own + middle
+    of_neighbours = ops.gather(theirs, near).mean(dim=2)
+    indices = near.flatten(1)
+    times_chosen = theirs.new_zeros(theirs.shape[:2]).scatter_add(1, indices, theirs.new_ones(indices.shape))
+    mean_square = (times_chosen[..., None] * theirs.square()).mean(dim=(0, 1)) / near.shape[2]
+    within = (mean_square - of_neighbours.square().mean(dim=(0, 1))).clamp(min=0)
+    of_points = of_neighbours + own
+    mean = of_points.mean(dim=(0, 1))
+    return mean, within + (of_points - mean).square().mean(dim=(0, 1)), near.numel()

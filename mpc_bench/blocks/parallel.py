@@ -7,6 +7,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from mpc_bench.blocks.norms import rectify
+
 
 class BlockLinear(nn.Module):
     """G linear layers with their own weights, as one batched product: (G, in, n) to (G, out, n)."""
@@ -30,7 +32,7 @@ class BlockNorm(nn.BatchNorm1d):
     """Batch normalisation and ReLU of (G, C, n), with separate statistics for each block."""
 
     def forward(self, features: Tensor) -> Tensor:
-        return super().forward(features.flatten(0, 1)[None]).relu_().view(features.shape)
+        return rectify(super().forward(features.flatten(0, 1)[None])).view(features.shape)
 
 
 def block_layers(blocks: int, widths: Sequence[int]) -> nn.Sequential:

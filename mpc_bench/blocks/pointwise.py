@@ -2,12 +2,14 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from mpc_bench import ops
+from mpc_bench.blocks.norms import mean_and_scale
 
 
 def full_precision(tensor: Tensor) -> AbstractContextManager:
@@ -39,6 +41,35 @@ def mlp(*widths: int, bias: bool = True) -> nn.Sequential:
     for inputs, outputs in pairwise(widths[:-1]):
         layers += [nn.Linear(inputs, outputs, bias=False), PointNorm(outputs), nn.ReLU()]
     return nn.Sequential(*layers, nn.Linear(widths[-2], widths[-1], bias=bias))
+
+
+def layers_of(two_layers: nn.Sequential) -> tuple[nn.Linear, PointNorm, nn.Linear]:
+    """Of an `mlp` with one hidden layer, for a block that applies them in a cheaper way."""
+    first, norm, _, last = two_layers
+    return cast("tuple[nn.Linear, PointNorm, nn.Linear]", (first, norm, last))
+
+
+def lift(linear: nn.Linear, norm: PointNorm, coordinates: Tensor) -> Tensor:
+    """`relu(norm(linear(coordinates)))` for a layer without bias that widens a few inputs.
+
+    The norm's statistics follow from the inputs' covariance, so it folds into the weights, and the wide tensor is
+    written once.
+    """
+    rows = coordinates.flatten(0, -2)
+
+    def statistics() -> tuple[Tensor, Tensor, int]:
+        middle = rows.mean(dim=0)
+        covariance = (rows - middle).T @ (rows - middle) / len(rows)
+        return linear.weight @ middle, (linear.weight @ covariance * linear.weight).sum(dim=1).clamp(min=0), len(rows)
+
+    with full_precision(rows):
+        mean, scale = mean_and_scale(norm, statistics)
+    weight, bias = linear.weight * scale[:, None], norm.bias - mean * scale
+    if not torch.compiler.is_compiling():
+        return functional.linear(coordinates, weight, bias).relu()
+    # As a sum, a compiler joins it to the ReLU. A product of matrices would be a kernel of its own.
+    padded = functional.pad(coordinates, (0, 1), value=1)
+    return (padded[..., None, :] * torch.cat([weight, bias[:, None]], dim=1)).sum(dim=-1).relu()
 
 
 def max_of_linear(linear: nn.Linear, features: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
+from mpc_bench.blocks.norms import mean_and_scale
 from mpc_bench.errors import UserError
 
 _IMAGENET = "timm/resnet18.tv_in1k"
@@ -65,8 +66,24 @@ class ImageEncoder(nn.Module):
         if image.shape[-2:] != (self.size, self.size):
             image = functional.interpolate(image, self.size, mode="bilinear")
         image = ((image - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
-        features = functional.max_pool2d(self.bn1(self.conv1(image)), 3, 2, 1).relu()  # the two commute
-        return self.layer3(self.layer2(self.layer1(features)))
+        return self.layer3(self.layer2(self.layer1(self._stem(image).relu())))
+
+    def _stem(self, image: Tensor) -> Tensor:
+        """Convolution, norm and pooling. Compiled, it pools first, and so normalises a quarter as many values."""
+        if not torch.compiler.is_compiling():
+            return functional.max_pool2d(self.bn1(self.conv1(image)), 3, 2, 1)
+        signs = torch.where(self.bn1.weight < 0, -1.0, 1.0)  # where the norm turns the order round
+        signed = functional.conv2d(image, self.conv1.weight * signs[:, None, None, None], None, 2, 3)
+
+        def statistics() -> tuple[Tensor, Tensor, int]:
+            variance, mean = torch.var_mean(signed.to(self.bn1.weight.dtype), dim=(0, 2, 3), correction=0)
+            return mean * signs, variance, signed.numel() // len(signs)
+
+        mean, scale = mean_and_scale(self.bn1, statistics)
+        pooled = functional.max_pool2d(signed, 3, 2, 1)
+        return (pooled * (signs * scale)[:, None, None] + (self.bn1.bias - mean * scale)[:, None, None]).to(
+            pooled.dtype
+        )
 
 
 def _fetch(name: str) -> Path:

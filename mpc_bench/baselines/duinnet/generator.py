@@ -24,4 +24,7 @@ class PointGenerator(nn.Module):
         with full_precision(tokens):
             anchors = self.to_points(mapped.float()).unflatten(2, per_sample)  # (G, 3, B, T)
             weights = logits.softmax(dim=3, dtype=torch.float32)
+            if torch.compiler.is_compiling():  # then this joins the softmax's kernel, and the weights are never stored
+                mixed = torch.stack([(weights * axis[:, None]).sum(dim=3) for axis in anchors.unbind(1)], dim=3)
+                return mixed.permute(2, 0, 1, 3).flatten(1, 2)
             return (weights.permute(2, 0, 1, 3) @ anchors.permute(2, 0, 3, 1)).flatten(1, 2)

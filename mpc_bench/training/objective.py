@@ -1,0 +1,57 @@
+"""A network's loss as one compiled graph, or uncompiled where that cannot be had."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from mpc_bench.baselines.network import Network
+from mpc_bench.datasets.batches import Batch
+from mpc_bench.models.running import leaving_no_trace
+from mpc_bench.progress import say
+
+
+class Objective(nn.Module):
+    """Makes the loss the forward pass, which is the only call that DistributedDataParallel follows.
+
+    Only the function is compiled, and never the network, so its weights keep their names.
+    """
+
+    def __init__(self, network: Network, compile: bool) -> None:
+        super().__init__()
+        self.network, self.is_compiled = network, compile
+        self._loss = network.loss
+        if compile:
+            torch.compiler.reset()  # or this process's earlier runs would count towards torch's limit on recompiling
+
+    def forward(self, batch: Batch, complete: Tensor, progress: float) -> dict[str, Tensor]:
+        return self._loss(batch, complete, self._as_the_network_takes_it(progress, complete))
+
+    def rehearse(self, batch: Batch, complete: Tensor, progress: float) -> None:
+        """Both passes with no update, so that a failure to compile or to fit does not come in the middle of a step."""
+        if self.is_compiled:
+            try:
+                self._loss = self._compiled_loss()
+                return self._both_passes(batch, complete, progress)
+            except torch.cuda.OutOfMemoryError:
+                raise
+            except Exception as error:  # noqa: BLE001 - no compiler, no Triton, an old GPU, an odd layer: all differ
+                cause = next((line for line in str(error).splitlines() if line.strip()), "")
+                say(f"Training goes on uncompiled, and more slowly ({type(error).__name__}: {cause[:160]}).")
+                self._loss, self.is_compiled = self.network.loss, False
+        return self._both_passes(batch, complete, progress)
+
+    def _compiled_loss(self) -> Callable[..., dict[str, Tensor]]:
+        if self.network.is_foreign():  # its graph may break, and its shapes and floats may vary
+            return torch.compile(self.network.loss)
+        return torch.compile(self.network.loss, fullgraph=True, dynamic=False)
+
+    def _both_passes(self, batch: Batch, complete: Tensor, progress: float) -> None:
+        with leaving_no_trace(self.network):
+            terms = self(batch.rows(slice(None)), complete.clone(), progress)
+            with torch.autocast(complete.device.type, enabled=False):
+                torch.stack(list(terms.values())).sum().backward()
+
+    def _as_the_network_takes_it(self, progress: float, like: Tensor) -> float | Tensor:
+        """A graph would be compiled anew for every value of a float. Users' losses are promised one."""
+        return progress if self.network.is_foreign() else like.new_full((), progress)
