@@ -124,3 +124,33 @@ def test_a_gltf_gives_way_to_another_format_of_its_object(capsys):
     touch("bed/a.gltf", "bed/a.obj", "bed/b.gltf")
     assert ids_by_path() == {"bed/a.obj": "bed/a", "bed/b.gltf": "bed/b"}
     assert "bed/a.gltf" in capsys.readouterr().err
+
+
+def test_objects_that_become_categories_are_pointed_out(capsys):
+    touch("chair/a/model.off", "chair/b/model.off")
+    assert list(ids_by_path().values()) == ["a/model", "b/model"]
+    note = capsys.readouterr().err
+    assert "as in chair/b.off" in note
+    assert "--include" not in note
+
+
+def test_a_stray_file_is_pointed_out_with_a_glob_that_works(capsys):
+    touch("chair/a/model.obj", "table/b/model.obj", "table/c/model.obj", "extra/x.obj")
+    assert list(ids_by_path().values()) == ["a/model", "b/model", "c/model", "extra/x"]
+    assert "--include model.obj." in capsys.readouterr().err
+    assert list(ids_by_path("model.obj").values()) == ["chair/a", "table/b", "table/c"]
+    assert not capsys.readouterr().err
+
+
+def test_a_stray_file_does_not_make_numbered_folders_clash():
+    touch("bed/1/mesh.ply", "bed/2/mesh.ply", "sofa/1/mesh.ply", "extra/x.obj")
+    assert list(ids_by_path().values()) == ["bed/1", "bed/2", "extra/x", "sofa/1"]
+
+
+@pytest.mark.parametrize(
+    "tree", [["bed/a.off", "sofa/b.off"], ["bed/1.off", "bed/2.off", "sofa/1.off"], ["bed/1/m.ply", "sofa/1/m.ply"]]
+)
+def test_plain_categories_get_no_note(tree, capsys):
+    touch(*tree)
+    ids_by_path()
+    assert not capsys.readouterr().err

@@ -1,11 +1,15 @@
 """Which object a mesh file stands for, going by where it lies."""
 
 import re
+import shlex
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from mpc_bench.progress import say
+from mpc_bench.protocol.catalogue import category_of
 from mpc_bench.protocol.splits import Side, catalogue_split
 
 _SIDES: dict[str, Side] = {"train": "train", "val": "train", "test": "test"}
@@ -33,9 +37,11 @@ def identify_all(paths: Sequence[str]) -> dict[str, Identity]:
     """As `identify`, unless all files have one name, so that it is their folders that name the objects."""
     plain = {path: identify(path) for path in paths}
     places = [_parts(path)[0] for path in paths]
-    if len({parts[-1] for parts in places}) > 1 or any(map(is_shapenet, paths)):
+    if any(map(is_shapenet, paths)):
         return plain
-    clash = len({identity.id for identity in plain.values()}) < len(paths)
+    clash = _clash(plain)
+    if len({parts[-1] for parts in places}) > 1:
+        return _around_strays(plain) if clash else plain
     # chair/model.obj and table/model.obj may be two categories. chair/a/model.obj and table/b/model.obj are not four.
     grouped = len({tuple(parts[:-2]) for parts in places}) > 1 and min(map(len, places)) > 2
     if not clash and not grouped:
@@ -46,8 +52,53 @@ def identify_all(paths: Sequence[str]) -> dict[str, Identity]:
     return named if len({identity.id for identity in named.values()}) > 1 else plain
 
 
+def identify_aloud(paths: Sequence[str]) -> dict[str, Identity]:
+    """As `identify_all`, with a note if the folders that became categories may well be objects."""
+    identities = identify_all(paths)
+    sizes = Counter(category_of(identity.id) for identity in identities.values())
+    lone = _namesakes([
+        path
+        for path, identity in identities.items()
+        if sizes[category_of(identity.id)] == 1 and identity.id.endswith(f"/{_parts(path)[0][-1]}")
+    ])  # fmt: skip
+    if len(lone) >= max(2, len(sizes) * 2 / 3):
+        file = PurePosixPath(lone[-1])
+        *above, folder = _parts(lone[-1])[0][:-1] or [_NO_CATEGORY]
+        cure = f"name each file after its object, as in {above[-1] if above else 'CATEGORY'}/{folder}{file.suffix}"
+        if identify_all(lone)[lone[-1]] != identities[lone[-1]]:
+            glob = file.name if all(path.endswith(file.suffix) for path in lone) else f"{file.stem}.*"
+            cure += f", or leave the other files out with --include {shlex.quote(glob)}"
+        say(
+            f"{len(lone):,} of the {len(sizes):,} categories hold just one object, named {file.stem}: "
+            f"{file} becomes {identities[lone[-1]].id}. If those folders are objects and not categories, {cure}."
+        )
+    return identities
+
+
 def is_shapenet(path: str) -> bool:
     return bool(_SHAPENET_V2.search(path) or _SHAPENET_V1.search(path))
+
+
+def _around_strays(plain: dict[str, Identity]) -> dict[str, Identity]:
+    """Folders still name the objects if a few files with other names lie elsewhere, and that ends every clash."""
+    most = _namesakes(list(plain))
+    strays = plain.keys() - set(most)
+    folders = {PurePosixPath(path).parent for path in most}
+    if len(most) < 3 * len(strays) or any(PurePosixPath(path).parent in folders for path in strays):
+        return plain
+    named = plain | identify_all(most)
+    return plain if _clash(named) else named
+
+
+def _namesakes(paths: Sequence[str]) -> list[str]:
+    """Those whose files have the commonest name."""
+    names = [_parts(path)[0][-1] for path in paths]
+    commonest = [name for name, _ in Counter(names).most_common(1)]
+    return [path for path, name in zip(paths, names, strict=True) if name in commonest]
+
+
+def _clash(identities: dict[str, Identity]) -> bool:
+    return len({identity.id for identity in identities.values()}) < len(identities)
 
 
 def _parts(path: str) -> tuple[list[str], Side | None]:

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 
-from mpc_bench.builder.layouts import identify_all
+from mpc_bench.builder.layouts import identify_all, identify_aloud
 from mpc_bench.builder.trees import is_junk, list_files
 from mpc_bench.errors import UserError, some_of, unknown
 from mpc_bench.geometry.formats import SUFFIXES
@@ -38,7 +38,7 @@ def find_sources(
     if not chosen:
         raise UserError(f"--include matches none of the {len(meshes):,} meshes. Their paths look like {meshes[0]}.")
     found: dict[str, SourceEntry] = {}
-    for path, (object_id, folder) in identify_all(chosen).items():
+    for path, (object_id, folder) in identify_aloud(chosen).items():
         if any(unicodedata.category(letter) in ("Cs", "Cc") or letter == "\\" for letter in path):
             raise UserError(
                 f"The name {path!r} is not valid UTF-8, or has a backslash or control character. Rename the file."
