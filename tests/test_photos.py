@@ -121,3 +121,23 @@ def test_a_cut_photo_is_refused(name, share):
     Path(name).write_bytes(content[: int(share * len(content))])
     with pytest.raises(UserError, match="Cannot read"):
         read_photo(Path(name), SMALL)
+
+
+@pytest.mark.parametrize(("white", "declared"), [(1023, 65535), (4095, 65535), (65535, 65535), (4095, 4095)])
+@pytest.mark.parametrize("kind", ["P6", "P3"])
+def test_a_deep_ppm_keeps_its_brightness(kind, white, declared, capsys):
+    pixels = np.rint(COLOURS * white).astype(">u2")
+    body = pixels.tobytes() if kind == "P6" else " ".join(map(str, pixels.ravel())).encode()
+    content = f"{kind}\n# a camera\n32 32\n{declared}\n".encode() + body
+    Path("a.ppm").write_bytes(content)
+    assert_shows(read_photo(Path("a.ppm"), SMALL), COLOURS)
+    assert ("taken to be white" in capsys.readouterr().err) == (white < declared)
+    Path("a.ppm").write_bytes(content[:-100])
+    with pytest.raises(UserError, match="Cannot read"):
+        read_photo(Path("a.ppm"), SMALL)
+
+
+@pytest.mark.parametrize(("dtype", "white", "shown"), [("u2", 4095, 1), ("u2", 16383, 1), ("u1", 51, 0.2)])
+def test_jpeg_2000_keeps_its_brightness(dtype, white, shown):
+    Path("a.jp2").write_bytes(imagecodecs.jpeg2k_encode(np.rint(COLOURS * white).astype(dtype), reversible=True))
+    assert_shows(read_photo(Path("a.jp2"), SMALL), COLOURS * shown)

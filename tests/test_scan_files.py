@@ -283,3 +283,109 @@ def test_running_out_of_memory_is_not_the_file_s_fault(suffix, monkeypatch):
         monkeypatch.setattr(np, name, exhausted)
     with pytest.raises(MemoryError):
         read_cloud(path)
+
+
+RANDOM = np.random.default_rng(1)
+METRES = RANDOM.uniform(1, 2, (300, 3)).round(4) + np.arange(3)
+MILLIMETRES = np.rint(METRES * 1000)
+RGB = RANDOM.integers(0, 256, (300, 3))
+SHINE = RANDOM.random(300).round(3)
+STEPS = np.arange(300)
+
+
+def in_every_form(table):
+    np.save("a.npy", table)
+    np.savetxt("a.txt", table, "%.15g")
+    np.savetxt("a.csv", table, "%.15g", ",")
+    return map(Path, ["a.npy", "a.txt", "a.csv"])
+
+
+def by_x(table):
+    return table[np.argsort(table[:, 0])]
+
+
+TIMES_AND_IDS = {
+    "seconds since 1970": np.c_[1.7e9 + 0.013 * STEPS, METRES],
+    "the same, unsorted": np.c_[1.7e9 + SHINE, MILLIMETRES, RGB],
+    "seconds of the week": np.c_[3e5 + np.sort(SHINE), METRES, SHINE],
+    "seconds from 0, with jitter": np.c_[0.013 * STEPS + SHINE / 1000, METRES],
+    "every third id": np.c_[1 + 3 * STEPS, MILLIMETRES],
+    "ids with any gaps": np.c_[RANDOM.integers(1, 9, 300).cumsum(), MILLIMETRES, RGB],
+    "shuffled ids": np.c_[RANDOM.permutation(900)[:300], MILLIMETRES],
+}
+
+
+@pytest.mark.parametrize("table", TIMES_AND_IDS.values(), ids=TIMES_AND_IDS)
+def test_a_time_or_an_id_is_not_taken_for_x(table):
+    for path in in_every_form(table):
+        with pytest.raises(mpc_bench.UserError, match="an id or a time"):
+            read_cloud(path)
+
+
+GRID = np.argwhere(np.ones((15, 20))) + 1
+LONG_LINES = np.argwhere(np.ones((2, 2500)))[:, ::-1] * 0.013 + 0.5
+ORDINARY = {
+    "sorted": by_x(np.c_[METRES, SHINE]),
+    "sorted millimetres": by_x(np.c_[MILLIMETRES, RGB[:, 0]]),
+    "few sorted millimetres": by_x(np.c_[MILLIMETRES, RGB[:, 0]][:20]),
+    "sorted on a map": by_x(np.c_[METRES + np.array([5e5, 4e6, 0]), SHINE]),
+    "millimetres on a map": by_x(np.c_[MILLIMETRES + np.array([5e8, 4e9, 0]), RGB]),
+    "grid": np.c_[GRID * 0.013, METRES[:, 2], SHINE],
+    "whole grid": np.c_[3 * GRID[:, ::-1], MILLIMETRES[:, 2], RGB],
+    "lines longer than the sample": np.c_[LONG_LINES, RANDOM.random((5000, 2)).round(3)],
+    "coloured spiral": np.c_[STEPS / 8, np.sin(STEPS).round(3), np.cos(STEPS).round(3), RGB],
+    "whole with colour": np.c_[MILLIMETRES, RGB],
+    "whole and white": np.c_[MILLIMETRES, np.full((300, 4), 255)],
+    "whole and signed": np.c_[MILLIMETRES - 2500, RGB][:16],
+    "voxels": np.c_[GRID, GRID[:, 0], np.tile([255, 0, 0], (300, 1))],
+    "features": RANDOM.random((300, 32)).round(3),
+    "spectra": np.c_[METRES, 900 + RANDOM.integers(0, 9, (300, 29))],
+    "one-hot labels": np.c_[METRES, np.eye(20)[STEPS % 20]],
+}
+
+
+@pytest.mark.parametrize("table", ORDINARY.values(), ids=ORDINARY)
+def test_ordinary_unnamed_columns_are_read(table):
+    for path in in_every_form(table):
+        np.testing.assert_allclose(read_cloud(path), table[:, :3], rtol=1e-14)
+
+
+@pytest.mark.parametrize("shape", [(160, 32), (320, 64), (8, 8), (90, 12)])
+@pytest.mark.parametrize(("unit", "background"), [(1, 0), (1, 2500), (1000, np.nan)])
+def test_a_narrow_depth_image_is_not_taken_for_points(shape, unit, background):
+    depth = np.random.default_rng(0).integers(700, 900, shape) / unit
+    depth[: shape[0] // 3] = depth[:, : shape[1] // 6] = background
+    for path in in_every_form(depth):
+        with pytest.raises(mpc_bench.UserError, match="depth image"):
+            read_cloud(path)
+
+
+@pytest.mark.parametrize("form", ["%.1f", "%.3f", "%g", "%.3e", ["%.6f", "%.6f", "%.1f"]], ids=str)
+@pytest.mark.parametrize("points", [POINTS, METRES * 30, METRES / 9 + 0.3], ids=["signed", "large", "small"])
+def test_decimal_commas_between_commas_are_still_refused(points, form):
+    np.savetxt("a.csv", points, form, ",")
+    with pytest.raises(mpc_bench.UserError, match="decimal ones"):
+        read_cloud(saved("a.csv", Path("a.csv").read_text().replace(".", ",")))
+
+
+FROM_R = {
+    "write.table": '"x" "y" "z"\n' + rows('"{n}" {x} {y} {z}'),
+    "named rows": '"the label" "z" "y" "x"\n' + rows('"point {n}" "a b" {z} {y} {x}'),
+    "tabs": '"x"\t"y"\t"z"\n' + rows('"{n}"\t{x}\t{y}\t{z}'),
+    "commas": '"x","y","z"\n' + rows('"{n}",{x},{y},{z}'),
+    "no row names": '"x" "y" "z"\n' + rows("{x} {y} {z}"),
+    "no quotes": "x y z\n" + "".join(f"{n} {x} {y} {z}\n" for n, (x, y, z) in enumerate(POINTS, 1)),
+    "a matrix": '"V1" "V2" "V3"\n' + rows('"{n}" {x} {y} {z}'),
+    "write.csv": '"","V1","V2","V3"\n' + rows('"{n}",{x},{y},{z}'),
+}
+
+
+@pytest.mark.parametrize("text", FROM_R.values(), ids=FROM_R)
+def test_tables_from_r(text):
+    assert (read_cloud(saved("a.txt", text)) == POINTS).all()
+
+
+@pytest.mark.parametrize("row", ["{x} {y} {z} 9", '"{x}" "{y}" "{z}" "9"'])
+def test_a_short_header_alone_does_not_mean_row_names(row):
+    with pytest.raises(mpc_bench.UserError, match="Name every column"):
+        read_cloud(saved("a.txt", '"x" "y" "z"\n' + rows(row)))

@@ -1,5 +1,6 @@
 """Any ordinary image, made to look like those that a model trained on."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -64,6 +65,8 @@ def _read(path: Path, wanted: ImageFormat) -> np.ndarray:
         return _fit(_read_deep(path), 1, wanted)  # Pillow has no mode for colour in floats
     with file:
         _check_size(*file.size)
+        if file.format == "PPM" and file.mode == "RGB" and file.tile[0][3] == ("RGB", 65535):
+            return _fit(_read_deep_ppm(path, file), 1, wanted)
         if _is_deep(file):
             orientation = file.getexif().get(ExifTags.Base.Orientation, 1)
             return _fit(_read_deep(path), orientation, wanted)
@@ -81,6 +84,8 @@ def _is_deep(file: ImageFile.ImageFile) -> bool:
     """Of 16 bits of colour Pillow keeps the upper 8, in which a 12-bit camera's picture is all but black."""
     if isinstance(file, TiffImageFile):
         return max(file.tag_v2.get(ExifTags.Base.BitsPerSample, [1])) >= 16 and file.mode != "CMYK"
+    if file.format == "JPEG2000" and file.mode in ("RGB", "RGBA"):  # Pillow does not tell its depth
+        return bool(np.asarray(file)[..., :3].max() <= 64)  # as 14 bits or fewer would be
     return file.format == "PNG" and file.tile[0][3] in ("RGB;16B", "RGBA;16B", "LA;16B")
 
 
@@ -88,8 +93,20 @@ def _read_deep(path: Path) -> Image.Image:
     import imagecodecs
 
     content = path.read_bytes()
+    if imagecodecs.jpeg2k_check(content):
+        return _from_array(imagecodecs.jpeg2k_decode(content))
     decode = imagecodecs.png_decode if imagecodecs.png_check(content) else imagecodecs.tiff_decode
     return _from_array(decode(content))
+
+
+def _read_deep_ppm(path: Path, file: ImageFile.ImageFile) -> Image.Image:
+    """With a greatest value of 65535, which says no more of white than 16 bits do. Pillow honours any other."""
+    content, start, count = path.read_bytes(), file.tile[0][2], 3 * file.width * file.height
+    if content.startswith(b"P6"):
+        values = np.frombuffer(content, ">u2", count, start)
+    else:
+        values = np.fromstring(re.sub(rb"#.*", b"", content[start:]), np.uint16, sep=" ")[:count]
+    return _from_array(values.reshape(file.height, file.width, 3))
 
 
 def _orientation(image: Image.Image) -> int:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from itertools import islice
 
@@ -9,10 +10,17 @@ import numpy as np
 
 from mpc_bench.errors import ContentError
 from mpc_bench.geometry.formats.scanner import to_number
-from mpc_bench.scans.cloud_arrays import SAMPLE_ROWS, check_leading_columns, check_shape
+from mpc_bench.scans.cloud_arrays import (
+    SAMPLE_ROWS,
+    check_first_column,
+    check_image,
+    check_leading_columns,
+    check_shape,
+)
 from mpc_bench.scans.text_layout import Layout, find_layout, has_content, is_number, split_cells
 
 _Lines = Iterator[tuple[int, str]]  # each with its number, from 1
+_INTEGER = re.compile(r"0|-?[1-9]\d*")  # as programs write them, so not 05 or -0
 
 
 def read_table(content: bytes) -> np.ndarray:
@@ -35,12 +43,16 @@ def _read(content: bytes, counted: bool) -> np.ndarray:
         sample = [
             split_cells(line, layout.delimiter) for _, line in islice(_rows(content, layout, counted), SAMPLE_ROWS)
         ]
-        if layout.header != "names":
-            if len(sample) == 3:  # three points are no scan, so these are the axes
-                return _from_axes(sample, layout, comma)
-            count = len(sample) if len(sample) < SAMPLE_ROWS else max(SAMPLE_ROWS, content.count(b"\n"))
-            _check_unnamed(sample, count, layout, comma)
-        return np.fromiter(_points(_rows(content, layout, counted), layout, comma), (np.float64, 3))
+        points = _points(_rows(content, layout, counted), layout, comma)
+        if layout.header == "names":
+            return np.fromiter(points, (np.float64, 3))
+        if len(sample) == 3:  # three points are no scan, so these are the axes
+            return _from_axes(sample, layout, comma)
+        count = len(sample) if len(sample) < SAMPLE_ROWS else max(SAMPLE_ROWS, content.count(b"\n"))
+        leading = _check_unnamed(sample, count, layout, comma)
+        cloud = np.fromiter(points, (np.float64, 3))
+        check_first_column(leading, cloud[:, 0])
+        return cloud
     except csv.Error as error:
         raise ContentError(f"it is not a table of numbers ({error})") from None
 
@@ -95,18 +107,50 @@ def _from_axes(rows: list[list[str]], layout: Layout, comma: str) -> np.ndarray:
         raise ContentError(f"its three rows, for x, y and z, are not plain numbers ({error!s:.100})") from None
 
 
-def _check_unnamed(sample: list[list[str]], rows: int, layout: Layout, comma: str) -> None:
+def _check_unnamed(sample: list[list[str]], rows: int, layout: Layout, comma: str) -> np.ndarray:
+    """Gives the first five or four columns of the sample, if it has that many with numbers."""
     assert layout.width
     start = layout.columns[0]
     check_shape(rows, layout.width - start)
-    if layout.delimiter == "," and comma == "." and layout.width >= 6 and layout.header == "none":
+    cells = [row[start:] for row in sample]
+    has_last_cell = any(row[-1].strip() for row in sample)  # rows may end with a separator
+    check_image(_numbers(cells, layout.width - start - (not has_last_cell)), rows)
+    bare_commas = layout.delimiter == "," and comma == "." and layout.header == "none"
+    if bare_commas and layout.width >= 6 and _may_be_split_decimals(sample):
         raise ContentError("its commas may be decimal ones. Add a header with x, y and z, or save with decimal points")
-    for width in 5, 4:
-        leading = [row[start : start + width] for row in sample]
-        numbers = [[_number(cell, ".") for cell in row] for row in leading if sum(map(is_number, row)) == width]
-        if len(numbers) > len(sample) / 2:
-            check_leading_columns(np.array(numbers))
-            return
+    leading = _numbers(cells, 5)
+    leading = leading if leading.size else _numbers(cells, 4)
+    check_leading_columns(leading)
+    return leading
+
+
+def _numbers(rows: list[list[str]], width: int) -> np.ndarray:
+    """The rows that start with `width` numbers, or none unless most do."""
+    numbers = [
+        [_number(cell, ".") for cell in row[:width]] for row in rows if sum(map(is_number, row[:width])) == width
+    ]
+    return np.array(numbers) if len(numbers) > len(rows) / 2 else np.empty((0, width))
+
+
+def _may_be_split_decimals(sample: list[list[str]]) -> bool:
+    """Whether 1,25,3,5,2,75 may be three numbers, and not six."""
+    if any("," in cell for row in sample for cell in row):  # in quotes, so the other commas separate
+        return False
+    rows = [[cell.strip() for cell in row[:6]] for row in sample]
+    if len(set(map(len, sample))) > 1 or not all(_INTEGER.fullmatch(cell) for row in rows for cell in row):
+        return True
+    columns = [set(column) for column in zip(*rows, strict=True)]
+    return all(map(_may_be_fractions, columns[1::2], columns[::2]))
+
+
+def _may_be_fractions(cells: set[str], wholes: set[str]) -> bool:
+    """For cells of which none has a leading zero, and those before them."""
+    if any(cell.startswith("-") for cell in cells):
+        return False
+    if len(cells) >= 30 and len(wholes) >= 5:  # a tenth of such fractions would start with 0
+        return False
+    # Fractions are padded to one length, or else lose their last zeros.
+    return len(set(map(len, cells))) == 1 or not any(cell.endswith("0") for cell in cells - {"0"})
 
 
 def _points(rows: _Lines, layout: Layout, comma: str) -> Iterator[list[float]]:

@@ -10,7 +10,9 @@ from mpc_bench.geometry.formats.scanner import to_number
 
 MOST_TITLE_LINES = 200
 _DECORATION = r"^(pos|position|point|coord)[._ ]?|[._ ]?(m|mm|cm|coord)$"  # as in pos_x or Points:0, but not nx
+_WORD = re.compile(r'"[^"]*"(?!\S)|\S+')
 _COLMAP = re.compile(r"#\s*POINT3D_ID\W+X\W+Y\W+Z\b")
+_QUOTED_NAME = re.compile(r'("[^"]*"[ \t,;])+[^"]')  # where numbers have no quotes
 _SPREADSHEET_ERROR = r"#(N/A|NAME\?|(VALUE|DIV/0|NUM|REF|NULL)!)"
 _NO_VALUE = re.compile(rf"n/?a|null|none|-+|\?|{_SPREADSHEET_ERROR}", re.IGNORECASE)
 _COMMENT = re.compile(rf"\s*(?!{_SPREADSHEET_ERROR})(#|//)")
@@ -32,6 +34,8 @@ def find_layout(lines: list[str]) -> Layout:
     width = Counter(map(len, rows)).most_common(1)[0][0] if rows else 3
     usual_row = next((row for row in rows if len(row) == width), [""] * width)
     first = _take_in_bad_rows(lines, first, delimiter, width)
+    if from_r := _layout_from_r(lines, first, delimiter, rows):
+        return from_r
     if columns := _named_columns(lines[:first], delimiter, usual_row):
         return Layout(first, delimiter, width, columns, "names")
     top = split_cells(lines[0], delimiter)
@@ -46,7 +50,7 @@ def has_content(line: str) -> bool:
 
 def split_cells(line: str, delimiter: str) -> list[str]:
     if delimiter == " ":
-        return line.split()
+        return [cell.strip('"') for cell in _WORD.findall(line)] if '"' in line else line.split()
     if '"' in line:
         return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     return line.split(delimiter)
@@ -100,6 +104,22 @@ def _is_bad_row(cells: list[str], width: int, below_header: bool) -> bool:
         return len(missing) >= 3 and bool("".join(missing).strip("-"))
     has_no_words = all(cells) and not any(letter.isalpha() for letter in "".join(cells))
     return below_header or len(numbers) >= 2 or len(numbers) + len(missing) >= 3 or has_no_words
+
+
+def _layout_from_r(lines: list[str], first: int, delimiter: str, rows: list[list[str]]) -> Layout | None:
+    """R starts each row with its name, which `write.table` gives no heading. It calls unnamed columns V1, V2, V3."""
+    if first != 1 or not rows:
+        return None
+    names, width = _names(lines[0], delimiter), len(rows[0])
+    counted = all(row[0] == str(number) for number, row in enumerate(rows, 1))
+    if len(names) == width - 1 and (counted or _QUOTED_NAME.match(lines[1])):
+        names = ["", *names]
+        if columns := _axes(names):
+            return Layout(first, delimiter, width, columns, "names")
+    start = int(names[:1] == [""])
+    if width - start >= 3 and names[start:] == [f"v{column + 1}" for column in range(width - start)]:
+        return Layout(first, delimiter, width, [start, start + 1, start + 2], "numbers")
+    return None
 
 
 def _counts_columns(cells: list[str], line: int) -> bool:
