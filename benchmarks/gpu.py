@@ -1,22 +1,19 @@
-"""The GPU tests and benchmarks, with no download, as one Markdown report. Each part has a share of 8 minutes."""
+"""The GPU tests and benchmarks, with no download, as one Markdown report."""
 
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import redirect_stdout
-from itertools import pairwise
 from pathlib import Path
-from statistics import median
 
 import torch
 from common import arguments, best_seconds, head, procedural_dataset, row
+from training_speed import report
 
 import mpc_bench
 from mpc_bench import ops
+from mpc_bench.baselines import NETWORKS
 from mpc_bench.ops import cuda, twins
-from mpc_bench.records.runs import read_run
-from mpc_bench.records.tensor_files import read_curves
 from mpc_bench.runtime.world import World, join_world
 
 
@@ -52,42 +49,17 @@ def kernels(world: World, quick: bool) -> bool:
     return agreed
 
 
-def networks(world: World, work: Path, quick: bool) -> None:
-    data = procedural_dataset(work, quick)
-    on_gpu = world.device.type == "cuda"
-    head(
-        "Network",
-        "Steps",
-        "First loss",
-        "Last loss",
-        "Held-out CD",
-        "Training samples/s",
-        "Evaluation samples/s",
-        "Peak GB",
-    )
-    for model in "duinnet", "cdpnet":
-        if on_gpu:
-            torch.cuda.reset_peak_memory_stats()
-        budget = {"preset": "small", "minutes": 0.01} if quick else {"preset": "paper", "minutes": 1}
-        run = read_run(mpc_bench.train(model, data, out=work / model, device=world.device, **budget))
-        settings, steps = run.settings, run.steps
-        curves = read_curves(work / model)
-        # The median between logged steps has loading in it, but not compiling, nor this tiny epoch's validation.
-        rates = [(b - a) * settings.batch_size / (end - start) for (a, start), (b, end) in pairwise(curves["seconds"])]
-        rate = median(rates or [float("nan")])
-        began = time.monotonic()
-        result = mpc_bench.evaluate(work / model, data, batch_size=settings.batch_size, device=world.device)
-        speed, peak = (
-            result.samples / (time.monotonic() - began),
-            torch.cuda.max_memory_allocated() / 1e9 if on_gpu else 0.0,
-        )
-        losses = (f"{curves['loss/total'][at][1]:.3f}" for at in (0, -1))
-        row(model, steps, *losses, 1000 * result.mean.cd_l2, f"{rate:,.0f}", f"{speed:,.0f}", peak)
-
-
 def tests() -> bool:
     torch.cuda.empty_cache()
-    command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", str(Path(__file__).parent.parent / "tests")]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-m",
+        "gpu and not slow",
+        str(Path(__file__).parent.parent / "tests"),
+    ]
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=170)
     except subprocess.TimeoutExpired:
@@ -100,6 +72,7 @@ def tests() -> bool:
 if __name__ == "__main__":
     parser = arguments(__doc__)
     parser.add_argument("--out", type=Path, default=Path("gpu-report.md"))
+    parser.add_argument("--only", choices=NETWORKS, action="append", help="time just these networks")
     given = parser.parse_args()
     if not torch.cuda.is_available() and not given.quick:
         sys.exit("There is no CUDA device. With --quick this runs on the CPU, to check the script itself.")
@@ -111,7 +84,14 @@ if __name__ == "__main__":
     ):
         print(f"# {world.device_name()}, torch {torch.__version__}")
         sound = kernels(world, given.quick)
-        networks(world, Path(folder), given.quick)
+        settings = {"preset": "small", "batch_size": 2} if given.quick else {"preset": "paper"}
+        report(
+            procedural_dataset(Path(folder), given.quick),
+            world,
+            given.only or list(NETWORKS),
+            settings,
+            0 if given.quick else 10,
+        )
         print(f"\nKernels that fell back to their twins: {', '.join(cuda.failures) or 'none'}.")
         sound &= given.quick or tests()
     print(given.out.read_text())

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from mpc_bench.datasets import augmentation
-from mpc_bench.datasets.batches import Labelled
+from mpc_bench.datasets.batches import Batch, Labelled
 from mpc_bench.datasets.dataset import Dataset
 from mpc_bench.datasets.samples import Samples
 from mpc_bench.datasets.specimen import specimens

@@ -1,0 +1,117 @@
+"""Samples a second of each network, loading included, beside what a user would write.
+
+That peer is the same network, uncompiled, in float32, with each op as its plain torch twin.
+"""
+
+import tempfile
+import time
+from contextlib import nullcontext
+from itertools import islice
+from pathlib import Path
+from unittest import mock
+
+import torch
+from common import arguments, head, procedural_dataset, row
+
+from mpc_bench.baselines import NETWORKS
+from mpc_bench.datasets.batches import reading_batches
+from mpc_bench.datasets.samples import open_dataset
+from mpc_bench.evaluation.predicting import Predictor
+from mpc_bench.evaluation.tally import Tally
+from mpc_bench.models.presets import resolve_settings
+from mpc_bench.ops import library, twins
+from mpc_bench.runtime.precision import fastest_convolutions
+from mpc_bench.runtime.world import World, alone
+from mpc_bench.training.budget import plan_steps
+from mpc_bench.training.step import Trainer
+
+PLAIN = {"precision": "float32", "compile": False}
+
+
+def on_twins():
+    return mock.patch.object(library, "_run", lambda name, *values: getattr(twins, name)(*values))
+
+
+def rate(stream, work, world: World, seconds: float) -> float:
+    """Of `work(item)`, which returns its number of samples. The first items start workers and compile, untimed."""
+    for item in islice(stream, 3 if world.device.type == "cuda" else 1):
+        work(item)
+    world.synchronize()
+    began, samples = time.perf_counter(), 0
+    for item in stream:
+        samples += work(item)
+        if time.perf_counter() - began > seconds:
+            break
+    world.synchronize()
+    return samples / (time.perf_counter() - began)
+
+
+def training_rate(trainer: Trainer, seconds: float) -> float:
+    def step(numbered) -> int:
+        number, labelled = numbered
+        trainer.step(labelled, number, 0.1)
+        return len(labelled.complete)
+
+    plan = plan_steps(trainer.samples, trainer.budget, 0, trainer.world)
+    with reading_batches(trainer.samples, plan, trainer.world.device) as batches, fastest_convolutions():
+        return rate(enumerate(batches), step, trainer.world, seconds)
+
+
+def scoring_rate(trainer: Trainer, seconds: float) -> float:
+    choices = trainer.samples.interleaved()
+    predictor, tally = (
+        Predictor(trainer.network, trainer.samples, trainer.world, trainer.budget.batch_size),
+        Tally(choices),
+    )
+    with predictor.running(predictor.plan(choices) * 4) as stream:
+        return rate(stream, lambda completed: tally.add(completed) or len(completed.truth), trainer.world, seconds)
+
+
+def report(data: Path, world: World, names: list[str], settings: dict, seconds: float) -> None:
+    on_gpu = world.device.type == "cuda"
+    head(
+        "Network",
+        "Precision",
+        "Compiled",
+        "Training",
+        "Peer",
+        "Times as fast",
+        "Scoring",
+        "Peer",
+        "Times as fast",
+        "Peak GPU GB",
+    )
+    for name in names:
+        rates = []
+        for is_peer in True, False:
+            if on_gpu:
+                torch.cuda.empty_cache()
+                torch.cuda.reset_peak_memory_stats()
+            chosen = resolve_settings({"model": name}, settings, PLAIN if is_peer else {})
+            trainer = Trainer(chosen, open_dataset(data), world)
+            with on_twins() if is_peer else nullcontext():
+                rates.append((training_rate(trainer, seconds), scoring_rate(trainer, seconds / 2)))
+        cells = [
+            cell for peer, ours in zip(*rates, strict=True) for cell in (f"{ours:,.1f}", f"{peer:,.1f}", ours / peer)
+        ]
+        peak = torch.cuda.max_memory_allocated() / 1e9 if on_gpu else ""
+        row(name, trainer.precision, "yes" if trainer.objective.is_compiled else "no", *cells, peak)
+
+
+if __name__ == "__main__":
+    parser = arguments(__doc__)
+    parser.add_argument("--preset", default="small")
+    parser.add_argument("--batch-size", type=int, help="in place of the preset's")
+    parser.add_argument("--compile", action="store_true", help="also on a CPU")
+    parser.add_argument("--only", choices=NETWORKS)
+    parser.add_argument("--device")
+    given = parser.parse_args()
+    torch.set_num_threads(1)
+    settings = {"preset": given.preset, "compile": given.compile or "auto"}
+    if given.batch_size or given.quick:
+        settings["batch_size"] = given.batch_size or 2
+    if given.quick:
+        settings |= {"preset": "small", "compile": False}
+    with alone(given.device) as world, tempfile.TemporaryDirectory() as folder:
+        data = procedural_dataset(Path(folder), given.quick)
+        report(data, world, [given.only] if given.only else list(NETWORKS), settings, 0 if given.quick else 10)
