@@ -1,6 +1,8 @@
 """The default renderer: a scanline rasteriser that needs no OpenGL, at 2 x 2 samples a pixel.
 
 A sample is one int32 with inverse depth above 8 bits of grey, so that one maximum does the depth test and the write.
+Most faces are slivers, whose rows hold a few samples or none, and a CPU cannot predict loops over those. So the rows of
+many faces are first queued as spans and then painted, and both loops run in whole vectors.
 """
 
 from collections.abc import Iterator
@@ -13,17 +15,26 @@ from mpc_bench.protocol.cameras import Rig
 from mpc_bench.renderers.lighting import AMBIENT_GREY, BACKGROUND_GREY, FILL, FILL_GREY, KEY, KEY_GREY
 
 _NEAREST = 2.0**30  # the inverse depth stored for the near plane
+_LANES = 8
+_QUEUED = 512  # spans that wait to be painted
 _Triple = tuple[float, float, float]
+
+# A span is a column of `spans`: its first sample's place in the flat image, its length, the inverse depth there, the
+# change of that from one sample to the next, and its grey.
+_PLACE, _LENGTH, _DEPTH, _STEP, _GREY = range(5)
 
 
 def render(mesh: Mesh, rig: Rig, size: int) -> Iterator[np.ndarray]:
     """One (size, size) uint8 image for each camera."""
     normals = face_normals(*mesh)[0]
-    samples = np.full((2 * size, 2 * size), BACKGROUND_GREY, np.int32)
+    # The last span's vector may reach past the image.
+    flat = np.full((2 * size) ** 2 + _LANES, BACKGROUND_GREY, np.int32)
+    samples = flat[:-_LANES].reshape(2 * size, 2 * size)
     screen = np.empty_like(mesh.vertices)
     faces = mesh.faces.view(np.uint32)
+    focal = rig.focal_length(2 * size)
     for rotation in rig.rotations:
-        _draw(mesh.vertices, faces, normals, rotation, rig.distance, rig.focal_length(2 * size), screen, samples)
+        _draw(mesh.vertices, faces, normals, rotation, rig.distance, focal, screen, flat, 2 * size)
         yield _resolve(samples)
 
 
@@ -51,13 +62,18 @@ def _project(point: _Triple, depth: float, near: float, focal: float, size: int)
 
 
 @inlined
-def _first_sample(position: float, size: int) -> int:
-    return int(np.ceil(min(max(0.0, position), float(size))))
+def _first_sample(position: float, size: int) -> float:
+    return np.ceil(min(max(0.0, position), float(size)))
 
 
 @inlined
-def _fill(samples: np.ndarray, a: _Triple, b: _Triple, c: _Triple, grey: int) -> None:
-    size = len(samples)
+def _in_whole_vectors(count: int) -> int:
+    return (count + _LANES - 1) // _LANES * _LANES
+
+
+@inlined
+def _queue(spans: np.ndarray, queued: int, size: int, a: _Triple, b: _Triple, c: _Triple, grey: int) -> int:
+    """Add a span for each row of a triangle. Returns how many are queued then."""
     if b[1] < a[1]:
         a, b = b, a
     if c[1] < b[1]:
@@ -66,22 +82,42 @@ def _fill(samples: np.ndarray, a: _Triple, b: _Triple, c: _Triple, grey: int) ->
         a, b = b, a
     area = (b[0] - a[0]) * (c[1] - a[1]) - (c[0] - a[0]) * (b[1] - a[1])
     if area == 0:
-        return
+        return queued
     across = ((b[2] - a[2]) * (c[1] - a[1]) - (c[2] - a[2]) * (b[1] - a[1])) / area
     down = ((c[2] - a[2]) * (b[0] - a[0]) - (b[2] - a[2]) * (c[0] - a[0])) / area
     step = np.int32(min(max(-_NEAREST, across), _NEAREST))
     long_slope = (c[0] - a[0]) / (c[1] - a[1])
-    # Each edge is evaluated from its upper end, so two faces that share it leave no gap.
-    for upper, lower in (a, b), (b, c):
-        slope = (lower[0] - upper[0]) / (lower[1] - upper[1])
-        for row in range(_first_sample(upper[1], size), _first_sample(lower[1], size)):
-            one, other = a[0] + (row - a[1]) * long_slope, upper[0] + (row - upper[1]) * slope
-            start, stop = _first_sample(min(one, other), size), _first_sample(max(one, other), size)
-            depth = np.int32(min(max(0.0, a[2] + (start - a[0]) * across + (row - a[1]) * down), _NEAREST))
-            for offset in range(stop - start):
-                line, column = np.uint64(row), np.uint64(start + offset)
-                sample = np.int32(np.int32(depth + np.int32(offset) * step) & np.int32(-256) | np.int32(grey))
-                samples[line, column] = max(samples[line, column], sample)
+    upper_slope, lower_slope = (b[0] - a[0]) / (b[1] - a[1]), (c[0] - b[0]) / (c[1] - b[1])
+    top = int(_first_sample(a[1], size))
+    rows = int(_first_sample(c[1], size)) - top
+    for offset in range(_in_whole_vectors(rows)):
+        row, span = np.int32(top + offset), np.uint64(queued + offset)
+        # Each edge is evaluated from its upper end, so two faces that share it leave no gap.
+        one = a[0] + (row - a[1]) * long_slope
+        upper, lower = a[0] + (row - a[1]) * upper_slope, b[0] + (row - b[1]) * lower_slope
+        other = upper if row < b[1] else lower
+        start, stop = _first_sample(min(one, other), size), _first_sample(max(one, other), size)
+        depth = a[2] + (start - a[0]) * across + (row - a[1]) * down
+        spans[_PLACE, span], spans[_LENGTH, span] = row * size + np.int32(start), np.int32(stop - start)
+        spans[_DEPTH, span] = np.int32(min(max(0.0, depth), _NEAREST))
+        spans[_STEP, span], spans[_GREY, span] = step, grey
+    return queued + rows
+
+
+@compiled
+def _paint(spans: np.ndarray, queued: int, flat: np.ndarray) -> None:
+    filled, count = np.empty(queued, np.uint32), np.uint64(0)
+    for span in range(queued):
+        filled[count] = span
+        count += np.uint64(spans[_LENGTH, span] > 0)
+    for turn in range(count):
+        span = filled[turn]
+        first, length = spans[_PLACE, span], spans[_LENGTH, span]
+        depth, step, grey = spans[_DEPTH, span], spans[_STEP, span], spans[_GREY, span]
+        for offset in range(_in_whole_vectors(length)):
+            place = np.uint64(first + offset)
+            sample = np.int32(np.int32(depth + np.int32(offset) * step) & np.int32(-256) | grey)
+            flat[place] = max(flat[place], sample if np.int32(offset) < length else np.int32(0))
 
 
 @compiled
@@ -93,9 +129,10 @@ def _draw(
     distance: float,
     focal: float,
     screen: np.ndarray,
-    samples: np.ndarray,
+    flat: np.ndarray,
+    size: int,
 ) -> None:
-    size, near = len(samples), distance / 30
+    near = distance / 30
     axes = _row(rotation, 0), _row(rotation, 1), _row(rotation, 2)
     for vertex in range(len(vertices)):
         point = _turn(axes, _row(vertices, vertex))
@@ -104,6 +141,7 @@ def _draw(
         screen[vertex, 2] = inverse if distance - point[2] >= near else -1.0
 
     outline = np.empty((4, 3))
+    spans, queued = np.empty((5, _QUEUED + _in_whole_vectors(size)), np.int32), 0
     for face in range(len(faces)):
         a, b, c = _row(screen, faces[face, 0]), _row(screen, faces[face, 1]), _row(screen, faces[face, 2])
         corners = 3
@@ -135,7 +173,11 @@ def _draw(
         for piece in range(corners - 2):
             if piece:
                 b, c = c, _row(outline, 3)
-            _fill(samples, a, b, c, int(AMBIENT_GREY + KEY_GREY * key + FILL_GREY * fill))
+            queued = _queue(spans, queued, size, a, b, c, int(AMBIENT_GREY + KEY_GREY * key + FILL_GREY * fill))
+            if queued > _QUEUED:
+                _paint(spans, queued, flat)
+                queued = 0
+    _paint(spans, queued, flat)
 
 
 @compiled
