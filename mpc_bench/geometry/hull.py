@@ -69,7 +69,6 @@ def lower_hull(grid: np.ndarray) -> np.ndarray:
 
     capacity = 3 * count + 8  # at most 2N faces, and N more while a step replaces some
     planes, links = np.empty((capacity, 4), np.int64), np.empty((capacity, 9), np.int32)
-    greatest = np.empty(capacity, np.int64)
     unused, queued = np.empty(capacity, np.int32), np.zeros(capacity, np.bool_)
     stack, seen, fresh = np.empty(capacity, np.int32), np.empty(capacity, np.int32), np.empty(capacity, np.int32)
     following, loose = np.empty(count, np.int32), np.empty(count, np.int32)
@@ -86,25 +85,21 @@ def lower_hull(grid: np.ndarray) -> np.ndarray:
     made, fresh_count, loose_count, unused_count, stacked = 4, 4, count, 0, 0
 
     for step in range(count + 1):
-        # Hand each loose point to a fresh face that it lies outside. The rest are inside the hull for good.
-        for turn in range(fresh_count):
-            greatest[np.uint32(fresh[turn])] = 0
-        for place in range(loose_count):
-            point = np.uint32(loose[place])
-            x, y, z = grid[point, 0], grid[point, 1], grid[point, 2]
-            for turn in range(fresh_count):
-                face = np.uint32(fresh[turn])
-                height = _height(planes, face, x, y, z)
-                if height > 0:
-                    following[point], links[face, _OUTSIDE] = links[face, _OUTSIDE], point
-                    farthest = links[face, _FARTHEST]
-                    links[face, _FARTHEST] = np.int32(point) if height > greatest[face] else farthest
-                    greatest[face] = max(greatest[face], height)
-                    break
+        # Each fresh face takes the loose points that lie outside it. The rest are inside the hull for good.
         for turn in range(fresh_count):
             face = np.uint32(fresh[turn])
+            first, farthest, greatest, left = np.int32(_NONE), np.int32(_NONE), 0, np.uint32(0)
+            for place in range(loose_count):  # without a branch, since none here could be predicted
+                point = np.uint32(loose[place])
+                height = _height(planes, face, grid[point, 0], grid[point, 1], grid[point, 2])
+                following[point], loose[left] = first, point
+                left += np.uint32(height <= 0)
+                first = np.int32(point) if height > 0 else first
+                farthest = np.int32(point) if height > greatest else farthest
+                greatest = max(greatest, height)
+            links[face, _OUTSIDE], links[face, _FARTHEST], loose_count = first, farthest, np.int64(left)
             stack[stacked] = face
-            wanted = (links[face, _OUTSIDE] != _NONE) & (not queued[face])
+            wanted = (first != _NONE) & (not queued[face])
             stacked += wanted
             queued[face] |= wanted
 
