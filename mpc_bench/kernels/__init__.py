@@ -32,8 +32,11 @@ def compiled(function: _Function) -> _Function:
 
 
 def inlined(function: _Function) -> _Function:
-    """For a helper in a hot loop. Numba's own inlining would leave reference counts that stop vectorisation."""
-    return cast(_Function, numba.njit(forceinline=True, error_model="numpy")(function))
+    """For a helper in a hot loop, which may neither make nor return an array.
+
+    It counts no references to its arguments. Those counts would stop vectorisation, and cost more than most helpers.
+    """
+    return cast(_Function, numba.njit(forceinline=True, error_model="numpy", _nrt=False)(function))
 
 
 @cache
