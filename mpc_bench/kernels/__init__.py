@@ -5,9 +5,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 from mpc_bench.files import scratch_folder
 
@@ -22,12 +24,12 @@ def compiled(function: _Function) -> _Function:
     if numba.config.DISABLE_JIT:
         return function
     try:
-        kernel.enable_caching()
+        _enable_caching(kernel)
     except RuntimeError:  # Numba can write neither beside the code nor in the home folder
         if scratch := scratch_folder():
             numba.config.CACHE_DIR = str(scratch / "numba")
             with suppress(RuntimeError):  # then each process compiles for itself
-                kernel.enable_caching()
+                _enable_caching(kernel)
     return cast(_Function, kernel)
 
 
@@ -37,6 +39,22 @@ def inlined(function: _Function) -> _Function:
     It counts no references to its arguments. Those counts would stop vectorisation, and cost more than most helpers.
     """
     return cast(_Function, numba.njit(forceinline=True, error_model="numpy", _nrt=False)(function))
+
+
+class _LightCache(FunctionCache):
+    """Before it loads a kernel, Numba's own cache imports the rest of the compiler, and SciPy. Running needs neither."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        try:
+            return self._load_overload(sig, target_context)
+        except (AttributeError, OSError):  # a Numba that works otherwise, or a file that another process is writing
+            return super().load_overload(sig, target_context)
+
+
+def _enable_caching(kernel: Any) -> None:
+    kernel.enable_caching()
+    kernel._cache = _LightCache(kernel.py_func)
 
 
 @cache
