@@ -10,6 +10,8 @@ from mpc_bench.geometry.mesh import Mesh, clean, join, to_unit_box
 from mpc_bench.geometry.randomness import gaussian
 from mpc_bench.geometry.sampling import normalisation, poisson_disk
 from mpc_bench.geometry.visibility import partial_rows, visible_points
+from mpc_bench.kernels.nearest import nearest_other_rows
+from mpc_bench.protocol.cameras import Rig
 from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.renderers import get_renderer
 from mpc_bench.shards.reader import Store
@@ -116,6 +118,34 @@ def test_a_box_shows_its_sides_apart_whatever_the_winding():
         assert len(greys) >= (np.abs(rotation[2]) > 0.3).sum()
         assert (np.diff(greys) >= 20).all()
         assert len(np.unique(image)) > len(greys) + 1  # anti-aliased
+
+
+@pytest.mark.parametrize("size", [17, 300])
+def test_slivers_cover_the_samples_that_lie_inside_them(size):
+    """They face the camera, so all have one grey. Some cross each border, and their rows fill the queue many times."""
+    rng, rig = np.random.default_rng(0), Rig(np.eye(3)[None], 3.0, 40.0)
+    corners = rng.uniform(-1.5, 1.5, (150, 3, 3)) * (1, 1, 0)
+    corners[:, 2, :2] = corners[:, 1, :2] + rng.normal(0, 0.05, (150, 2))
+    corners[0, :, :2] = (0.9, -0.9), (2, -0.95), (0.95, -2)  # over the very last sample
+    mesh = Mesh(corners.reshape(-1, 3), np.arange(450, dtype=np.int32).reshape(-1, 3))
+    (image,) = get_renderer("raster")(mesh, rig, size)
+
+    rows, columns = np.mgrid[: 2 * size, : 2 * size] + 0.5
+    covered = np.zeros(rows.shape, bool)
+    for triangle in rig.project(mesh.vertices, 2 * size).reshape(-1, 3, 2):
+        edges = zip(triangle, np.roll(triangle, 1, axis=0) - triangle, strict=True)
+        sides = np.array([dx * (rows - y) > dy * (columns - x) for (x, y), (dx, dy) in edges])
+        covered |= sides.all(axis=0) | ~sides.any(axis=0)
+    greys = np.where(covered, int(image.min()), 255).reshape(size, 2, size, 2)
+    assert (image == (greys.sum(axis=(1, 3)) + 2) // 4).all()
+
+
+@pytest.mark.parametrize("count", [2, 7, 33, 1000])
+def test_gaps_to_neighbours_are_those_of_a_kd_tree(count):
+    cloud = np.random.default_rng(count).normal(size=(count, 3)).astype(np.float32)
+    for points in cloud, np.concatenate([cloud, cloud[:3]]), cloud * np.float32([1, 0, 0]):
+        gaps = np.linalg.norm(points - points[nearest_other_rows(points)], axis=1)
+        np.testing.assert_allclose(gaps, KDTree(points).query(points, 2)[0][:, 1], rtol=1e-5)
 
 
 def test_nearer_faces_hide_farther_ones():

@@ -30,3 +30,9 @@ def test_kernels_run_and_are_cached_only_where_no_one_else_writes(tmp_path, scra
     done = subprocess.run([sys.executable, "-c", PROGRAM], env=environment, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("6.0\n", "")
     assert bool(list(Path("tmp").rglob("*.nbi"))) == (scratch == "private")
+
+
+def test_a_cached_kernel_loads_without_the_compiler():
+    program = f"{PROGRAM}\nimport sys; print('numba.np.linalg' in sys.modules)"
+    _, cached = (subprocess.run([sys.executable, "-c", program], capture_output=True, text=True) for _ in range(2))
+    assert (cached.stdout, cached.stderr) == ("6.0\nFalse\n", "")

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pytest
 from helpers import SMALL, SMALL_OPTIONS, run_cli
 from torch.utils.data import DataLoader
@@ -76,3 +77,16 @@ def test_a_shard_is_hashed_only_when_read_and_once_for_all_workers(monkeypatch):
     for _ in range(2):
         assert len(list(DataLoader(samples, 40, num_workers=1, multiprocessing_context="fork"))) == 2
     assert log.read_text().split() == ["shard-00000.h5", "shard-00001.h5", "shard-00002.h5"]
+
+
+def test_blank_views_are_those_that_decode_to_white(meshes, monkeypatch):
+    def render(mesh, rig, size):
+        for view in range(len(rig.rotations)):
+            image = np.full((size, size), 255, np.uint8)
+            image[-1, -1] -= view % 2
+            yield image
+
+    monkeypatch.setattr("mpc_bench.renderers.raster.render", render)
+    build(meshes, Path("data"), SMALL, limit=2, workers=1)
+    store = Store("data")
+    assert [store.blank_views(name) for name in store.ids] == [list(range(0, store.views, 2))] * 2

@@ -42,7 +42,7 @@ def inlined(function: _Function) -> _Function:
 
 
 class _LightCache(FunctionCache):
-    """Before it loads a kernel, Numba's own cache imports the rest of the compiler, and SciPy. Running needs neither."""
+    """Numba's own cache first imports the rest of the compiler, and SciPy. A compiled kernel needs neither."""
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         rtsys.initialize(target_context)

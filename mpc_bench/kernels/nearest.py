@@ -1,4 +1,4 @@
-"""Exact nearest neighbours between two clouds, in both directions."""
+"""Exact nearest neighbours between two clouds, in both directions, and within one."""
 
 import numpy as np
 
@@ -7,6 +7,7 @@ from mpc_bench.kernels.buckets import LARGEST, Buckets, box_gap, float_bits, mak
 
 _LANES = 32  # queries in a bucket
 _TARGETS = 16  # targets in a bucket: few enough that the compiler unrolls their loop and vectorises the queries'
+_OWN_TARGETS = 8  # the same within one cloud, where the loop has more to do
 
 
 @inlined
@@ -16,11 +17,15 @@ def _between_boxes(low: np.ndarray, high: np.ndarray, bucket: int, axis: int, le
 
 
 @compiled
-def _search(queries: Buckets, targets: Buckets, count: int) -> np.ndarray:
-    """A bucket of queries at a time, against the target buckets that could help any of them."""
+def _search(queries: Buckets, targets: Buckets, count: int, one_cloud: bool | None) -> np.ndarray:
+    """A bucket of queries at a time, against the target buckets that could help any of them.
+
+    In `one_cloud`, a point is not its own neighbour. Give None for two clouds, and Numba compiles that test away.
+    """
     query, rows, query_low, query_high = queries
     target, source, low, high = targets
     buckets, lanes = len(target), query.shape[2]
+    size = _TARGETS if one_cloud is None else _OWN_TARGETS
     found = np.empty(count, np.int64)
     best, best_place = np.empty(lanes, query.dtype), np.empty(lanes, np.int32)
     gaps, pending = np.empty(buckets, np.int32), np.empty(buckets, np.int32)
@@ -56,17 +61,19 @@ def _search(queries: Buckets, targets: Buckets, count: int) -> np.ndarray:
                     continue
                 for lane in range(lanes):
                     x, y, z = query[block, 0, lane], query[block, 1, lane], query[block, 2, lane]
-                    least, place = best[lane], best_place[lane]
-                    for slot in range(_TARGETS):
+                    least, place, row = best[lane], best_place[lane], rows[block, lane]
+                    for slot in range(size):
                         squared = point_gap(target, bucket, slot, x, y, z)
-                        place = np.int32(bucket * _TARGETS + slot) if squared < least else place
+                        if one_cloud is not None:
+                            squared = least if source[bucket, slot] == row else squared
+                        place = np.int32(bucket * size + slot) if squared < least else place
                         least = min(least, squared)
                     best[lane], best_place[lane] = least, place
             visited = reach
             for lane in range(lanes):
                 reach = max(reach, float_bits(best[lane]))
         for lane in range(lanes):
-            found[rows[block, lane]] = source[best_place[lane] // _TARGETS, best_place[lane] % _TARGETS]
+            found[rows[block, lane]] = source[best_place[lane] // size, best_place[lane] % size]
     return found
 
 
@@ -74,6 +81,12 @@ def _search(queries: Buckets, targets: Buckets, count: int) -> np.ndarray:
 def nearest_rows(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For (N, 3) `a` and (M, 3) `b`: each a's nearest row of `b`, and each b's nearest row of `a`."""
     return (
-        _search(make_buckets(a, _LANES), make_buckets(b, _TARGETS), len(a)),
-        _search(make_buckets(b, _LANES), make_buckets(a, _TARGETS), len(b)),
+        _search(make_buckets(a, _LANES), make_buckets(b, _TARGETS), len(a), None),
+        _search(make_buckets(b, _LANES), make_buckets(a, _TARGETS), len(b), None),
     )
+
+
+@compiled
+def nearest_other_rows(points: np.ndarray) -> np.ndarray:
+    """For each of (N, 3) `points`, the nearest row but its own."""
+    return _search(make_buckets(points, _LANES), make_buckets(points, _OWN_TARGETS), len(points), True)

@@ -47,14 +47,17 @@ def find_likenesses(
     for name, upright in clouds:
         for cloud in [upright, *(upright @ turn.T.astype(np.float32) for turn in turns)]:
             distances, rows = tree.query(_moments(cloud), ranks)
-            for row in rows[distances < _SAME_MOMENTS].tolist():
-                if _lies_on(known[row], cloud):
+            candidates = rows[distances < _SAME_MOMENTS].tolist()
+            if not candidates:
+                continue
+            spacing = sketch(cloud).spacing
+            for row in candidates:
+                if _lies_on(known[row], cloud, spacing):
                     yield name, row
 
 
-def _lies_on(known: Sketch, cloud: np.ndarray) -> bool:
+def _lies_on(known: Sketch, cloud: np.ndarray, spacing: float) -> bool:
     """A part of a surface also lies on it, but has its points closer together."""
-    spacing = sketch(cloud).spacing
     if not 0.9 < known.spacing / max(spacing, 1e-12) < 1.1:
         return False
     gaps = _squared_gaps(known.points / _STEPS, cloud, 1)
@@ -66,12 +69,17 @@ def _squared_gaps(queries: np.ndarray, cloud: np.ndarray, rank: int) -> np.ndarr
     from mpc_bench.kernels.knn import nearest_k
 
     queries, cloud = np.ascontiguousarray(queries, np.float32), np.ascontiguousarray(cloud, np.float32)
-    return ((queries - cloud[nearest_k(queries, cloud, rank)[:, -1]]) ** 2).sum(axis=1)
+    return _squared_lengths(queries - cloud.take(nearest_k(queries, cloud, rank)[:, -1], axis=0))
+
+
+def _squared_lengths(vectors: np.ndarray) -> np.ndarray:
+    x, y, z = vectors.T
+    return x * x + y * y + z * z
 
 
 def _moments(cloud: np.ndarray) -> np.ndarray:
     """The means of the products of two and of three coordinates."""
-    x, y, z = cloud.T / np.sqrt((cloud**2).sum(axis=1).mean())
+    x, y, z = cloud.T / np.sqrt(_squared_lengths(cloud).mean())
     pairs = np.stack([x * x, y * y, z * z, x * y, y * z, z * x])
     return (pairs @ np.stack([np.ones_like(x), x, y, z], axis=1)).ravel() / len(cloud)
 

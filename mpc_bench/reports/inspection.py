@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpc_bench.errors import some_of
-from mpc_bench.kernels.knn import nearest_k
+from mpc_bench.kernels.nearest import nearest_other_rows
 from mpc_bench.progress import Progress
 from mpc_bench.protocol.catalogue import category_of
 from mpc_bench.records.datasets import DatasetInfo
@@ -38,14 +38,14 @@ class Survey:
 
 def survey(store: Store, object_id: str) -> Survey:
     cloud = store.complete(object_id)
-    gaps = np.linalg.norm(cloud - cloud[nearest_k(cloud, cloud, 2)[:, 1]], axis=1)
+    gaps = np.linalg.norm(cloud - cloud.take(nearest_other_rows(cloud), axis=0), axis=1)
     spacing = max(float(gaps.mean()), 1e-12)
     partials = store.partials(object_id)
     clean, noisy = np.concatenate(partials), np.concatenate(store.partials(object_id, "noisy"))
     return Survey(
         sizes=np.array([len(partial) for partial in partials]),
         noise=(float(((noisy - clean) ** 2).sum()), clean.size) if clean.shape == noisy.shape else None,
-        blank_views=[view for view in range(store.views) if store.image(object_id, view).min() == 255],
+        blank_views=store.blank_views(object_id),
         spacing=spacing,
         spread=float(gaps.std()) / spacing,
         least_gap=float(gaps.min()) / spacing,

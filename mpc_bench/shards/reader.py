@@ -4,11 +4,13 @@ HDF5 is asked once per shard where its arrays lie; after that a read is a plain 
 can be forked, pickled or shared between threads at any time, and it takes no locks.
 """
 
+import math
 import os
 import zlib
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from io import FileIO
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
@@ -133,8 +135,10 @@ class Store:
     def partials(self, object_id: str, kind: CloudKind = "partial") -> list[np.ndarray]:
         """Those of all views, in one read."""
         shard, row = self._locate(object_id)
-        offsets = shard.offsets[kind][row * shard.views :][: shard.views + 1]
-        return np.split(shard.cloud(kind, int(offsets[0]), int(offsets[-1])), offsets[1:-1] - offsets[0])
+        offsets = shard.offsets[kind][row * shard.views :][: shard.views + 1].tolist()
+        first = offsets[0]
+        points = shard.cloud(kind, first, offsets[-1])
+        return [points[start - first : stop - first] for start, stop in pairwise(offsets)]
 
     def image(self, object_id: str, view: int) -> np.ndarray:
         """(H, W, C) uint8, read-only."""
@@ -142,6 +146,16 @@ class Store:
         height, width, channels = shard.image_shape
         pixels = zlib.decompress(shard.read(*shard.chunks[row, view].tolist()), bufsize=height * width * channels)
         return np.frombuffer(pixels, np.uint8).reshape(height, width, channels)
+
+    def blank_views(self, object_id: str) -> list[int]:
+        """Those whose image is all white. A chunk ends in its pixels' checksum, which rules out most undecoded."""
+        shard, row = self._locate(object_id)
+        ends = shard.chunks[row].sum(axis=1)
+        first = int(shard.chunks[row, :, 0].min())
+        content = shard.read(first, int(ends.max()) - first)
+        white = _checksum_of_white(math.prod(shard.image_shape))
+        suspects = [view for view, end in enumerate((ends - first).tolist()) if content.endswith(white, 0, end)]
+        return [view for view in suspects if self.image(object_id, view).min() == 255]
 
     def train_truth(self, object_id: str) -> np.ndarray | None:
         """Imported data's separate truth for training."""
@@ -175,6 +189,11 @@ class Store:
         if number not in self._shards:
             self._shards[number] = Shard(self._guard, number)
         return self._shards[number], row
+
+
+@cache
+def _checksum_of_white(size: int) -> bytes:
+    return zlib.adler32(b"\xff" * size).to_bytes(4, "big")
 
 
 def _read_sealed_manifest(folder: Path) -> Manifest:
