@@ -4,8 +4,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+import imagecodecs
 import numpy as np
-from PIL import Image
 
 from mpc_bench.builder.scheduling import run_all
 from mpc_bench.errors import UserError, some_of
@@ -101,9 +101,13 @@ def _write_files(store: Store, object_id: str, out: Path, renumbered: bool) -> N
         partial_path, noisy_path, image_path = layout.view_files(object_id, number)
         _write_cloud(out / partial_path, partials[view])
         _write_cloud(out / noisy_path, noisy[view])
-        pixels = store.image(object_id, view)
-        image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
-        image.convert("RGB").save(out / image_path, compress_level=1)
+        _write_image(out / image_path, store.image(object_id, view))
+
+
+def _write_image(path: Path, pixels: np.ndarray) -> None:
+    """As RGB. Pillow tries every PNG filter on every row, which takes three times as long and gains nothing here."""
+    rgb = pixels if pixels.shape[2] == 3 else np.dstack([pixels] * 3)
+    path.write_bytes(imagecodecs.png_encode(rgb, level=1, filter=imagecodecs.PNG.FILTER.NONE))
 
 
 def _write_cloud(path: Path, points: np.ndarray) -> None:

@@ -208,7 +208,7 @@ class _Importer(Maker):
     def _parse_partial(self, content: bytes) -> np.ndarray:
         try:
             with warnings.catch_warnings(action="ignore"):  # an empty file is reported below
-                points = np.loadtxt(io.BytesIO(content), ndmin=2, encoding="utf-8-sig")
+                points = np.loadtxt(content.decode("utf-8-sig").split("\n"), ndmin=2)
         except ValueError as error:
             raise ContentError(f"it is cut short or not three columns of numbers ({str(error)[:80]})") from None
         if points.shape[1:] != (3,) or not len(points) or not np.isfinite(points).all():
