@@ -28,11 +28,16 @@ def draw_clouds(layers: Sequence[tuple[np.ndarray, Colour]], size: int, reach: f
     ghost = (colours == GHOST).all(axis=1)
     shade = np.where(ghost, 1, np.interp(points[:, 2], (-0.7, 0.7), (0.55, 1.3)))
     fills = (colours * shade[:, None]).clip(0, 255).astype(int)
-    for row in np.lexsort((points[:, 2], ~ghost)):
-        x, y = fine / 2 * (1 + points[row, 0]), fine / 2 * (1 - points[row, 1])
-        rim = None if ghost[row] else tuple((fills[row] * 0.7).astype(int).tolist())
-        pen.ellipse((x - radius, y - radius, x + radius, y + radius), tuple(fills[row].tolist()), rim)
+    x, y = fine / 2 * (1 + points[:, 0]), fine / 2 * (1 - points[:, 1])
+    boxes = np.column_stack([x - radius, y - radius, x + radius, y + radius]).tolist()
+    inks, rims, flat = _inks(fills), _inks((fills * 0.7).astype(int)), ghost.tolist()
+    for row in np.lexsort((points[:, 2], ~ghost)).tolist():
+        pen.ellipse(boxes[row], inks[row], None if flat[row] else rims[row])
     return picture.reduce(3)
+
+
+def _inks(colours: np.ndarray) -> list[tuple[int, ...]]:
+    return list(zip(*colours.T.tolist(), strict=True))
 
 
 def draw_image(pixels: np.ndarray, size: int | None = None) -> Image.Image:
