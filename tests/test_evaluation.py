@@ -212,6 +212,15 @@ def test_intervals_resample_objects_not_views():
     assert ObjectTotals(ids[:32], np.ones((32, 1))).interval(["a"]) is None
 
 
+def test_totals_do_not_depend_on_the_order_of_samples():
+    rng = np.random.default_rng(0)
+    ids = np.repeat([f"{category}/{n}" for category in "ba" for n in range(30)], rng.integers(1, 5, 60))
+    values, order = rng.uniform(size=(len(ids), 3)), rng.permutation(len(ids))
+    grouped, shuffled = ObjectTotals(ids, values), ObjectTotals(ids[order], values[order])
+    np.testing.assert_allclose(shuffled.mean(["a"]), values[np.char.startswith(ids, "a")].mean(axis=0))
+    np.testing.assert_allclose(shuffled.interval(["a"], ["b"]), grouped.interval(["a"], ["b"]))
+
+
 def test_optional_metrics_match_closed_forms(data):
     truth = torch.tensor([[[0.0, 0, 0], [1, 0, 0]]])
     prediction = torch.tensor([[[0.0, 0, 0], [0.02, 0, 0]]])

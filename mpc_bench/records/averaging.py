@@ -80,10 +80,13 @@ class ObjectTotals:
     """(samples, K) values, summed for each object."""
 
     def __init__(self, ids: np.ndarray, values: np.ndarray) -> None:
-        objects, rows = np.unique(ids, return_inverse=True)
+        # An object's samples usually lie together, and sorting only the first of each run is much quicker.
+        starts_run = np.append(True, ids[1:] != ids[:-1])
+        objects, rows_of_runs = np.unique(ids[starts_run], return_inverse=True)
+        rows = rows_of_runs[np.cumsum(starts_run) - 1]
         self._counts = np.bincount(rows)
         self._sums = np.stack([np.bincount(rows, column) for column in values.T], axis=1)
-        self._categories = np.array([category_of(object_id) for object_id in objects])
+        self._categories = np.array([category_of(object_id) for object_id in objects.tolist()])
         self.categories: list[str] = sorted(set(self._categories.tolist()))
 
     def by_category(self) -> dict[str, CountedScores]:

@@ -5,7 +5,7 @@ far worse than the rest, and plain percentiles of the resampled means then miss 
 resampled mean is measured in its own standard errors (the bootstrap-t), and small sets get no interval at all.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,8 +30,8 @@ def bootstrap(strata: Sequence[Stratum]) -> list[Interval] | None:
     """95%, for each column's plain mean over the strata's means. None if a stratum has too few objects."""
     if min(len(stratum.counts) for stratum in strata) < FEWEST_OBJECTS:
         return None
-    mean, error = _combined([_estimates(stratum, np.ones((1, len(stratum.counts)))) for stratum in strata])
-    means, errors = _combined([_resampled(stratum) for stratum in strata])
+    mean, error = _combined([_estimates(stratum, [np.ones((1, len(stratum.counts)))]) for stratum in strata])
+    means, errors = _combined([_estimates(stratum, _resamplings(stratum)) for stratum in strata])
     studentised = (means - mean) / np.maximum(errors, 1e-3 * error + 1e-300)
 
     # A small set has often missed the rare bad objects altogether, so its tails are cut thinner than 2.5%.
@@ -44,25 +44,28 @@ def bootstrap(strata: Sequence[Stratum]) -> list[Interval] | None:
     return list(zip(lower.tolist(), upper.tolist(), strict=True))
 
 
-def _resampled(stratum: Stratum) -> np.ndarray:
-    size, blocks = len(stratum.counts), []
+def _resamplings(stratum: Stratum) -> Iterator[np.ndarray]:
+    """Blocks of (_AT_ONCE, objects): how many times each resampling draws each object."""
+    size = len(stratum.counts)
     for block in range(_RESAMPLES // _AT_ONCE):
         picks = (uniform(stratum.seed + block, _AT_ONCE * size) * size).astype(int).reshape(_AT_ONCE, size)
-        cells = picks + size * np.arange(_AT_ONCE)[:, None]
-        times_drawn = np.bincount(cells.ravel(), minlength=picks.size).reshape(picks.shape)
-        blocks.append(_estimates(stratum, times_drawn.astype(float)))
-    return np.concatenate(blocks, axis=1)
+        picks += size * np.arange(_AT_ONCE)[:, None]
+        yield np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(float)
 
 
-def _estimates(stratum: Stratum, times_drawn: np.ndarray) -> np.ndarray:
-    """(2, R, K): the mean and its variance in each of R resamplings, from (R, objects) multiplicities."""
+def _estimates(stratum: Stratum, resamplings: Iterable[np.ndarray]) -> np.ndarray:
+    """(2, R, K): the mean and its variance in each of R resamplings."""
     counts = stratum.counts[:, None].astype(float)
     center = stratum.sums.sum(axis=0) / counts.sum()
     sums = stratum.sums - center * counts
-    samples = times_drawn @ counts
-    mean = times_drawn @ sums / samples
+    terms = np.hstack([counts, counts**2, sums, sums**2, sums * counts]).T.copy()
+    # Not with `@`: on a busy machine, BLAS's threads take ten times as long over such thin products.
+    totals = np.concatenate([np.einsum("ro,to->rt", times_drawn, terms) for times_drawn in resamplings])
+    samples, squared_counts = totals[:, :1], totals[:, 1:2]
+    total, squared_sums, products = np.hsplit(totals[:, 2:], 3)
+    mean = total / samples
     # The sum over objects of (sum - mean * count)^2, multiplied out.
-    squares = times_drawn @ sums**2 - 2 * mean * (times_drawn @ (sums * counts)) + mean**2 * (times_drawn @ counts**2)
+    squares = squared_sums - 2 * mean * products + mean**2 * squared_counts
     return np.stack([center + mean, squares.clip(0) / samples**2])
 
 
