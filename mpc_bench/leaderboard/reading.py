@@ -26,7 +26,8 @@ class Leaderboard:
     labels: dict[str, BoardLabel] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     _entries: dict[Path, Entry] = field(default_factory=dict)  # by place
-    _firsts: dict[Path, Entry] = field(default_factory=dict)  # each board's first entry, which the others agree with
+    # Each board's first entry, which the others agree with, by its key's folder and then by task.
+    _firsts: dict[Path, dict[str, Entry]] = field(default_factory=dict)
 
     @property
     def entries(self) -> list[Entry]:
@@ -49,19 +50,21 @@ class Leaderboard:
         problems = list(entry_problems(entry))
         if entry.dataset.is_the_authors and entry.dataset.benchmark_key not in self.labels:
             problems.append(f"it claims the authors' own data, whose key a maintainer must first list in {LABELS}")
-        for board, first in self._firsts.items():
-            if board.parent == entry.place.parent.parent and (problem := disagreement(entry, first)):
+        place = entry.place
+        firsts = self._firsts.setdefault(place.parent.parent, {})
+        for first in firsts.values():
+            if problem := disagreement(entry, first):
                 problems.append(problem)
                 break
-        if path != folder / "entries" / entry.place:
-            problems.append(f"it belongs at {folder / 'entries' / entry.place}")
+        if path != folder / "entries" / place:
+            problems.append(f"it belongs at {folder / 'entries' / place}")
         if problems:
             raise UserError(f"{path}: {'; '.join(problems)}.")
-        self.verified.discard(entry.place)
+        self.verified.discard(place)
         if is_verified(entry, folder):
-            self.verified.add(entry.place)
-        self._entries[entry.place] = entry
-        self._firsts.setdefault(entry.place.parent, entry)
+            self.verified.add(place)
+        self._entries[place] = entry
+        firsts.setdefault(entry.task, entry)
 
 
 def read_leaderboard(*folders: Path) -> Leaderboard:
