@@ -90,7 +90,7 @@ def stand_in(originals: list[Path], work: Path, quick: bool) -> None:
     scoring = (
         "evaluate",
         "--task",
-        "zeroshot",
+        "supervised" if quick else "zeroshot",  # so few objects have no unseen category
         "--model",
         "retrieval",
         "--data",

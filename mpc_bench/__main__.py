@@ -1,4 +1,4 @@
-from mpc_bench.cli import main
+from mpc_bench.cli import run
 
 if __name__ == "__main__":
-    main(prog_name="mpc-bench")
+    run()

@@ -62,9 +62,9 @@ def data(meshes, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def many_objects(tmp_path_factory):
-    """Enough test objects for an interval: 24 tables, and 3 chairs, which are unseen."""
+    """Enough test objects for an interval: 52 tables, and 3 chairs, which are unseen."""
     folder = tmp_path_factory.mktemp("many")
-    write_shapes(folder / "meshes", "table", train=2, test=24)
+    write_shapes(folder / "meshes", "table", train=2, test=52)
     write_shapes(folder / "meshes", "chair", train=0, test=3)
     build(folder / "meshes", folder / "data", Recipe(points=64, views=2, image_size=16, unseen=("chair",)), workers=1)
     return folder / "data"

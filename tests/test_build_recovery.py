@@ -132,7 +132,7 @@ def test_an_edited_or_newer_manifest_is_noticed(data_copy):
     assert "manifest.json is altered" in run_cli("verify", data_copy, fails=True)
     with pytest.raises(UserError, match=r"manifest\.json is altered"):
         Store(data_copy)
-    path.write_text(text.replace('"format_version": 1', '"format_version": 2'))
+    path.write_text(text.replace('"format_version": 2', '"format_version": 3'))
     assert "newer mpc-bench" in run_cli("inspect", data_copy, fails=True)
 
 

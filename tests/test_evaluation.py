@@ -214,7 +214,7 @@ def test_intervals_resample_objects_not_views():
 
 def test_totals_do_not_depend_on_the_order_of_samples():
     rng = np.random.default_rng(0)
-    ids = np.repeat([f"{category}/{n}" for category in "ba" for n in range(30)], rng.integers(1, 5, 60))
+    ids = np.repeat([f"{category}/{n}" for category in "ba" for n in range(60)], rng.integers(1, 5, 120))
     values, order = rng.uniform(size=(len(ids), 3)), rng.permutation(len(ids))
     grouped, shuffled = ObjectTotals(ids, values), ObjectTotals(ids[order], values[order])
     np.testing.assert_allclose(shuffled.mean(["a"]), values[np.char.startswith(ids, "a")].mean(axis=0))

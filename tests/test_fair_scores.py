@@ -381,13 +381,15 @@ def test_zeroshot_needs_something_unseen(meshes):
         assert "unseen categories" in run_cli(command, "--task zeroshot --data data", fails=True)
 
 
-@pytest.mark.parametrize(("sigma", "objects"), [(1, FEWEST_OBJECTS), (1.5, FEWEST_OBJECTS), (1.5, 80)])
-def test_intervals_cover_the_true_mean_of_skewed_scores(sigma, objects):
+@pytest.mark.parametrize("objects", [FEWEST_OBJECTS, 300])
+@pytest.mark.parametrize(("sigma", "failing"), [(1, 0), (2, 0), (0.5, 0.05)])
+def test_intervals_cover_the_true_mean_of_skewed_scores(sigma, failing, objects):
     generator, trials = np.random.default_rng(0), 1000
     ids = np.repeat([f"a/{number}" for number in range(objects)], 4)
     scores = generator.lognormal(0, sigma, (objects, 1, trials)) * generator.uniform(0.5, 1.5, (objects, 4, trials))
+    scores *= np.where(generator.random((objects, 1, trials)) < failing, 20, 1)
     low, high = np.array(ObjectTotals(ids, scores.reshape(-1, trials)).interval(["a"])).T
-    truth = np.exp(sigma**2 / 2)
+    truth = np.exp(sigma**2 / 2) * (1 + 19 * failing)
     assert ((low < truth) & (truth < high)).mean() >= 0.9
 
 
@@ -399,7 +401,7 @@ def test_too_few_objects_get_no_interval_even_in_an_old_result(many_objects):
     run_cli("report r.json")
     page = Path("report.html").read_text()
     assert "111.111" not in page
-    assert "fewer than 20 objects" in page
+    assert "fewer than 50 objects" in page
     assert f"{1000 * result.intervals['mean']['cd_l2'][1]:.3f}" in page
 
 

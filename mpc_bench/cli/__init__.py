@@ -1,5 +1,7 @@
 """The command line: a thin file for each command. Each imports what it needs when it runs, so help is instant."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Any
@@ -57,6 +59,13 @@ def main() -> None:
     Example:
       mpc-bench demo
     """
+
+
+def run() -> None:
+    """As a process of its own. Importing torch makes half a million lasting objects, which need no collecting."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    main(prog_name="mpc-bench")
 
 
 for _module in (

@@ -6,6 +6,7 @@ import numpy as np
 
 from mpc_bench.errors import some_of
 from mpc_bench.leaderboard.entries import Entry, EntryRun
+from mpc_bench.protocol.keys import full_key
 from mpc_bench.records.averaging import Scores, combine, over_seeds
 from mpc_bench.records.names import TRAINING_FREE
 
@@ -16,7 +17,7 @@ def entry_problems(entry: Entry) -> Iterator[str]:
         yield f"it takes {size // 1024:,} KiB, past the limit of {Entry.MOST_BYTES // 1024} KiB, so give fewer seeds"
     if entry.control:
         yield f"it comes from the control {entry.control!r}"
-    if entry.dataset.is_full and not entry.dataset.has_full_test_set(entry.task, entry.test_set):
+    if entry.dataset.benchmark_key == full_key() and not entry.dataset.has_full_test_set(entry.task, entry.test_set):
         yield "it has the full dataset's key, but not its test set or conventions"
     if len({run.seed for run in entry.runs}) < len(entry.runs):
         yield "two of its runs have one seed"

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import cache
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -60,7 +61,7 @@ class DatasetInfo(Record):
 
     @property
     def is_full(self) -> bool:
-        return self.benchmark_key == full_key()
+        return self.origin == "modelnet40" and self.benchmark_key == full_key()  # which takes a moment to work out
 
     @property
     def is_the_authors(self) -> bool:
@@ -80,9 +81,7 @@ class DatasetInfo(Record):
 
     def has_full_test_set(self, task: str, test_set: Mapping[str, int]) -> bool:
         """Whether these samples by category, and the conventions, are those of the full dataset less `failed`."""
-        failed = set(self.failed)
-        objects = Counter(category_of(name) for name in full_lists()[task].test if name not in failed)
-        due = {category: count * len(PROTOCOL_ANGLES) for category, count in objects.items()}
+        due = _full_test_set(task, self.failed)
         conventions = self.unseen, self.average, self.origin, self.recipe_changes
         return test_set == due and conventions == (UNSEEN, "samples", "modelnet40", {})
 
@@ -123,3 +122,9 @@ class DatasetInfo(Record):
         if self.is_full:
             return ["Rebuilt from ModelNet40: a close variant of the authors' data, not to be ranked with the paper."]
         return ["Not the full ModelNet-MPC: compare only with results that have the same benchmark key."]
+
+
+@cache
+def _full_test_set(task: str, failed: tuple[str, ...]) -> dict[str, int]:
+    objects = Counter(category_of(name) for name in set(full_lists()[task].test) - set(failed))
+    return {category: count * len(PROTOCOL_ANGLES) for category, count in objects.items()}

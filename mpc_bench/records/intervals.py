@@ -12,7 +12,7 @@ import numpy as np
 
 from mpc_bench.protocol.draws import uniform
 
-FEWEST_OBJECTS = 20
+FEWEST_OBJECTS = 50  # if one object in 20 fails badly, a smaller set has none of those in over 8% of cases
 _RESAMPLES = 2000
 _AT_ONCE = 100
 Interval = tuple[float, float]
@@ -36,7 +36,7 @@ def bootstrap(strata: Sequence[Stratum]) -> list[Interval] | None:
 
     # A small set has often missed the rare bad objects altogether, so its tails are cut thinner than 2.5%.
     objects = sum(len(stratum.counts) for stratum in strata)
-    tail = 0.025 * objects / (objects + 2 * FEWEST_OBJECTS)
+    tail = 0.025 * objects / (objects + 3 * FEWEST_OBJECTS)
     low, high = np.quantile(studentised, [tail, 1 - tail], axis=0)
     both = np.quantile(np.abs(studentised), 1 - 2 * tail, axis=0)
     lower = mean[0] - np.maximum(high, both) * error[0]

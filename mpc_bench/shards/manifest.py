@@ -19,7 +19,7 @@ from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.protocol.splits import Side, SplitRule
 from mpc_bench.protocol.tasks import TASKS, GivenSplit, TaskLists, task_lists
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # of shards, and of a build's state
 MANIFEST = "manifest.json"
 UNFINISHED = "unfinished"  # the folder in which a build keeps its state
 _LEAST_SHARE, _WIDEST_GAP_PIXELS = 0.95, 4
@@ -110,7 +110,7 @@ class CameraFit(Record):
 class Manifest(Document):
     KIND: ClassVar[str] = "dataset manifest"
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 2
     protocol_version: int = PROTOCOL_VERSION
     written_by: str = f"mpc-bench {__version__}"
     origin: Origin
