@@ -208,7 +208,7 @@ def test_intervals_resample_objects_not_views():
     means = np.random.default_rng(0).normal(10, 2, 400)
     ids = np.repeat([f"a/{n}" for n in range(400)], 32)
     ((low, high),) = ObjectTotals(ids, np.repeat(means, 32)[:, None]).interval(["a"])
-    assert high - low == pytest.approx(2 * 1.96 * means.std() / 400**0.5, rel=0.1)
+    assert 1 < (high - low) / (2 * 1.96 * means.std() / 400**0.5) < 1.2  # a little wider than for normal scores
     assert ObjectTotals(ids[:32], np.ones((32, 1))).interval(["a"]) is None
 
 
