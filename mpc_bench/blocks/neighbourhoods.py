@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mpc_bench import ops
-from mpc_bench.blocks.norms import mean_and_scale
+from mpc_bench.blocks.norms import Statistics, mean_and_scale
 from mpc_bench.blocks.pointwise import (
     ExactLinear,
     full_precision,
@@ -75,7 +75,7 @@ class EdgeConvolution(nn.Module):
         return functional.leaky_relu((theirs.gather(1, winners) + own - mean) * scale + self.norm.bias, 0.2)
 
 
-def _edge_statistics(theirs: Tensor, own: Tensor, near: Tensor) -> tuple[Tensor, Tensor, int]:
+def _edge_statistics(theirs: Tensor, own: Tensor, near: Tensor) -> Statistics:
     """Of `theirs[j] + own[i]` over all edges: the variance within each point's edges, plus that between points."""
     # About each cloud's own middle, so that the squares below lose few digits when they are subtracted.
     middle = theirs.detach().mean(dim=1, keepdim=True)
@@ -87,4 +87,4 @@ def _edge_statistics(theirs: Tensor, own: Tensor, near: Tensor) -> tuple[Tensor,
     within = (mean_square - of_neighbours.square().mean(dim=(0, 1))).clamp(min=0)
     of_points = of_neighbours + own
     mean = of_points.mean(dim=(0, 1))
-    return mean, within + (of_points - mean).square().mean(dim=(0, 1)), near.numel()
+    return Statistics(mean, within + (of_points - mean).square().mean(dim=(0, 1)), near.numel())

@@ -1,14 +1,21 @@
 """Batch normalisation from statistics that a layer has worked out more cheaply than by a pass over its output."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-Statistics = Callable[[], tuple[Tensor, Tensor, int]]  # each channel's mean and variance, and over how many values
+
+class Statistics(NamedTuple):
+    mean: Tensor  # of each channel
+    variance: Tensor
+    values: int  # how many they are over
 
 
-def mean_and_scale(norm: nn.modules.batchnorm._BatchNorm, statistics: Statistics) -> tuple[Tensor, Tensor]:
+def mean_and_scale(
+    norm: nn.modules.batchnorm._BatchNorm, statistics: Callable[[], Statistics]
+) -> tuple[Tensor, Tensor]:
     """The norm's output is `(x - mean) * scale + norm.bias`. In training its running statistics are kept up."""
     assert norm.running_mean is not None and norm.running_var is not None and norm.num_batches_tracked is not None
     mean, variance = norm.running_mean, norm.running_var

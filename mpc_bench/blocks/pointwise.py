@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mpc_bench import ops
-from mpc_bench.blocks.norms import mean_and_scale
+from mpc_bench.blocks.norms import Statistics, mean_and_scale
 
 
 def full_precision(tensor: Tensor) -> AbstractContextManager:
@@ -57,10 +57,11 @@ def lift(linear: nn.Linear, norm: PointNorm, coordinates: Tensor) -> Tensor:
     """
     rows = coordinates.flatten(0, -2)
 
-    def statistics() -> tuple[Tensor, Tensor, int]:
+    def statistics() -> Statistics:
         middle = rows.mean(dim=0)
         covariance = (rows - middle).T @ (rows - middle) / len(rows)
-        return linear.weight @ middle, (linear.weight @ covariance * linear.weight).sum(dim=1).clamp(min=0), len(rows)
+        variance = (linear.weight @ covariance * linear.weight).sum(dim=1).clamp(min=0)
+        return Statistics(linear.weight @ middle, variance, len(rows))
 
     with full_precision(rows):
         mean, scale = mean_and_scale(norm, statistics)

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mpc_bench.blocks.norms import mean_and_scale
+from mpc_bench.blocks.norms import Statistics, mean_and_scale
 from mpc_bench.errors import UserError
 
 _IMAGENET = "timm/resnet18.tv_in1k"
@@ -75,9 +75,9 @@ class ImageEncoder(nn.Module):
         signs = torch.where(self.bn1.weight < 0, -1.0, 1.0)  # where the norm turns the order round
         signed = functional.conv2d(image, self.conv1.weight * signs[:, None, None, None], None, 2, 3)
 
-        def statistics() -> tuple[Tensor, Tensor, int]:
+        def statistics() -> Statistics:
             variance, mean = torch.var_mean(signed.to(self.bn1.weight.dtype), dim=(0, 2, 3), correction=0)
-            return mean * signs, variance, signed.numel() // len(signs)
+            return Statistics(mean * signs, variance, signed.numel() // len(signs))
 
         mean, scale = mean_and_scale(self.bn1, statistics)
         pooled = functional.max_pool2d(signed, 3, 2, 1)

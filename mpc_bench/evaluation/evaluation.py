@@ -1,6 +1,7 @@
 """Scoring a model, or a file of predictions, on a selection of samples."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from mpc_bench.errors import UserError
@@ -35,38 +36,39 @@ class Evaluation:
         """With a folder for `drafts`, the scores so far outlive a stop."""
         selection = self._selection
         tally = Tally(selection.choices, self._extras, keep_worst=selection.control.control == "worst-view")
-        draft = None
         if drafts:
             draft = Draft(drafts, [self.setup.model_dump(mode="json"), self._extras], self._world)
             state = draft.load(self._source if isinstance(self._source, Predictor) else None, selection.choices)
             if state:
                 tally.load_state(state)
-        total, done = (
-            sum(len(part.positions) for part in parts) for parts in (self._plan, self._plan[: tally.batches])
-        )
-        if done and self._world.leads:
-            say(f"Resuming after {done * self._world.size:,} samples.")
-
-        with (
-            Progress(
-                "Scoring samples", total * self._world.size, done * self._world.size, not self._world.leads
-            ) as bar,
-            self._source.running(self._plan[tally.batches :]) as stream,
-        ):
-
-            def score(completed: Completed) -> None:
-                tally.add(completed)
-                bar.advance(len(completed.truth) * self._world.size)
-
-            if draft:
-                run_resumably(stream, score, lambda: draft.save(tally.state()))
-            else:
+            with self._remaining(tally) as stream:
+                run_resumably(stream, tally.add, lambda: draft.save(tally.state()))
+        else:
+            with self._remaining(tally) as stream:
                 for completed in stream:
-                    score(completed)
+                    tally.add(completed)
         with discarding_on_refusal(drafts):
             self._check_again()
         scored = tally.joined(self._world)
         return summarise(self.setup, selection.samples, scored, self._extras, self._world.device_name())
+
+    @contextmanager
+    def _remaining(self, tally: Tally) -> Iterator[Iterator[Completed]]:
+        """The batches that the tally does not hold yet, counted on a progress bar."""
+        sizes = [len(part.positions) * self._world.size for part in self._plan]  # taking the processes to keep pace
+        done = sum(sizes[: tally.batches])
+        if done and self._world.leads:
+            say(f"Resuming after {done:,} samples.")
+
+        def counted(completed: Completed) -> Completed:
+            bar.advance(len(completed.truth) * self._world.size)
+            return completed
+
+        with (
+            Progress("Scoring samples", sum(sizes), done, quiet=not self._world.leads) as bar,
+            self._source.running(self._plan[tally.batches :]) as stream,
+        ):
+            yield map(counted, stream)
 
 
 class ModelEvaluation(Evaluation):
