@@ -115,7 +115,8 @@ class CDPNet(BuiltIn):
             return terms
         target = ops.merge(complete, count=coarse.shape[1])
         alpha = stepwise(progress, {0: 1.0, 50 / 150: 0.5})
-        return terms | {
+        return {
+            **terms,
             "coarse": alpha * emd(coarse, target, rounds=rounds).mean(),
             "key_points": _ETA * chamfer_l1(key_points, target).mean(),
             "consistency": _LAMBDA * root_mean_square(key_points - patches.mean(dim=2)).mean(),
