@@ -17,6 +17,7 @@ from mpc_bench.training.budget import plan_steps
 from mpc_bench.training.step import Trainer
 
 KINDS = {
+    "Point kernels": ("mpc_bench::",),
     "Products and convolutions": ("mm", "conv", "attention"),
     "Norms and softmax": ("norm", "softmax"),
     "Copies and fills": ("copy", "fill", "cat", "zero", "clone"),
@@ -28,7 +29,7 @@ if __name__ == "__main__":
     given = parser.parse_args()
     torch.set_num_threads(1)
     dataset = mpc_bench.load(procedural_dataset(given.work, given.quick)).dataset
-    head("Network", "ms a step", *KINDS, "Other torch ops", "Point kernels, loading and Python")
+    head("Network", "ms a step", *KINDS, "Other torch ops", "Loading and Python")
     with join_world("cpu") as world:
         for name in NETWORKS:
             trainer = Trainer(resolve_settings({"model": name, "preset": "small"}), dataset, world)
