@@ -30,7 +30,12 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def _work_in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _start_as_a_new_process_would(monkeypatch):
     monkeypatch.setattr("mpc_bench.models.stored._known", {})
+    torch.manual_seed(0)
 
 
 @pytest.fixture
