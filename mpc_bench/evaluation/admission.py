@@ -17,10 +17,10 @@ from mpc_bench.models.opening import OpenModel
 from mpc_bench.models.stored import StoredRun, runs_within
 from mpc_bench.records.leaks import Scoring, refuse_leaks
 from mpc_bench.records.models import ModelInfo
+from mpc_bench.records.settings import EXECUTION, FREE_AMONG_SEEDS
 
 _FRAMES = {"camera": "a built dataset", "authors": "the authors' samples", "vipc": "ShapeNet-ViPC"}
 _OF_A_RUN = "pretrained", "stopped_at", "trained_task", "trained_on", "started_from"
-_FREE_AMONG_SEEDS = {"seed", "name", "model", "accumulate", "compile"}
 
 
 class Admission(NamedTuple):
@@ -97,7 +97,7 @@ def _described(info: ModelInfo, network: UserModel, modules: Sequence[nn.Module]
     detail = identity.Detail.CONSTANTS if tensors else identity.Detail.VALUES
     if info.training_seed is not None:
         detail = identity.Detail.INSTRUCTIONS
-    recipes = [run.record.settings.model_dump(mode="json", exclude=_FREE_AMONG_SEEDS) for run in runs]
+    recipes = [run.record.settings.model_dump(mode="json", exclude={*FREE_AMONG_SEEDS, *EXECUTION}) for run in runs]
     return info.model_copy(
         update={
             "parameters": identity.count_parameters(modules) if modules else None,

@@ -18,7 +18,7 @@ from mpc_bench.documents import json_digest
 from mpc_bench.errors import Stopped, UserError
 from mpc_bench.evaluation.predicting import Predictor
 from mpc_bench.files import exclusive, file_digest, write_atomically
-from mpc_bench.models.signatures import Signature, sign
+from mpc_bench.models.signatures import fits, sign
 from mpc_bench.models.user_code import users_sources
 from mpc_bench.runtime.signals import deferred_signals
 from mpc_bench.runtime.world import World
@@ -31,7 +31,6 @@ class Draft:
     """The folder `<output>.unfinished`. It serves only the same work, by a model that still computes the same."""
 
     def __init__(self, folder: Path, work: object, world: World) -> None:
-        self.folder = folder
         self._key = json_digest([work, world.size])
         self._path = folder / f"progress-{world.rank}.npz"
         self._model: dict[str, Any] = {}
@@ -46,8 +45,7 @@ class Draft:
             batch = read_batch(predictor.samples, choices[:1], predictor.world.device).batch
             if state and not _is_unchanged(json.loads(str(state["model"])), predictor.network, batch):
                 state = None
-            signature = sign(predictor.network, batch)
-            self._model = {"signature": signature and signature.model_dump(), "sources": _digests(users_sources())}
+            self._model = {"signature": sign(predictor.network, batch), "sources": _digests(users_sources())}
         if state is None:
             self.forget()
         return state
@@ -65,7 +63,7 @@ def _is_unchanged(noted: Mapping[str, Any], network: Network, batch: Batch) -> b
     """One sample cannot show an edit that affects only others, so here any edit to the user's files counts."""
     if _digests(map(Path, noted["sources"])) != noted["sources"]:
         return False
-    return not noted["signature"] or Signature(**noted["signature"]).fits_output(network, batch)
+    return fits(noted["signature"], network, batch)
 
 
 def _digests(paths: Iterable[Path]) -> dict[str, str]:

@@ -5,6 +5,7 @@ A hash of the source would also trip on a comment, and miss an edit in another f
 
 import base64
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,6 +24,8 @@ _TRIES = 5  # for a network whose randomness we cannot seed
 _ON_ITS_DEVICE, _ON_ANOTHER_DEVICE = 1e-3, 1e-2
 _TAIL = 20  # the root mean square may be so many times that
 
+Noted = dict[str, Any] | None  # a signature as a file keeps it, if there is one
+
 
 class Signature(Record):
     output: str  # (N, 3) float32, in Base64
@@ -39,7 +42,7 @@ class Signature(Record):
         return any(_gap(stored, _output(network, batch)[0]) <= allowed for _ in range(_TRIES))
 
 
-def sign(network: Network, batch: Batch) -> Signature | None:
+def sign(network: Network, batch: Batch) -> Noted:
     """None if the network fails on this sample, which must never keep a checkpoint from being saved."""
     try:
         (first, is_random), (second, _) = _output(network, batch), _output(network, batch)
@@ -50,7 +53,12 @@ def sign(network: Network, batch: Batch) -> Signature | None:
         noise=_gap(first, second),
         is_random=is_random,
         device=batch.partial.device.type,
-    )
+    ).model_dump()
+
+
+def fits(noted: Noted, network: Network, batch: Batch) -> bool:
+    """Whether the network computes what was signed. With no signature, nothing speaks against it."""
+    return not noted or Signature(**noted).fits_output(network, batch)
 
 
 def trial_loss(network: Network, labelled: Labelled) -> float | None:

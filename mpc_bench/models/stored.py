@@ -16,7 +16,7 @@ from mpc_bench.models import identity
 from mpc_bench.models.holdings import copy_of
 from mpc_bench.models.networks import Code, make_network
 from mpc_bench.models.presets import with_defaults
-from mpc_bench.models.signatures import Signature
+from mpc_bench.models.signatures import Noted, fits
 from mpc_bench.models.weights import MisfitError, load_into, load_tensors
 from mpc_bench.progress import say
 from mpc_bench.records.datasets import ImageFormat
@@ -37,7 +37,7 @@ class StoredRun:
     info: ModelInfo
     sketches: dict[str, Sketch]
     layers: list[Any]
-    signature: Signature | None
+    signature: Noted
 
     def is_computed_by(self, network: Network) -> bool:
         """Rather than by another Module around its weights, by other code, or with weights that have moved on."""
@@ -110,7 +110,7 @@ def open_run(folder: Path, code: Code | None, device: torch.device) -> tuple[Net
 def restore(network: Network, weights: Path, settings: TrainSettings, images: ImageFormat, points: int) -> None:
     """Load the weights, and refuse a network that computes something else with them than the one that wrote them."""
     load_into(network.bare(), load_tensors(weights), weights, settings.normalise)
-    if not _fits(_signature_in(weights), network, images, points):
+    if not _fits(read_notes(weights).get("signature"), network, images, points):
         raise MisfitError(
             f"The code of {settings.model} has changed since it made {weights}: it computes something else with them.\n"
             "Go back to the code that trained, or train again."
@@ -119,7 +119,8 @@ def restore(network: Network, weights: Path, settings: TrainSettings, images: Im
 
 def remember_run(folder: Path, network: Network) -> StoredRun:
     """`network` holds the run's best weights."""
-    record, step = read_run(folder), read_notes(folder / WEIGHTS).get("step")
+    record, notes = read_run(folder), read_notes(folder / WEIGHTS)
+    step = notes.get("step")
     settings = with_defaults(record.settings)
     tensors = identity.digest_of_modules([network.bare()])
     info = ModelInfo(
@@ -138,17 +139,12 @@ def remember_run(folder: Path, network: Network) -> StoredRun:
         trained_on=record.benchmark_key,
         started_from=tuple(ancestor.start for ancestor in record.ancestors),
     )
-    layers, signature = identity.layers_of([network.bare()]), _signature_in(folder / WEIGHTS)
-    stored = StoredRun(folder, record, info, read_sketches(folder / SHAPES), layers, signature)
+    layers = identity.layers_of([network.bare()])
+    stored = StoredRun(folder, record, info, read_sketches(folder / SHAPES), layers, notes.get("signature"))
     _known[identity.digest_of_parameters(network)] = stored
     return stored
 
 
-def _signature_in(weights: Path) -> Signature | None:
-    noted = read_notes(weights).get("signature")
-    return Signature(**noted) if noted else None
-
-
-def _fits(signature: Signature | None, network: Network, images: ImageFormat, points: int) -> bool:
+def _fits(signature: Noted, network: Network, images: ImageFormat, points: int) -> bool:
     device = next(network.parameters()).device
-    return signature is None or signature.fits_output(network, specimens(1, points, images, device).batch)
+    return fits(signature, network, specimens(1, points, images, device).batch)

@@ -8,6 +8,7 @@ import numpy as np
 from mpc_bench.errors import UserError
 from mpc_bench.records.names import short_name
 from mpc_bench.records.results import Result
+from mpc_bench.records.settings import FREE_AMONG_SEEDS
 
 
 def check_seeds(results: Sequence[Result]) -> None:
@@ -31,7 +32,7 @@ def _other_model(one: Result, other: Result) -> str | None:
     if one.builtin != other.builtin or (one.training is None) != (other.training is None):
         return f"one is {one.builtin or one.model}, and the other {other.builtin or other.model}"
     if one.training and other.training:
-        changes = one.training.changes_from(other.training, ignored=("seed", "name", "model"))
+        changes = one.training.changes_from(other.training, ignored=FREE_AMONG_SEEDS)
         if changes:
             return f"one trained with {changes[0].key}={changes[0].new}, and the other with {changes[0].old}"
         if short_name(one.training.model) != short_name(other.training.model):

@@ -23,6 +23,9 @@ from mpc_bench.records.names import short_name
 _Share = Annotated[float, Field(ge=0, le=1)]
 Augmentation = Literal["flip", "roll", "zoom"]
 BUDGETS = ("epochs", "steps", "minutes")
+# Like the number of GPUs, these only say how a step is carried out. They never make another run or model.
+EXECUTION = ("accumulate", "compile")
+FREE_AMONG_SEEDS = ("seed", "name", "model")
 
 
 class TrainSettings(Record):
@@ -89,8 +92,7 @@ class TrainSettings(Record):
         return self
 
     def changes_from(self, old: "TrainSettings", ignored: tuple[str, ...] = ()) -> list[Difference]:
-        """`accumulate` and `compile` never count: like the number of GPUs, they only say how a step is carried out."""
-        left_out = {"accumulate", "compile", *ignored}
+        left_out = {*EXECUTION, *ignored}
         return differences(old.model_dump(exclude=left_out), self.model_dump(exclude=left_out))
 
     def label(self, preset: "TrainSettings") -> str:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mpc_bench.datasets.batches import Batch
 from mpc_bench.datasets.specimen import specimens
-from mpc_bench.models.signatures import Signature, sign
+from mpc_bench.models.signatures import Noted, fits, sign
 from mpc_bench.models.weights import MisfitError, load_into, load_tensors, save_tensors
 from mpc_bench.records.runs import Curves
 from mpc_bench.records.tensor_files import read_notes
@@ -55,7 +55,7 @@ def load_checkpoint(path: Path, trainer: Trainer) -> Position:
         parts[part][name] = tensor
 
     load_into(trainer.network.bare(), parts["network"], path, trainer.settings.normalise)
-    if notes.get("signature") and not Signature(**notes["signature"]).fits_output(trainer.network, _specimen(trainer)):
+    if not fits(notes.get("signature"), trainer.network, _specimen(trainer)):
         raise MisfitError("the network's code has changed, and computes something else")
 
     trainer.average.tensors = {name: tensor.to(trainer.world.device) for name, tensor in parts["average"].items()}
@@ -67,9 +67,8 @@ def load_checkpoint(path: Path, trainer: Trainer) -> Position:
     return Position(notes["step"], notes["seconds"], notes["curves"], notes["owes_validation"])
 
 
-def _signature(trainer: Trainer) -> dict[str, object] | None:
-    signature = sign(trainer.network, _specimen(trainer))
-    return signature.model_dump() if signature else None
+def _signature(trainer: Trainer) -> Noted:
+    return sign(trainer.network, _specimen(trainer))
 
 
 def _specimen(trainer: Trainer) -> Batch:

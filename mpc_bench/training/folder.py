@@ -54,7 +54,7 @@ class RunFolder:
                 if not overwrite:
                     raise self._refusal(error) from None
                 if self._world.leads:
-                    say(f"Replacing the run in {self.path}: {str(error).splitlines()[0].rstrip('. ')}.")
+                    say(f"Replacing the run in {self.path}: {_cause(error)}.")
         elif is_run(self.path) and not overwrite:
             read_run(self.path)  # a run that saved nothing may be replaced, but not another tool's file
         self._world.wait_for_all()
@@ -143,8 +143,12 @@ class RunFolder:
     def _refusal(self, error: UserError) -> UserError:
         if not isinstance(error, OtherRunError | MisfitError):
             return error
-        cause = str(error).splitlines()[0].rstrip(". ")
-        return UserError(f"{self.path} holds another run: {cause}.\nChoose another --out, or pass --overwrite.")
+        return UserError(f"{self.path} holds another run: {_cause(error)}.\nChoose another --out, or pass --overwrite.")
+
+
+def _cause(error: UserError) -> str:
+    """Its first line, without the advice that follows."""
+    return str(error).splitlines()[0].rstrip(". ")
 
 
 def _new_record(trainer: Trainer, parent: Parent | None) -> Run:
