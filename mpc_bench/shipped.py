@@ -1,10 +1,11 @@
-"""The repository's folders of configs and leaderboard entries, which an installed package carries within it."""
+"""What an installed package carries within it: configs, leaderboard entries and the pretrained run."""
 
 from pathlib import Path
 
 from mpc_bench.errors import unknown
 
 _PACKAGE = Path(__file__).parent
+PRETRAINED_RUN = _PACKAGE / "pretrained"
 
 
 def shipped_folder(name: str) -> Path:

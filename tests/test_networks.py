@@ -102,7 +102,7 @@ def test_duinnet_builds_only_the_paths_of_table_vii():
 def test_every_parameter_learns_and_samples_stay_apart(model, task, device):
     network = network_for(model, task, points=512).to(device)
     inputs, complete = batch(3, 512, device)
-    partial, image, _ = inputs
+    partial, image = inputs.partial, inputs.image
     terms = network.loss(inputs, complete, 0.5)
     sum(terms.values()).backward()
     assert [

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 NETWORKS = {
     "cdpnet": "mpc_bench.baselines.cdpnet:CDPNet",
     "duinnet": "mpc_bench.baselines.duinnet:DuInNet",
+    "frustum": "mpc_bench.baselines.frustum:Frustum",
     "pcn": "mpc_bench.baselines.pcn:PCN",
 }
 

@@ -17,12 +17,14 @@ class Needs:
     image: bool = True
     camera: bool = False
     camera_in_loss: bool = False  # in training, even if `forward` does without
+    sensor: bool = False  # whether it gains from knowing where the partial was seen from
     smallest_batch: int = 1  # in training
     pretrained: str | None = None  # the weights from elsewhere that `load_pretrained` reads
 
 
 class Network(nn.Module):
     needs = Needs()
+    is_centred = True  # whether the clouds that it gets are centred and scaled by their truth, as in the benchmark
 
     def forward(self, batch: Batch) -> Tensor:
         """The completed (B, points, 3) clouds."""

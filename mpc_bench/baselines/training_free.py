@@ -55,7 +55,7 @@ class Retrieval(Network):
         self.register_buffer("half_norms", self.descriptors.square().sum(dim=1) / 2, persistent=False)
 
     def forward(self, batch: Batch) -> Tensor:
-        partial, image, _ = batch
+        partial, image = batch.partial, batch.image
         with full_precision(image):
             queries = _describe((image * 255).round_())
             gaps = torch.addmm(self.half_norms, queries, self.descriptors.T, alpha=-1)

@@ -43,6 +43,13 @@ def mlp(*widths: int, bias: bool = True) -> nn.Sequential:
     return nn.Sequential(*layers, nn.Linear(widths[-2], widths[-1], bias=bias))
 
 
+@torch.no_grad()
+def start_small(*weights: Tensor) -> None:
+    """For the last layer of a branch, so that a new network begins as its main path."""
+    for weight in weights:
+        weight.mul_(0.1)
+
+
 def layers_of(two_layers: nn.Sequential) -> tuple[nn.Linear, PointNorm, nn.Linear]:
     """Of an `mlp` with one hidden layer, for a block that applies them in a cheaper way."""
     first, norm, _, last = two_layers

@@ -4,6 +4,7 @@ import numpy as np
 
 from mpc_bench.builder.jobs import Maker, ObjectError
 from mpc_bench.builder.mesh_files import MeshFiles
+from mpc_bench.builder.scanning import scanned_partials
 from mpc_bench.errors import ContentError
 from mpc_bench.geometry.backends import get_backend
 from mpc_bench.geometry.mesh import Mesh, MeshError, clean, to_unit_box, y_up_to_z_up
@@ -45,10 +46,11 @@ class Pipeline(Maker):
             raise MeshError("nearly all of its area is a speck, a billion times smaller than its bounding box")
         complete = ((points - center) / radius).astype(np.float32)
         second = (self._sample(mesh, object_id, "resampled") - center) / radius
+        mesh = Mesh((mesh.vertices - center) / radius, mesh.faces)
         partial = self._partials(complete)
-        images = get_renderer(self.recipe.renderer)(
-            Mesh((mesh.vertices - center) / radius, mesh.faces), self.rig, self.recipe.image_size
-        )
+        if self.recipe.partials == "scanned":
+            partial = scanned_partials(mesh, self.recipe, draw(self.recipe.seed, object_id, "scans"), partial)
+        images = get_renderer(self.recipe.renderer)(mesh, self.rig, self.recipe.image_size)
         return StoredObject(
             id=object_id,
             split=split,

@@ -59,7 +59,9 @@ model_arguments = click.option(
 )
 leaderboard = click.option("--leaderboard", "folder", type=PATH, help="The folder of entries.  [default: leaderboard]")
 task = click.option("--task", type=TASK, help="[default: the run's own task, else supervised]")
-MODEL_HELP = "A run folder; input, mirror or retrieval; or your function, as file.py:name or package.module:name."
+MODEL_HELP = (
+    "A run folder; pretrained, input, mirror or retrieval; or your function, as file.py:name or package.module:name."
+)
 
 making_a_dataset = together(
     click.option("--out", type=PATH, default=DEFAULT_DATA, help="The dataset's folder."),

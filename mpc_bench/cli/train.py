@@ -17,7 +17,7 @@ from mpc_bench.cli import options
 @click.option(
     "--config", metavar="FILE|NAME", help="A TOML file of settings, or an ablation such as duinnet/G. Options win."
 )
-@click.option("--init", type=options.PATH, metavar="RUN", help="Fine-tune: start from that run's network and weights.")
+@click.option("--init", type=options.PATH, metavar="RUN", help="Fine-tune: start from that run, or from pretrained.")
 @click.option(
     "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Such as steps=500 or network.width=128."
 )

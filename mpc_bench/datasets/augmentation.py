@@ -22,7 +22,7 @@ def augment(labelled: Labelled, kinds: Collection[str], draws: np.ndarray, backg
     """`draws` are (B, DRAWS) numbers in [0, 1). The clouds must be in the camera's frame: x right and y up."""
     if not kinds:
         return labelled
-    (partial, image, camera), complete = labelled
+    (partial, image, camera, is_scan), complete = labelled
     count = len(draws)
     mirror = np.where(draws[:, 0] < 0.5, -1.0, 1.0) if "flip" in kinds else np.ones(count)
     angle = _MOST_ROLL * (2 * draws[:, 1] - 1) if "roll" in kinds else np.zeros(count)
@@ -52,7 +52,7 @@ def augment(labelled: Labelled, kinds: Collection[str], draws: np.ndarray, backg
     else:
         image = _warp(image, on_device(np.linalg.inv(in_picture)[:, :2]), background / 255)
     turn = on_device(in_space[:, :3, :3]).mT
-    return Labelled(Batch(_product(partial, turn), image, camera), _product(complete, turn))
+    return Labelled(Batch(_product(partial, turn), image, camera, is_scan), _product(complete, turn))
 
 
 def _warp(image: Tensor, backwards: Tensor, background: float) -> Tensor:

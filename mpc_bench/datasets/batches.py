@@ -28,16 +28,17 @@ class Batch(NamedTuple):
     partial: Tensor  # (B, N, 3)
     image: Tensor  # (B, 3, H, W) in [0, 1]
     camera: Tensor | None  # (B, 3, 4); None if the dataset's is unknown
+    is_scan: bool = False  # whether that camera also saw the partial, as a depth camera does
 
     def rows(self, which: slice | list[int]) -> "Batch":
         """A copy of some of the samples."""
         camera = None if self.camera is None else self.camera[which].clone()
-        return Batch(self.partial[which].clone(), self.image[which].clone(), camera)
+        return Batch(self.partial[which].clone(), self.image[which].clone(), camera, self.is_scan)
 
     def split(self, parts: int) -> list["Batch"]:
         partials, images = self.partial.tensor_split(parts), self.image.tensor_split(parts)
         cameras = [None] * parts if self.camera is None else self.camera.tensor_split(parts)
-        return [Batch(*part) for part in zip(partials, images, cameras, strict=True)]
+        return [Batch(*part, self.is_scan) for part in zip(partials, images, cameras, strict=True)]
 
 
 class Labelled(NamedTuple):
@@ -56,13 +57,14 @@ def stack(samples: Sequence[Arrays]) -> dict[str, np.ndarray]:
     return {name: np.stack(column) for name, column in columns.items() if column[0] is not None}
 
 
-def to_device(stacked: dict[str, Any], device: torch.device) -> Labelled:
+def to_device(stacked: dict[str, Any], device: torch.device, is_scan: bool = False) -> Labelled:
     moved = {name: torch.as_tensor(array).to(device, non_blocking=True) for name, array in stacked.items()}
-    return Labelled(Batch(moved["partial"], float_images(moved["pixels"]), moved.get("camera")), moved["complete"])
+    batch = Batch(moved["partial"], float_images(moved["pixels"]), moved.get("camera"), is_scan)
+    return Labelled(batch, moved["complete"])
 
 
 def read_batch(samples: Samples, choices: Sequence[Choice], device: torch.device) -> Labelled:
-    return to_device(stack([samples.read(choice) for choice in choices]), device)
+    return to_device(stack([samples.read(choice) for choice in choices]), device, samples.dataset.is_scanned)
 
 
 @contextmanager
@@ -86,7 +88,7 @@ def reading_batches(
     )
     loaded: Any = iter(loader)
     try:
-        yield (to_device(_raise_if_error(item), device) for item in loaded)
+        yield (to_device(_raise_if_error(item), device, samples.dataset.is_scanned) for item in loaded)
     finally:
         loaded._shutdown_workers()  # or a traceback that holds the loader would keep them until the exit
 

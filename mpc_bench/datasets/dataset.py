@@ -33,6 +33,7 @@ class Dataset(ABC):
     info: DatasetInfo
     points: int
     images: ImageFormat
+    is_scanned: bool = False  # whether a sample's image, and so its frame, is that of its partial's own view
     no_camera: str | None = None  # why the samples have no camera, as a clause, if they have none
 
     @abstractmethod

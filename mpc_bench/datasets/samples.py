@@ -106,6 +106,8 @@ class Samples(torch.utils.data.Dataset[Sample]):
         row = bisect_right(self._starts, index) - 1
         object_id = self.ids[row]
         view = self.members[object_id][index - self._starts[row]]
+        if self.dataset.is_scanned:
+            return Choice(object_id, view, view)
         views = self.dataset.image_views(object_id)
         if epoch is None:
             return Choice(object_id, view, views[fixed_image_view(object_id, view, len(views))])

@@ -17,6 +17,7 @@ class ShardedDataset(Dataset):
     def __init__(self, store: Store) -> None:
         self.store, manifest = store, store.manifest
         self.points = manifest.recipe.points
+        self.is_scanned = manifest.recipe.partials == "scanned"
         size, _, channels = store.image(store.ids[0], 0).shape
         conventions = manifest.conventions
         if conventions.padding == "in_place":

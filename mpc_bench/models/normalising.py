@@ -7,7 +7,7 @@ from mpc_bench.baselines.network import Network, Share
 from mpc_bench.datasets.batches import Batch
 from mpc_bench.ops.cameras import moved_camera
 
-# The median radius of a benchmark partial about its own frame's centre. See benchmarks/scans.py.
+# The median radius of a benchmark partial about its own frame's centre.
 ESTIMATED_RADIUS = 0.97
 
 
@@ -21,7 +21,7 @@ def partial_frame(partial: Tensor) -> tuple[Tensor, Tensor]:
 def placed(batch: Batch, center: Tensor, radius: Tensor) -> Batch:
     """With `center` at the origin and `radius` as the unit. The camera moves with the cloud."""
     camera = None if batch.camera is None else moved_camera(batch.camera, center, radius)
-    return Batch((batch.partial - center) / radius, batch.image, camera)
+    return batch._replace(partial=(batch.partial - center) / radius, camera=camera)
 
 
 class PartialNormalised(Network):
@@ -30,6 +30,7 @@ class PartialNormalised(Network):
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network, self.needs = network, network.needs
+        network.is_centred = False
 
     def forward(self, batch: Batch) -> Tensor:
         center, radius = partial_frame(batch.partial)

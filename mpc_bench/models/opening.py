@@ -21,8 +21,8 @@ from mpc_bench.models.normalising import PartialNormalised
 from mpc_bench.models.stored import StoredRun, TrainedModel, open_run, run_behind
 from mpc_bench.models.user_code import call_named
 from mpc_bench.records.models import ModelInfo
-from mpc_bench.records.names import TRAINING_FREE, Kind, kind_of, short_name
-from mpc_bench.records.runs import is_run, read_run
+from mpc_bench.records.names import PRETRAINED, TRAINING_FREE, Kind, kind_of, short_name
+from mpc_bench.records.runs import folder_of, is_run, read_run
 
 Model = Callable[..., Any] | str | os.PathLike[str]
 
@@ -53,8 +53,8 @@ class Wanted:
             return run.record.settings.task if run else None
         if callable(self.model):
             return None
-        name = os.fspath(self.model)
-        return read_run(Path(name)).settings.task if kind_of(name) is Kind.RUN and is_run(Path(name)) else None
+        name, folder = os.fspath(self.model), folder_of(self.model)
+        return read_run(folder).settings.task if kind_of(name) is Kind.RUN and is_run(folder) else None
 
 
 class OpenModel(NamedTuple):
@@ -78,13 +78,13 @@ def open_model(wanted: Wanted, device: torch.device, samples: Samples | None = N
     if kind is Kind.TRAINING_FREE:
         return OpenModel(_training_free(name, samples), ModelInfo(model=name, builtin=name, parameters=0))
     if kind is Kind.RUN:
-        network, run = open_run(Path(name), wanted.code(), device)
+        network, run = open_run(folder_of(name), wanted.code(), device)
         return OpenModel(network, run.info, run)
     if kind is Kind.PREDICTIONS:
         raise UserError(f"{name} is a file. Give a run's folder, or score predictions with --predictions.")
     if name in NETWORKS:
         raise UserError(f"{name} must be trained first: `mpc-bench train --model {name}`. Then give the run's folder.")
-    raise UserError(f"{unknown('model', name, TRAINING_FREE)} A run folder or file.py:name also works.")
+    raise UserError(f"{unknown('model', name, [*TRAINING_FREE, PRETRAINED])} A run folder or file.py:name also works.")
 
 
 def _training_free(name: str, samples: Samples | None) -> Network:

@@ -87,10 +87,16 @@ def about_y(degrees: float) -> np.ndarray:
     return np.array([[cosine, 0, sine], [0, 1, 0], [-sine, 0, cosine]])
 
 
-def even_rotations(count: int) -> np.ndarray:
-    """A Fibonacci spiral from top to bottom: each camera has an equal share of the sphere."""
+def about_z(degrees: float) -> np.ndarray:
+    sine, cosine = _sin_cos(degrees)
+    return np.array([[cosine, -sine, 0], [sine, cosine, 0], [0, 0, 1]])
+
+
+def even_rotations(count: int, lowest: float = -90, highest: float = 90) -> np.ndarray:
+    """A Fibonacci spiral from top to bottom: each camera has an equal share of the sphere between two elevations."""
     golden_angle = 180 * (3 - math.sqrt(5))
-    heights = [1 - (2 * view + 1) / count for view in range(count)]
+    bottom, top = _sin_cos(lowest)[0], _sin_cos(highest)[0]
+    heights = [top - (top - bottom) * (2 * view + 1) / (2 * count) for view in range(count)]
     return np.stack(
         [_rotation(*_sin_cos(golden_angle * view), z, math.sqrt(1 - z * z)) for view, z in enumerate(heights)]
     )

@@ -13,6 +13,8 @@ from mpc_bench.protocol.splits import SplitRule
 from mpc_bench.protocol.tasks import GivenSplit
 
 MAX_VIEWS = 256
+_Elevation = Annotated[float, Field(ge=-90, le=90)]
+_ALL_ELEVATIONS = (-90.0, 90.0)
 
 
 class Recipe(Record):
@@ -24,6 +26,8 @@ class Recipe(Record):
     points: Annotated[int, Field(ge=32, le=16_384)] = 2048
     candidates_per_point: Annotated[int, Field(ge=1, le=32)] = 8
     views: Literal["protocol"] | int = "protocol"
+    elevations: tuple[_Elevation, _Elevation] = _ALL_ELEVATIONS
+    partials: Literal["visible", "scanned"] = "visible"
     camera_distance: Annotated[float, Field(ge=1.5, le=20)] = 3.0
     fov_degrees: Annotated[float, Field(ge=1, le=120)] = 40.0
     flip_radius: Annotated[float, Field(le=1e6)] = 100.0
@@ -56,6 +60,10 @@ class Recipe(Record):
             raise ValueError("no whole number of points lies between min_share and max_share")
         if self.flip_radius < self.camera_distance + 1:
             raise ValueError("flip_radius must be at least camera_distance + 1, to reach past the cloud")
+        if self.elevations != _ALL_ELEVATIONS and self.views == "protocol":
+            raise ValueError("elevations are for evenly spread views, so give a number of views too")
+        if self.elevations[0] > self.elevations[1]:
+            raise ValueError("give the lowest of the elevations first")
         return self
 
     @property
@@ -84,5 +92,5 @@ class Recipe(Record):
         return self.model_copy(update={"unseen": listed})
 
     def rig(self) -> Rig:
-        rotations = protocol_rotations() if self.views == "protocol" else even_rotations(self.views)
+        rotations = protocol_rotations() if self.views == "protocol" else even_rotations(self.views, *self.elevations)
         return Rig(rotations, self.camera_distance, self.fov_degrees)

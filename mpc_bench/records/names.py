@@ -5,6 +5,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 TRAINING_FREE = ("input", "mirror", "retrieval")
+PRETRAINED = "pretrained"
 
 
 class Kind(Enum):
@@ -19,7 +20,7 @@ def kind_of(name: str) -> Kind:
     path = Path(name)
     if name in TRAINING_FREE:
         return Kind.TRAINING_FREE
-    if path.is_dir():
+    if path.is_dir() or name == PRETRAINED:
         return Kind.RUN
     if names_code(name):
         return Kind.CODE

@@ -1,6 +1,7 @@
 """A run's folder, and its record `run.json`."""
 
 import math
+import os
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -14,8 +15,9 @@ from mpc_bench.errors import UserError
 from mpc_bench.records.datasets import ImageFormat
 from mpc_bench.records.migrations import label_in_version_1
 from mpc_bench.records.models import Start
-from mpc_bench.records.names import public_name
+from mpc_bench.records.names import PRETRAINED, public_name
 from mpc_bench.records.settings import TrainSettings
+from mpc_bench.shipped import PRETRAINED_RUN
 
 RUNS = Path("runs")
 RECORD = "run.json"
@@ -109,6 +111,12 @@ class Run(Exposure, Document):
     @property
     def exposures(self) -> list[Exposure]:
         return [self, *self.ancestors]
+
+
+def folder_of(name: str | os.PathLike[str]) -> Path:
+    """The run that a user names. `pretrained` is the one that ships, unless a run of their own has that name."""
+    folder = Path(name)
+    return PRETRAINED_RUN if folder == Path(PRETRAINED) and not is_run(folder) else folder
 
 
 def is_run(folder: Path) -> bool:

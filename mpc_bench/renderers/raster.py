@@ -5,7 +5,7 @@ Most faces are slivers, whose rows hold a few samples or none, and a CPU cannot 
 many faces are first queued as spans and then painted, and both loops run in whole vectors.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from mpc_bench.protocol.cameras import Rig
 from mpc_bench.renderers.lighting import AMBIENT_GREY, BACKGROUND_GREY, FILL, FILL_GREY, KEY, KEY_GREY
 
 _NEAREST = 2.0**30  # the inverse depth stored for the near plane
+_NEAR_PLANE = 30  # times nearer to the camera than the origin is
 _LANES = 8
 _QUEUED = 512  # spans that wait to be painted
 _Triple = tuple[float, float, float]
@@ -36,6 +37,16 @@ def render(mesh: Mesh, rig: Rig, size: int) -> Iterator[np.ndarray]:
     for rotation in rig.rotations:
         _draw(mesh.vertices, faces, normals, rotation, rig.distance, focal, screen, flat, 2 * size)
         yield _resolve(samples)
+
+
+def render_depths(mesh: Mesh, cameras: Iterable[tuple[np.ndarray, float, float]], size: int) -> Iterator[np.ndarray]:
+    """For each camera's rotation, distance and focal length: the (size, size) depths at the pixels' centres, or 0."""
+    normals, faces, screen = face_normals(*mesh)[0], mesh.faces.view(np.uint32), np.empty_like(mesh.vertices)
+    for rotation, distance, focal in cameras:
+        flat = np.zeros(size**2 + _LANES, np.int32)
+        _draw(mesh.vertices, faces, normals, rotation, distance, focal, screen, flat, size)
+        inverse = (flat[:-_LANES] & -256).reshape(size, size)
+        yield np.divide(_NEAREST * distance / _NEAR_PLANE, inverse, out=np.zeros(inverse.shape), where=inverse > 0)
 
 
 @inlined
@@ -132,7 +143,7 @@ def _draw(
     flat: np.ndarray,
     size: int,
 ) -> None:
-    near = distance / 30
+    near = distance / _NEAR_PLANE
     axes = _row(rotation, 0), _row(rotation, 1), _row(rotation, 2)
     for vertex in range(len(vertices)):
         point = _turn(axes, _row(vertices, vertex))

@@ -72,16 +72,19 @@ def _surround_origin(points: np.ndarray, kept: np.ndarray) -> bool:
 
 
 def _read_npy(content: bytes) -> np.ndarray:
+    return coordinates(read_npy_array(content))
+
+
+def read_npy_array(content: bytes) -> np.ndarray:
     """`np.load` would first take the memory that a damaged header asks for."""
     file, npy = io.BytesIO(content), np.lib.format
     try:
         read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
         shape, by_columns, dtype = read_header(file)
         values = np.frombuffer(content, dtype, math.prod(shape), file.tell())
-        array = values.reshape(shape, order="F" if by_columns else "C")
+        return values.reshape(shape, order="F" if by_columns else "C")
     except (OverflowError, SyntaxError, TokenError, ValueError) as error:
         raise ContentError(f"it is cut short, or not an NPY array of numbers ({error})") from None
-    return coordinates(array)
 
 
 def encode_cloud(points: np.ndarray, suffix: str) -> bytes:

@@ -1,5 +1,6 @@
 """A scan into a model's frame, through the model, and back."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,34 +10,51 @@ from mpc_bench.baselines.network import Network
 from mpc_bench.datasets.batches import Batch, float_images
 from mpc_bench.errors import UserError
 from mpc_bench.kernels.fps import farthest_points
+from mpc_bench.kernels.knn import nearest_k
 from mpc_bench.models.normalising import ESTIMATED_RADIUS, partial_frame
 from mpc_bench.models.running import check_prediction, evaluating
-from mpc_bench.protocol.cameras import about_x, authors_rotation_at, camera_matrix, rotation_at
-from mpc_bench.records.datasets import ImageFormat
+from mpc_bench.protocol.cameras import camera_matrix
+from mpc_bench.records.datasets import ImageFormat, Lens
 from mpc_bench.runtime.seeding import seeded
+from mpc_bench.scans.viewpoints import Viewpoint
 
 _FEWEST_POINTS = 16
 _LARGEST_SHARE = 0.4  # of the complete cloud: the most that a benchmark partial holds
+_HIDDEN = 0.03  # of the object's radius: a point that far from the scan is no part of it
+_NEAREST_SENSOR = 1.2  # radii
 
 
 @dataclass(frozen=True)
-class Viewpoint:
-    """Where a scan's photo was taken from: in degrees, in the scan's coordinates."""
+class Placed:
+    """A scan as a model gets it."""
 
-    azimuth: float = 0
-    elevation: float = 0
-    up: str = "z"
+    partial: np.ndarray  # (points, 3) float32
+    viewpoint: Viewpoint
+    rotation: np.ndarray
+    center: np.ndarray  # in the scan's coordinates
+    radius: float
 
-    def __post_init__(self) -> None:
-        if not np.isfinite([self.azimuth, self.elevation]).all():
-            raise UserError("--camera takes two finite angles in degrees.")
-        if self.up not in ("z", "y"):
-            raise UserError(f"The upward axis is z or y, not {self.up!r}.")
+    def inwards(self, points: np.ndarray) -> np.ndarray:
+        return (points - self.center) / self.radius @ self.rotation.T
 
-    def rotation(self, frame: str) -> np.ndarray:
-        """From the scan's coordinates to those of a sample, in a dataset with that frame, whose image is from here."""
-        turn = (authors_rotation_at if frame == "authors" else rotation_at)(self.azimuth, self.elevation)
-        return turn @ about_x(90) if self.up == "y" else turn
+    def outwards(self, points: np.ndarray) -> np.ndarray:
+        return points.astype(np.float64) @ self.rotation * self.radius + self.center
+
+    def camera(self, size: int, lens: Lens) -> np.ndarray:
+        """(3, 4), for the scan's own coordinates. It frames the object as `lens` does, from the sensor if it can."""
+        turn, shear = self.viewpoint.rotation() / self.radius, np.eye(4)
+        distance, fov_degrees = lens.distance, lens.fov_degrees
+        if self.viewpoint.position is not None:
+            x, y, z = turn @ (self.viewpoint.position - self.center)
+            if z > _NEAREST_SENSOR:
+                shear[:2, 2] = -x / z, -y / z
+                half_width = distance * math.tan(math.radians(fov_degrees / 2))
+                distance, fov_degrees = z, 2 * math.degrees(math.atan(half_width / z))
+        return camera_matrix(size, distance, fov_degrees) @ shear @ _affine(turn, -turn @ self.center)
+
+    def camera_inside(self, size: int, lens: Lens) -> np.ndarray:
+        """The same, for the model's coordinates."""
+        return self.camera(size, lens) @ _affine(self.rotation.T * self.radius, self.center)
 
 
 @dataclass(frozen=True)
@@ -48,39 +66,53 @@ class Completer:
     images: ImageFormat
     device: torch.device
 
-    def blank_image(self) -> np.ndarray:
-        return np.full((1, self.images.size, self.images.size), self.images.background, np.uint8)
-
-    def complete(self, scan: np.ndarray, pixels: np.ndarray, viewpoint: Viewpoint) -> np.ndarray:
-        """(points, 3) float64, in the scan's coordinates."""
-        unit = np.ptp(scan, axis=0).max() if len(scan) >= _FEWEST_POINTS else 0
-        if not 0 < unit < np.inf:
-            raise UserError(
-                f"A scan needs {_FEWEST_POINTS} or more points that are not all the same. This has {len(scan)}."
-            )
+    def place(self, scan: np.ndarray, viewpoint: Viewpoint) -> Placed:
         # Float32 comes only after the offset and the unit are gone.
-        rotation = viewpoint.rotation(self.images.frame)
+        rotation, unit = viewpoint.rotation(self.images.frame), np.ptp(scan, axis=0).max()
         turned = ((scan - scan[0]) / unit @ rotation.T).astype(np.float32)
         most = int(_LARGEST_SHARE * self.points)
         thinned = turned if len(turned) <= most else turned[farthest_points(turned, most)]
-        partial = torch.from_numpy(np.resize(thinned, (self.points, 3)))[None].to(self.device)
-        center, radius = partial_frame(partial)
-        scale = radius / ESTIMATED_RADIUS
+        center, radius = (tensor[0, 0].numpy() for tensor in partial_frame(torch.from_numpy(thinned)[None]))
+        scale = radius / np.float32(ESTIMATED_RADIUS)
+        partial = np.resize((thinned - center) / scale, (self.points, 3))
+        return Placed(partial, viewpoint, rotation, scan[0] + center @ rotation * unit, float(scale[0]) * unit)
 
+    def complete(self, placed: Placed, pixels: np.ndarray | None) -> np.ndarray:
+        """(points, 3) float64, in the scan's coordinates. Without `pixels` the image is blank."""
+        if pixels is None:
+            pixels = np.full((1, self.images.size, self.images.size), self.images.background, np.uint8)
+        partial = torch.tensor(placed.partial[None], device=self.device)
         image = float_images(torch.tensor(pixels[None], device=self.device))
-        batch = Batch((partial - center) / scale, image, self._camera(viewpoint))
+        batch = Batch(partial, image, self._camera(placed), is_scan=placed.viewpoint.is_sensor)
         with evaluating(self.network, self.device), seeded(0, self.device):
             prediction = check_prediction(self.network(batch), ["the scan"], partial)
-        restored = (prediction * scale + center)[0].cpu().numpy().astype(np.float64)
-        return restored @ rotation * unit + scan[0]
+        return placed.outwards(prediction[0].cpu().numpy())
 
-    def _camera(self, viewpoint: Viewpoint) -> torch.Tensor | None:
-        """A photo is taken to be framed like the training images: it looks at the object's estimated centre."""
-        lens = self.images.lens
-        if lens is None:
+    def _camera(self, placed: Placed) -> torch.Tensor | None:
+        if self.images.lens is None:
             if self.network.needs.camera:
                 raise UserError("This model needs a camera, and that of the data it trained on is unknown.")
             return None
-        camera = camera_matrix(self.images.size, lens.distance, lens.fov_degrees)
-        camera[:, :3] = camera[:, :3] @ viewpoint.rotation("camera") @ viewpoint.rotation(self.images.frame).T
+        camera = placed.camera_inside(self.images.size, self.images.lens)
         return torch.tensor(camera[None], dtype=torch.float32, device=self.device)
+
+
+def require_a_shape(scan: np.ndarray) -> np.ndarray:
+    if len(scan) < _FEWEST_POINTS or not 0 < np.ptp(scan, axis=0).max() < np.inf:
+        raise UserError(
+            f"A scan needs {_FEWEST_POINTS} or more points that are not all the same. This has {len(scan)}."
+        )
+    return scan
+
+
+def hidden_part(whole: np.ndarray, surface: np.ndarray, placed: Placed) -> np.ndarray:
+    """The points of a completion that do not lie on the measured surface."""
+    queries, measured = (placed.inwards(cloud).astype(np.float32) for cloud in (whole, surface))
+    gaps = np.linalg.norm(queries - measured[nearest_k(queries, measured, 1)[:, 0]], axis=1)
+    return whole[gaps > _HIDDEN]
+
+
+def _affine(linear: np.ndarray, offset: np.ndarray) -> np.ndarray:
+    matrix = np.eye(4)
+    matrix[:3, :3], matrix[:3, 3] = linear, offset
+    return matrix

@@ -8,9 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from mpc_bench.records.settings import TrainSettings
+from mpc_bench.runtime.precision import fastest_precision
+from mpc_bench.training.muon import Muon
 
 
 def make_optimiser(module: nn.Module, settings: TrainSettings, device: torch.device) -> torch.optim.Optimizer:
+    if settings.optimizer == "muon":
+        return Muon(module, settings.weight_decay, getattr(torch, fastest_precision(device)))
     kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
     if device.type == "cuda":
         return kind(module.parameters(), weight_decay=settings.weight_decay, fused=True)

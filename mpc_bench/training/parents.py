@@ -13,7 +13,7 @@ from mpc_bench.progress import say
 from mpc_bench.records.leaks import Scoring, refuse_leaks_by_id
 from mpc_bench.records.models import Start
 from mpc_bench.records.names import names_code
-from mpc_bench.records.runs import SHAPES, WEIGHTS, Ancestor, Run, read_run
+from mpc_bench.records.runs import SHAPES, WEIGHTS, Ancestor, Run, folder_of, read_run
 from mpc_bench.records.shapes import Sketch, read_sketches
 from mpc_bench.records.tensor_files import read_notes
 from mpc_bench.training.step import Trainer
@@ -27,12 +27,13 @@ class Parent:
     in_network: bool = False  # whether the Module to be trained holds its weights already
 
     @classmethod
-    def at(cls, folder: Path) -> "Parent":
+    def at(cls, named: Path) -> "Parent":
+        folder = folder_of(named)
         run = read_run(folder)
         if not (folder / WEIGHTS).is_file():
             raise UserError(f"{folder} has no weights yet to start from. Finish its training first.")
         label = run.label_at(read_notes(folder / WEIGHTS).get("step"))
-        ancestor = _as_ancestor(run, folder, label, file_digest(folder / WEIGHTS))
+        ancestor = _as_ancestor(run, named, label, file_digest(folder / WEIGHTS))
         return Parent((ancestor, *run.ancestors), run.pretrained, read_sketches(folder / SHAPES))
 
     @classmethod
@@ -73,7 +74,7 @@ class Parent:
         if self.in_network:
             return
         parent = self.ancestors[0]
-        weights = Path(parent.folder, WEIGHTS)
+        weights = folder_of(parent.folder) / WEIGHTS
         if not weights.is_file() or file_digest(weights) != parent.start.weights_sha256:
             raise UserError(f"{weights} is gone or has changed, so this run cannot start anew. Choose another --out.")
         try:

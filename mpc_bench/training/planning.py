@@ -12,7 +12,7 @@ from mpc_bench.errors import UserError
 from mpc_bench.files import slug
 from mpc_bench.models.presets import resolve_settings, with_defaults
 from mpc_bench.models.stored import run_behind, runs_within
-from mpc_bench.records.runs import RUNS, WEIGHTS, is_run, read_run, stored_runs
+from mpc_bench.records.runs import RUNS, WEIGHTS, folder_of, is_run, read_run, stored_runs
 from mpc_bench.records.settings import TrainSettings
 from mpc_bench.training.folder import run_label
 from mpc_bench.training.parents import Parent
@@ -41,7 +41,7 @@ class Request:
 
     def _from_a_folder(self, init: Path) -> Plan:
         """A child that is being resumed keeps the parent that it recorded, whatever has become of that folder."""
-        if self.out and self.out.resolve() == init.resolve():
+        if self.out and self.out.resolve() == folder_of(init).resolve():
             raise UserError(f"Fine-tuning {init} into its own folder would replace it. Choose another --out.")
         model = self.settings.get("model")
         for folder, child in stored_runs(self.out or RUNS).items():
@@ -50,7 +50,7 @@ class Request:
             if (
                 not recorded
                 or recorded.ancestors[0].folder != init.as_posix()
-                or (is_whole and (init / WEIGHTS).exists())
+                or (is_whole and (folder_of(init) / WEIGHTS).exists())
             ):
                 continue
             plan = self._with(recorded.settings(model), recorded)

@@ -39,16 +39,3 @@ def model_to_score(dataset: Dataset, task: str, data: object) -> str:
         f"  mpc-bench train --task {task} --data {shlex.quote(str(data))} --preset small"
     )
     return "retrieval"
-
-
-def model_for_scans() -> str:
-    """The newest run that normalises by the partial, which loses less, or else the newest of all."""
-    runs = finished_runs()
-    if not runs:
-        raise UserError(
-            "runs/ has no finished run. Give --model, or train one: `mpc-bench train --set normalise=partial`."
-        )
-    for_scans = [folder for folder, run in runs if run.settings.normalise == "partial"]
-    folder = for_scans[0] if for_scans else runs[0][0]
-    say(f"Using {folder}.")
-    return str(folder)

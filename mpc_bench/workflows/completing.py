@@ -4,10 +4,11 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from mpc_bench.errors import UserError
@@ -19,38 +20,59 @@ from mpc_bench.progress import say
 from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.records.datasets import ImageFormat, Lens
 from mpc_bench.runtime.world import pick_device
-from mpc_bench.scans.cloud_files import encode_cloud, read_cloud, usable_points
-from mpc_bench.scans.completion import Completer, Viewpoint
+from mpc_bench.scans.capture import Capture, Scan
+from mpc_bench.scans.cloud_files import encode_cloud
+from mpc_bench.scans.completion import Completer, Placed, hidden_part
 from mpc_bench.scans.photos import fit_photo, read_photo
+from mpc_bench.scans.registered_photos import reframed
+from mpc_bench.shipped import PRETRAINED_RUN
 from mpc_bench.workflows.arguments import PathLike, as_array
-from mpc_bench.workflows.choosing import model_for_scans
 
-Photo = PathLike | Image.Image | np.ndarray | torch.Tensor
+Values = PathLike | np.ndarray | torch.Tensor
+Photo = Values | Image.Image
+_PROTOCOL_LENS = Lens(distance=Recipe().camera_distance, fov_degrees=Recipe().fov_degrees)
+_SHOWN_SIZE = 400  # of the photo in the picture
 
 
 def complete(
-    points: PathLike | np.ndarray | torch.Tensor,
+    points: Values,
     image: Photo | None = None,
     *,
     model: Model | None = None,
     camera: tuple[float, float] | None = None,
-    up: str = "z",
+    up: str | None = None,
+    frame: str | None = None,
+    intrinsics: ArrayLike | None = None,
+    depth_scale: float | None = None,
+    mask: Values | None = None,
+    keep_scan: bool = False,
     network: Code | None = None,
     device: str | torch.device | None = None,
 ) -> np.ndarray:
     """Complete an (N, 3) scan, or the one in a file. Returns a float64 array in the scan's own coordinates.
 
-    `model` is anything that `evaluate` takes, by default the newest run. `camera` is the azimuth and elevation in
-    degrees from which `image` was taken, and `up` the scan's upward axis.
+    `model` is anything that `evaluate` takes, by default `pretrained`. Say how the scan lies in one of three ways:
+
+    - `frame`, "opencv" or "opengl", for a cloud in its sensor's frame;
+    - `intrinsics`, as (fx, fy, cx, cy) or the matrix, if `points` is a depth image, with its `mask` and `depth_scale`;
+    - `up`, "z" or "y", for world coordinates, and `camera`, the azimuth and elevation that it was taken from, if known.
+
+    With `keep_scan` the result is every measured point, and then the points that were hidden.
     """
     if device is None and isinstance(model, torch.nn.Module):  # it stays where the caller has it
         device = next((parameter.device for parameter in model.parameters()), None)
-    job = Job(model, network=network, image=image, camera=camera, up=up)
-    scan = read_cloud(Path(points)) if isinstance(points, str | os.PathLike) else usable_points(as_array(points))
-    completer = job.completer(pick_device(device))
+    capture = Capture(camera, up, frame, intrinsics, depth_scale, None if mask is None else _path_or_array(mask))
+    job = Job(model, network=network, image=image, capture=capture, keep_scan=keep_scan)
+    scan, completer = capture.read(_path_or_array(points)), job.completer(pick_device(device))
     if completer.network.needs.image and image is None:
         say("This model uses a picture of the object, and gets a blank one. With `image=` it does better.")
-    return completer.complete(scan, job.pixels(completer), job.viewpoint(completer))
+    return job.run(scan, completer).points
+
+
+class Completion(NamedTuple):
+    points: np.ndarray  # what the user gets
+    made: np.ndarray  # what the model gave
+    placed: Placed
 
 
 @dataclass(frozen=True)
@@ -59,55 +81,75 @@ class Job:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     network: Code | None = None
     image: Photo | None = None
-    camera: tuple[float, float] | None = None
-    up: str = "z"
+    capture: Capture = field(default_factory=Capture)
+    keep_scan: bool = False
 
     def complete_file(self, path: Path, out: Path, device: torch.device, overwrite: bool) -> tuple[int, Path]:
         """Returns how many points were written, and where their picture is."""
-        from mpc_bench.reports.figures import encode_figure, scan_figure
-
         picture = out.with_name(f"{out.name}.png")
         for written in out, picture:
             refuse_existing(written, overwrite)
             require_writable(written)
-        scan, completer = read_cloud(path), self.completer(device)
+        scan, completer = self.capture.read(path), self.completer(device)
         if completer.network.needs.image and self.image is None:
-            raise UserError("This model needs a picture of the object. Give --image, or use a model such as pcn.")
-        pixels = self.pixels(completer)
-        whole = completer.complete(scan, pixels, self.viewpoint(completer))
-        write_atomically(out, encode_cloud(whole, out.suffix))
-        figure = scan_figure(scan, {"Completed": whole}, self.up, None if self.image is None else pixels)
-        write_atomically(picture, encode_figure(figure, "png"))
-        return len(whole), picture
+            raise UserError("This model needs a picture of the object. Give --image, or leave out --model.")
+        completion = self.run(scan, completer)
+        drawn = self._picture(scan, completion, completer.images.lens or _PROTOCOL_LENS)
+        write_atomically(out, encode_cloud(completion.points, out.suffix))
+        write_atomically(picture, drawn)
+        return len(completion.points), picture
 
     def completer(self, device: torch.device) -> Completer:
-        model = model_for_scans() if self.model is None else self.model
+        model = PRETRAINED_RUN if self.model is None else self.model
         opened = open_model(Wanted(model, self.arguments, self.network), device)
         run = opened.run.record if opened.run else None
         if isinstance(model, TrainedModel):  # even if its weights have been changed since
             run = model.run.record
         if run is None:
-            recipe = Recipe()
-            lens = Lens(distance=recipe.camera_distance, fov_degrees=recipe.fov_degrees)
-            return Completer(opened.network, recipe.points, ImageFormat(lens=lens), device)
+            return Completer(opened.network, Recipe().points, ImageFormat(lens=_PROTOCOL_LENS), device)
         if run.settings.normalise == "truth":
             say(
                 "Estimating the whole object's centre and size. A run trained with --set normalise=partial does better."
             )
         return Completer(opened.network, run.points, run.images, device)
 
-    def pixels(self, completer: Completer) -> np.ndarray:
-        if self.image is None:
-            return completer.blank_image()
-        if isinstance(self.image, str | os.PathLike):
-            return read_photo(Path(self.image), completer.images)
-        return fit_photo(self.image if isinstance(self.image, Image.Image) else as_array(self.image), completer.images)
+    def run(self, scan: Scan, completer: Completer) -> Completion:
+        needs, capture = completer.network.needs, self.capture
+        uses_photo = needs.image and self.image is not None
+        if uses_photo and capture.camera is None and not capture.sensor_frame:
+            say("No camera is given, so azimuth 0 and elevation 0 are assumed. A wrong one harms the result.")
+        placed = completer.place(scan.surface, capture.viewpoint(scan.surface, needs.sensor and not uses_photo))
+        pixels = self._photo(scan, placed, completer.images, masked=True) if uses_photo else None
+        made = completer.complete(placed, pixels)
+        if not self.keep_scan:
+            return Completion(made, made, placed)
+        return Completion(np.concatenate([scan.measured, hidden_part(made, scan.surface, placed)]), made, placed)
 
-    def viewpoint(self, completer: Completer) -> Viewpoint:
-        if self.camera is None:
-            if self.image is not None and completer.network.needs.image:
-                say("No camera is given, so azimuth 0 and elevation 0 are assumed. A wrong one harms the result.")
-            return Viewpoint(up=self.up)
-        if np.shape(self.camera) != (2,):
-            raise UserError("`camera` is where the image was taken from: an azimuth and an elevation, in degrees.")
-        return Viewpoint(float(self.camera[0]), float(self.camera[1]), self.up)
+    def _photo(self, scan: Scan, placed: Placed, wanted: ImageFormat, masked: bool) -> np.ndarray:
+        """(C, H, W) uint8. One that goes with a depth image is framed around the object."""
+        assert self.image is not None
+        if scan.depth is None:
+            return _fitted(self.image, wanted)
+        square = _fitted(self.image, ImageFormat(size=max(scan.depth.shape), channels=3))
+        camera = placed.camera(wanted.size, wanted.lens or _PROTOCOL_LENS)
+        return fit_photo(reframed(square, scan.depth, camera, wanted.size, masked), wanted)
+
+    def _picture(self, scan: Scan, completion: Completion, lens: Lens) -> bytes:
+        from mpc_bench.reports.drawing import png_bytes
+        from mpc_bench.reports.scan_picture import Overlay, scan_picture
+
+        placed, viewpoint, overlay = completion.placed, completion.placed.viewpoint, None
+        if self.image is not None:
+            photo = self._photo(scan, placed, ImageFormat(size=_SHOWN_SIZE, channels=3, lens=lens), masked=False)
+            overlay = Overlay(photo, placed.camera(_SHOWN_SIZE, lens))
+        return png_bytes(scan_picture(scan.surface, completion.made, viewpoint.rotation(), viewpoint.upright, overlay))
+
+
+def _fitted(image: Photo, wanted: ImageFormat) -> np.ndarray:
+    if isinstance(image, str | os.PathLike):
+        return read_photo(Path(image), wanted)
+    return fit_photo(image if isinstance(image, Image.Image) else as_array(image), wanted)
+
+
+def _path_or_array(given: Values) -> Path | np.ndarray:
+    return Path(given) if isinstance(given, str | os.PathLike) else as_array(given)

@@ -22,7 +22,7 @@ from mpc_bench.models.opening import RunPath, Wanted
 from mpc_bench.models.presets import stack_layers
 from mpc_bench.models.stored import TrainedModel, open_run, remember_run
 from mpc_bench.models.weights import load_into, load_tensors
-from mpc_bench.records.runs import CURVES, RESUME, WEIGHTS, read_run
+from mpc_bench.records.runs import CURVES, RESUME, WEIGHTS, folder_of, read_run
 from mpc_bench.records.tensor_files import read_curves
 from mpc_bench.runtime.seeding import seeded
 from mpc_bench.runtime.world import World, join_world, pick_device
@@ -80,8 +80,8 @@ def train(
 
 
 def load_model(run: PathLike, *, network: Code | None = None, device: str | torch.device = "cpu") -> TrainedModel:
-    """A run's network with its best weights, in eval mode. For a network of your own, `network` gives the code."""
-    whole, stored = open_run(Path(run), Wanted(run, network=network).code(), pick_device(device))
+    """The network of a run or of "pretrained", with its best weights, in eval mode. `network` gives your own code."""
+    whole, stored = open_run(folder_of(run), Wanted(run, network=network).code(), pick_device(device))
     return TrainedModel(whole, stored).eval()
 
 

@@ -1,0 +1,78 @@
+"""What a camera saw, as a few small maps that can be looked up at any point in space."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+IMAGE_CHANNELS, DEPTH_CHANNELS = 3, 2  # that `look_up` gives
+_LEAST_CONTRAST = 0.01
+# The camera that is assumed for a depth picture. It just holds the unit sphere.
+_DISTANCE, _FOCAL = 3.0, 2.7
+
+
+class Picture(NamedTuple):
+    maps: Tensor  # (B, 3, S, S): the silhouette, the same blurred, and the shading or the depth
+    camera: Tensor  # (B, 3, 4) to (x w, y w, w), where x and y run from -1 to 1 across the maps
+    has_depth: bool
+
+    def look_up(self, seen: Tensor) -> Tensor:
+        """(B, channels, N) values, for (B, 3, N) points that have been through the camera."""
+        values = sample(self.maps, seen)
+        if not self.has_depth:
+            return values
+        ahead = (values[:, 2:] + _DISTANCE - seen[:, 2:]) * 4  # of the measured surface, where space is empty
+        return torch.cat([values[:, :1], ahead.clamp(-1, 1)], dim=1)
+
+
+def sample(maps: Tensor, seen: Tensor) -> Tensor:
+    places = (seen[:, :2] / seen[:, 2:].clamp(min=1e-3)).mT
+    return functional.grid_sample(maps, places[:, None], padding_mode="border", align_corners=False)[:, :, 0]
+
+
+def through(camera: Tensor, points: Tensor) -> Tensor:
+    """(B, N, 3) points to (B, 3, N)."""
+    return torch.baddbmm(camera[..., 3:], camera[..., :3], points.mT)
+
+
+def camera_axes(camera: Tensor) -> Tensor:
+    """(B, 3, 3), with the rows right, up and back."""
+    back = functional.normalize(-camera[:, 2, :3], dim=1)
+    up = functional.normalize(torch.linalg.cross(back, camera[:, 0, :3]), dim=1)
+    return torch.stack([torch.linalg.cross(up, back), up, back], dim=1)
+
+
+def from_image(image: Tensor, camera: Tensor, size: int) -> Picture:
+    """The background is whatever grey the top left corner has."""
+    grey = image.mean(dim=1, keepdim=True)
+    contrast = (grey - grey[..., :1, :1]).abs()
+    covered = functional.adaptive_avg_pool2d((contrast > _LEAST_CONTRAST).to(image.dtype), size)
+    shading = 2 * functional.adaptive_avg_pool2d(contrast, size)
+    height, width = image.shape[2:]
+    across, down, depth = camera.unbind(dim=1)
+    camera = torch.stack([across * (2 / width) - depth, down * (2 / height) - depth, depth], dim=1)
+    return Picture(_maps(covered, shading), camera, has_depth=False)
+
+
+def from_depths(points: Tensor, back: Tensor, upwards: Tensor) -> Picture:
+    """What a depth camera in the direction `back` saw, drawn again from its points. Both vectors are (B, 3)."""
+    size = round(1.1 * math.sqrt(points.shape[1]))
+    right = functional.normalize(torch.linalg.cross(upwards, back), dim=1)
+    up = torch.linalg.cross(back, right)
+    rows = [functional.pad(_FOCAL * right, (0, 1)), functional.pad(-_FOCAL * up, (0, 1))]
+    camera = torch.stack([*rows, functional.pad(-back, (0, 1), value=_DISTANCE)], dim=1)
+    seen = through(camera, points)
+    columns, lines = ((seen[:, :2] / seen[:, 2:] + 1) * (size / 2)).long().clamp(0, size - 1).unbind(dim=1)
+    nothing = points.new_full((len(points), size * size), -2.0)
+    nearness = nothing.scatter_reduce(1, lines * size + columns, _DISTANCE - seen[:, 2], "amax").view(-1, 1, size, size)
+    # Growing and then shrinking closes the gaps between the points.
+    grown = functional.max_pool2d(nearness, 3, 1, 1)
+    closed = -functional.max_pool2d(-grown, 3, 1, 1)
+    return Picture(_maps((closed > -2).to(points.dtype), -grown), camera, has_depth=True)
+
+
+def _maps(covered: Tensor, third: Tensor) -> Tensor:
+    blurred = functional.avg_pool2d(covered, 7, 1, 3)
+    return torch.cat([(2 * covered).clamp(max=1), blurred, third], dim=1)

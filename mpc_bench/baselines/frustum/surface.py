@@ -1,0 +1,82 @@
+"""The second stage: each seed moves onto the surface, and gives a few points of it."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from mpc_bench import ops
+from mpc_bench.baselines.frustum.grid import PATCH
+from mpc_bench.blocks import ExactLinear, max_over_neighbours
+from mpc_bench.blocks.pointwise import start_small
+
+_NEIGHBOURS = 8
+_UNIT = 0.1  # of the offsets that layers read and give
+
+
+class Seeds(NamedTuple):
+    points: Tensor  # (B, S, 3), along the box's axes
+    features: Tensor  # (B, S, C)
+    places: Tensor  # (B, S): which cell of its patch each lies in
+
+
+class SurfaceNet(nn.Module):
+    def __init__(self, inputs: int, width: int, depth: int, children: int, mirrors: bool) -> None:
+        super().__init__()
+        self.mirrors, edge_width = mirrors, width // 2
+        self.embed, self.place = nn.Linear(inputs, width), nn.Embedding(PATCH**3, width)
+        self.from_edge, self.from_seed = nn.Linear(7, edge_width), nn.Linear(width, edge_width, bias=False)
+        self.on_edges = nn.Sequential(nn.ReLU(), nn.Linear(edge_width, edge_width))
+        self.from_edges = nn.Linear(edge_width, width, bias=False)
+        self.mix = _feed_forward(width, nn.Linear(2 * width, width))
+        self.move = ExactLinear(width, 3)
+        self.among_seeds = nn.ModuleList(_AmongSeeds(width, edge_width) for _ in range(depth))
+        self.to_children = _feed_forward(width, ExactLinear(2 * width, 3 * children))
+        start_small(self.place.weight, self.move.weight)
+
+    def forward(self, seeds: Seeds, known: Tensor) -> Tensor:
+        """(B, children * S, 3): every seed's first child, then every seed's second, and so on."""
+        features = self.embed(seeds.features) + self.place(seeds.places)
+        edges = self.from_edge(self._edges(seeds.points, known)) + self.from_seed(features)[:, :, None]
+        features = features + self.from_edges(max_over_neighbours(self.on_edges(edges)))
+        features = features + self.mix(features)
+        moved = seeds.points + _UNIT * self.move(features)
+        near = _nearest(seeds.points, seeds.points)
+        for layer in self.among_seeds:
+            features = layer(features, moved, near)
+        children = moved[:, :, None] + _UNIT * self.to_children(features).unflatten(2, (-1, 3))
+        return children.transpose(1, 2).flatten(1, 2)
+
+    def _edges(self, seeds: Tensor, known: Tensor) -> Tensor:
+        """(B, S, k, 7) to the nearest known points or their mirror images: the offset, its length, and the planes."""
+        own = seeds[:, :, None]
+        if self.mirrors:  # without their signs, points stand for all eight of their images
+            theirs = ops.gather(known, _nearest(seeds.abs(), known.abs()))
+        else:
+            theirs = ops.gather(known, _nearest(seeds, known))
+        crossed = (theirs * own < 0) & self.mirrors
+        offsets = ((torch.where(crossed, -theirs, theirs) - own) / _UNIT).clamp(-3, 3)
+        return torch.cat([offsets, torch.linalg.vector_norm(offsets, dim=3, keepdim=True), crossed.float()], dim=3)
+
+
+class _AmongSeeds(nn.Module):
+    """An edge convolution, by which seeds agree on a surface and share it out."""
+
+    def __init__(self, width: int, edge_width: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(width)
+        self.theirs, self.own = nn.Linear(width, edge_width, bias=False), nn.Linear(width, edge_width)
+        self.position, self.last = ExactLinear(3, edge_width, bias=False), nn.Linear(edge_width, width)
+
+    def forward(self, features: Tensor, points: Tensor, near: Tensor) -> Tensor:
+        normal, position = self.norm(features), self.position(points / _UNIT)
+        strongest = max_over_neighbours(ops.gather(self.theirs(normal) + position, near))
+        return features + self.last((strongest + self.own(normal) - position).relu())
+
+
+def _feed_forward(width: int, last: nn.Linear) -> nn.Sequential:
+    return nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.ReLU(), last)
+
+
+def _nearest(queries: Tensor, points: Tensor) -> Tensor:
+    return ops.knn(queries, points, min(_NEIGHBOURS, points.shape[1]))

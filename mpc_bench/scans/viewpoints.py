@@ -1,0 +1,102 @@
+"""Where a scan was seen from: as its user says, as its sensor's frame implies, or as its shape suggests."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mpc_bench.baselines.frustum.frames import candidate_frames, frame_scores
+from mpc_bench.baselines.frustum.partials import Known, distinct_points, normal_projections
+from mpc_bench.baselines.frustum.pictures import from_depths
+from mpc_bench.errors import UserError
+from mpc_bench.models.normalising import partial_frame
+from mpc_bench.protocol.cameras import about_x, about_z, authors_rotation_at, even_rotations, rotation_at
+
+# To a frame with z up.
+UPRIGHT = {"z": np.eye(3), "y": about_x(90)}
+# Each sensor frame's up and forward.
+SENSOR_FRAMES = {"opencv": ((0, -1, 0), (0, 0, 1)), "opengl": ((0, 1, 0), (0, 0, -1))}
+
+_POINTS = 820
+_ROLLS = range(-30, 31, 3)  # degrees
+_PER_DEGREE_OF_ROLL, _FROM_BELOW, _LEVEL = 0.012, 0.3, 0.02  # what a frame's score loses, loses and gains
+_DIRECTIONS, _BINS, _BEHIND = 400, 32, 0.1
+_HIDDEN, _BULGE, _SIDE, _BELOW = 40, 2.6, 3.9, 13  # the weights of the cues to a direction
+
+
+@dataclass(frozen=True)
+class Viewpoint:
+    upright: np.ndarray  # from the scan's coordinates to a frame with z up
+    azimuth: float = 0  # in that frame, in degrees
+    elevation: float = 0
+    is_sensor: bool = False  # whether the scan was seen from here, and not only a photo
+    position: np.ndarray | None = None  # in the scan's coordinates, if more than a direction is known
+
+    def rotation(self, frame: str = "camera") -> np.ndarray:
+        """From the scan's coordinates to those of a sample, in a dataset with that frame, whose image is from here."""
+        return (authors_rotation_at if frame == "authors" else rotation_at)(self.azimuth, self.elevation) @ self.upright
+
+
+def of_a_sensor(scan: np.ndarray, frame: str) -> Viewpoint:
+    """For a scan in its sensor's frame. A hand-held sensor is never quite level, so up is taken from the object."""
+    up, forward = (np.array(axis, float) for axis in SENSOR_FRAMES[frame])
+    in_front = np.mean(scan @ forward > 0)
+    if in_front < 0.99:
+        other = next(name for name in SENSOR_FRAMES if name != frame)
+        cure = f"Try --frame {other}" if in_front < 0.01 else "If it is in world coordinates, give --up instead"
+        raise UserError(f"In the {frame} frame, {1 - in_front:.0%} of this scan lies behind the sensor. {cure}.")
+    back = _unit(-(scan.min(axis=0) + scan.max(axis=0)))
+    right = _unit(np.cross(up, back))
+    aimed = np.stack([right, np.cross(back, right), back])
+    roll, elevation = _roll_and_elevation(_known(scan @ aimed.T))
+    upright = rotation_at(0, elevation).T @ about_z(roll) @ aimed
+    return Viewpoint(upright, 0, elevation, is_sensor=True, position=np.zeros(3))
+
+
+def guessed(scan: np.ndarray, up: str) -> Viewpoint:
+    """From its sensor, no point of a scan hides another and the scan bulges. And few sensors look up."""
+    known = _known(scan @ UPRIGHT[up].T)
+    rotations = torch.from_numpy(even_rotations(_DIRECTIONS)).float()
+    directions, points, middle = rotations[:, 2], known.points[0], known.mean[0, 0]
+    normals = normal_projections(known)[0]
+    bulge = (normals @ (points[: len(normals)] - middle)[..., None]).mean(dim=0)[:, 0]
+    towards = _BULGE * bulge / (bulge.norm() + 0.02) + _SIDE * middle / (middle.norm() + 0.05)
+    scores = directions @ towards - _HIDDEN * (_hidden_shares(points, rotations) + 0.01).sqrt()
+    scores -= _BELOW * (-directions[:, 2]).clamp(min=0)
+    near_the_best = directions @ directions[scores.argmax()] > 0.5
+    x, y, z = (scores[near_the_best].softmax(dim=0) @ directions[near_the_best]).tolist()
+    azimuth, elevation = np.degrees([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))])
+    return Viewpoint(UPRIGHT[up], float(azimuth), float(elevation), is_sensor=True)
+
+
+def _hidden_shares(points: Tensor, rotations: Tensor) -> Tensor:
+    x, y, nearness = (rotations @ points.T).unbind(dim=1)
+    columns, rows = (((along + 1) * (_BINS / 2)).long().clamp(0, _BINS - 1) for along in (x, y))
+    bins = rows * _BINS + columns
+    front = torch.full((len(rotations), _BINS**2), -2.0).scatter_reduce(1, bins, nearness, "amax")
+    return (front.gather(1, bins) - nearness > _BEHIND).float().mean(dim=1)
+
+
+def _roll_and_elevation(known: Known) -> tuple[float, float]:
+    """Of the camera whose frame the points are in, against the object's own axes."""
+    _, up, back = torch.eye(3)[:, None]
+    picture, normals, level = from_depths(known.points, back, up), normal_projections(known), candidate_frames()
+    rolls = torch.from_numpy(np.stack([about_z(roll) for roll in _ROLLS])).float()
+    frames = (level @ rolls[:, None]).flatten(0, 1)
+    scores = frame_scores(frames[None], known.points, normals, picture, centred=False).view(len(rolls), -1)
+    cosines, sines = level[:, 1, 1], level[:, 1, 2]
+    scores += _LEVEL * cosines - _FROM_BELOW * (-sines).clamp(min=0)
+    scores -= _PER_DEGREE_OF_ROLL * torch.tensor(_ROLLS).abs()[:, None]
+    roll, best = divmod(int(scores.argmax()), len(level))
+    return _ROLLS[roll], float(torch.atan2(sines[best], cosines[best]).rad2deg())
+
+
+def _known(scan: np.ndarray) -> Known:
+    points = torch.from_numpy((scan - scan[0]) / np.ptp(scan, axis=0).max()).float()[None]
+    center, radius = partial_frame(points)
+    return distinct_points((points - center) / radius, _POINTS)
+
+
+def _unit(vector: np.ndarray) -> np.ndarray:
+    return vector / np.linalg.norm(vector)
