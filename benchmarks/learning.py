@@ -1,53 +1,55 @@
-"""Do the small networks learn? Each trains on one thread on procedural shapes, and is scored on held-out ones.
+"""How well do the small networks learn in so many minutes of one core? And how do they do on other data?
 
-Finished runs under --work are kept, so they can be trained side by side with --only and then reported together.
+Run it on an idle core. Finished runs under --work are kept, so --only can train them side by side.
 """
 
-import shutil
-import time
 from pathlib import Path
+from typing import Any
 
 import torch
-from common import arguments, head, procedural_dataset, row
+from common import arguments, head, row
 
 import mpc_bench
-from mpc_bench.baselines import NETWORKS
+from mpc_bench.models.presets import resolve_settings
 from mpc_bench.records.names import TRAINING_FREE
+from mpc_bench.records.results import Result
 from mpc_bench.records.runs import read_run
-from mpc_bench.runtime.world import alone
-from mpc_bench.workflows.drawing import Gallery
+
+FRUSTUM = resolve_settings({"model": "frustum", "preset": "small"})
+MUON = FRUSTUM.model_dump(include={"optimizer", "learning_rate", "weight_decay", "schedule"})
+RUNS: dict[str, dict[str, Any]] = {
+    "pcn": {"model": "pcn", "minutes": 5},
+    "cdpnet": {"model": "cdpnet", "minutes": 5},
+    **{f"duinnet-{seed}": {"model": "duinnet", "seed": seed} for seed in (0, 1)},
+    **{f"duinnet-muon-{seed}": {"model": "duinnet", "seed": seed, **MUON} for seed in (0, 1)},
+    **{f"frustum-{seed}": {"model": "frustum", "seed": seed} for seed in (0, 1)},
+    **{
+        f"{model}-{task}": {"model": model, "task": task}
+        for task in ("denoise", "zeroshot")
+        for model in ("duinnet", "frustum")
+    },
+}
 
 
-def small_run(work: Path, quick: bool, model: str, **settings: object) -> Path:
-    out = work / "-".join([model, *map(str, settings.values())])
-    data, cost = procedural_dataset(work, quick), out / "cpu-seconds.txt"
-    if not cost.exists():
-        shutil.rmtree(out, ignore_errors=True)  # the time of a resumed run would be only part of its cost
-        began = time.process_time()
-        mpc_bench.train(model, data, out=out, preset="small", max_steps=1 if quick else None, device="cpu", **settings)
-        cost.write_text(f"{time.process_time() - began:.0f}")
-    return out
+def cell(result: Result) -> str:
+    groups = result.groups or {"": result.mean}
+    return ", ".join(f"{name} {1000 * mean.cd_l2:.2f} / {mean.fscore:.3f}".strip() for name, mean in groups.items())
 
 
 if __name__ == "__main__":
     parser = arguments(__doc__)
+    parser.add_argument("data", type=Path, help="to train and test on")
+    parser.add_argument("other", type=Path, help="to test on as well")
     parser.add_argument("--work", type=Path, default=Path("runs/learning"))
-    parser.add_argument("--only", choices=NETWORKS)
+    parser.add_argument("--only", nargs="+", choices=[*TRAINING_FREE, *RUNS], default=[*TRAINING_FREE, *RUNS])
     given = parser.parse_args()
     torch.set_num_threads(1)
-    data = procedural_dataset(given.work, given.quick)
-    runs = {name: small_run(given.work, given.quick, name) for name in ([given.only] if given.only else NETWORKS)}
-    models = {name: str(runs.get(name, name)) for name in (*TRAINING_FREE, *runs)}
-    head("Model", "Parameters", "Steps", "CPU-minutes", "CD", "FS")
-    for name, model in models.items():
-        result = mpc_bench.evaluate(model, data, device="cpu")
-        cost = "", "", ""
-        if name in runs:
-            minutes = int((runs[name] / "cpu-seconds.txt").read_text()) / 60
-            cost = f"{result.parameters:,}", f"{read_run(runs[name]).steps:,}", f"{minutes:.1f}"
-        row(name, *cost, 1000 * result.mean.cd_l2, f"{result.mean.fscore:.3f}")
-    row("resampling score", "", "", "", 1000 * result.resampled.mean.cd_l2, f"{result.resampled.mean.fscore:.3f}")
-    del models["input"]
-    with alone("cpu") as world:
-        gallery = Gallery(list(models.values()), data, rows=5, labels=list(models))
-        gallery.draw(given.work / "completions.png", world, overwrite=True)
+    head("Model", "Parameters", "Steps", f"CD / FS on {given.data.name}", f"On {given.other.name}")
+    for name in ["mirror", "frustum-0"] if given.quick else given.only:
+        model, steps = name, ""
+        if name in RUNS:
+            settings = {"preset": "small", "minutes": 10, "max_steps": 1 if given.quick else None} | RUNS[name]
+            model = mpc_bench.train(data=given.data, out=given.work / name, device="cpu", **settings)
+            steps = f"{read_run(model).steps:,}"
+        here, there = (mpc_bench.evaluate(model, data, device="cpu") for data in (given.data, given.other))
+        row(name, f"{here.parameters:,}", steps, cell(here), cell(there))

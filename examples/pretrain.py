@@ -20,14 +20,16 @@ RECIPE = {
     "name": "pretrained",
     "preset": "small",
     "normalise": "partial",
-    "network": {"image": False},
+    "batch_size": 24,
+    "weight_decay": 0.1,
+    "network": {"image": False, "point_depth": 2, "miss_weight": 1.0},
 }
 
 
 @click.command(help=__doc__.partition("\n")[0])
 @click.argument("furniture", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--work", type=click.Path(path_type=Path), default="runs/pretraining", help="For the data and the run.")
-@click.option("--steps", default=12_000)
+@click.option("--steps", default=7000)
 def main(furniture: Path, work: Path, steps: int) -> None:
     meshes = shutil.copytree(furniture, work / "meshes", dirs_exist_ok=True)
     for kind in DESIGNS:
@@ -39,6 +41,7 @@ def main(furniture: Path, work: Path, steps: int) -> None:
     (work / "pretrained").mkdir(exist_ok=True)
     for name in RECORD, WEIGHTS, SHAPES:
         shutil.copy(run / name, work / "pretrained")
+    shutil.copy(furniture / "credits.csv", work / "pretrained")
     click.echo(f"Wrote {work / 'pretrained'}. To ship it, copy its files to mpc_bench/pretrained.")
 
 

@@ -1,11 +1,15 @@
 """Small trees in other people's layouts, written from their descriptions without the product's code."""
 
 import pickle
+import zipfile
 from itertools import product
 
 import numpy as np
+import trimesh
 from PIL import Image, ImageDraw
 from scipy.spatial import ConvexHull
+
+from mpc_bench.builder.shapes import make_shape
 
 AUTHORS_OBJECTS = {
     "chair/chair_0001": "train",
@@ -108,3 +112,25 @@ def write_vipc_tree(root):
             lines["test" if view < (4 if model.startswith("0269") else 2) else "train"].append(f"{model}/{view:02d}")
     (root / "train_list.txt").write_text("\n".join(lines["train"]))
     (root / "test_list.txt").write_text("\n".join(lines["test"]).replace("/", ";"))
+
+
+def write_furniture_package(folder):
+    """Two libraries with y up. `lying` is `sofa` on its side, at another size; the catalogue stands it up again."""
+    designs = {"Bathroom": "vase", "Lights": "lamp", "Vehicles": "car", "Living room": "sofa", "Office": "chair"}
+    pieces = {design: (category, make_shape(design, 1), "") for category, design in designs.items()}
+    pieces |= {f"table{number}": ("Office", make_shape("table", number), "") for number in range(4)}
+    libraries = {"KatorLegaz": pieces, "Scopia": {"lying": ("Office", make_shape("sofa", 1), "1 0 0 0 0 1 0 -1 0")}}
+    folder.mkdir(parents=True)
+    for library, members in libraries.items():
+        with zipfile.ZipFile(folder / f"{library}.sh3f", "w") as archive:
+            lines = ["# A comment", "name=A library"]
+            for number, (name, (category, mesh, rotation)) in enumerate(members.items(), 1):
+                width, depth, height = 100 * np.ptp(mesh.vertices, axis=0)
+                fields = {"model": f"/{name}/{name}.obj", "category": category, "creator": "Ren\xe9"}
+                fields |= {"width": width, "depth": depth, "height": height}
+                vertices = mesh.vertices[:, [0, 2, 1]] * (1, 1, -1)
+                if rotation:
+                    fields["modelRotation"], vertices = rotation, mesh.vertices * (1, 2, 3)
+                lines += [f"{key}#{number}={value}" for key, value in fields.items()]
+                archive.writestr(f"{name}/{name}.obj", trimesh.Trimesh(vertices, mesh.faces).export(file_type="obj"))
+            archive.writestr("PluginFurnitureCatalog.properties", "\r\n".join(lines).encode("latin-1"))

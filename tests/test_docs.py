@@ -12,10 +12,11 @@ from pathlib import Path
 from types import ModuleType
 
 import click
+import numpy as np
 import pytest
 import trimesh
 from helpers import ROOT, TINY_NETWORK, finish, free_port, require, run_cli, start
-from layouts import AUTHORS_OBJECTS, write_authors_lists, write_authors_tree, write_vipc_tree
+from layouts import AUTHORS_OBJECTS, write_authors_lists, write_authors_tree, write_furniture_package, write_vipc_tree
 from PIL import Image
 
 import mpc_bench
@@ -45,6 +46,10 @@ def stand_ins(tmp_path_factory):
     write_shapes(root / "my-meshes", "chair", 0, 1)
     trimesh.PointCloud(trimesh.Trimesh(*make_shape("chair", 9)).sample(3000)).export(root / "scan.ply")
     Image.new("RGB", (640, 480), "grey").save(root / "photo.jpg")
+    Image.fromarray(np.pad(np.arange(1000, 1400, dtype=np.uint16).reshape(20, 20), 5)).save(root / "depth.png")
+    Image.new("1", (30, 30), 1).save(root / "mask.png")
+    np.save(root / "sensor.npy", trimesh.load(root / "scan.ply").vertices + np.array([0, 0, 3]))
+    write_furniture_package(root / "furniture-package")
     run_cli("build", root / "ModelNet40.zip", "--views 2 --out", root / "modelnet-mpc")
     return root
 
@@ -55,6 +60,8 @@ def workplace(stand_ins):
         Path(path.name).symlink_to(path)
     Path("data").mkdir()
     Path("modelnet-mpc").rename("data/modelnet-mpc")
+    for name in "furniture", "sample":
+        Path("data", name).symlink_to("modelnet-mpc")
 
 
 def blocks(page, language):
@@ -65,7 +72,7 @@ def commands(page):
     for block in blocks(page, "sh"):
         if not block.startswith("#!"):
             for line in block.replace("\\\n", " ").splitlines():
-                if not re.search(r"#.*(downloads|GPU)", line):
+                if not re.search(r"#.*(downloads|GPU|minutes)", line):
                     yield shlex.split(line, comments=True)
 
 
@@ -79,6 +86,8 @@ def commands(page):
 )
 def test_every_command_runs(page, workplace, monkeypatch):
     code_blocks = blocks(page, "python")
+    if page.stem == "furniture":  # which builds its own
+        Path("data/furniture").unlink()
     if page.stem == "contributing":  # its network is written, and registered, before its commands
         ((name, module, kind),) = re.findall(r'`"(\w+)": "([\w.]+):(\w+)"`', page.read_text())
         monkeypatch.setitem(sys.modules, module, ModuleType(module))
@@ -116,7 +125,7 @@ def test_the_slurm_script(workplace):
 
 def test_the_demo_runs_and_leaves_other_folders_alone():
     output = run_cli("demo --shapes 2 --steps 2 --views 2")
-    assert all(name in output for name in ("not ModelNet", "duinnet-small", "mirror", "retrieval"))
+    assert all(name in output for name in ("not ModelNet", "frustum-small", "mirror", "retrieval"))
     assert Image.open("demo/completions.png").width > 1000
     assert "procedural_" in Path("demo/report.html").read_text()
     assert "--shapes 2. Pass --overwrite" in run_cli("demo --shapes 3 --steps 2 --views 2", fails=True)

@@ -1,5 +1,6 @@
 """Each setting of the recipe, against a loop written with torch's own parts."""
 
+import copy
 import math
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from mpc_bench.records.runs import read_run
 from mpc_bench.records.tensor_files import read_curves
 from mpc_bench.runtime.world import World
 from mpc_bench.training.budget import Budget, plan_steps
+from mpc_bench.training.muon import Muon, orthogonalised
 
 pytestmark = pytest.mark.usefixtures("no_curves")
 CPU = torch.device("cpu")
@@ -143,3 +145,28 @@ def test_the_example_trains_from_its_config(data):
     assert (settings.optimizer, settings.schedule, settings.ema) == ("adamw", "cosine", 0.99)
     score = mpc_bench.evaluate("run", data, network="examples/projecting.py:Projecting").mean.cd_l2
     assert score < mpc_bench.evaluate("mirror", data).mean.cd_l2
+
+
+@pytest.mark.parametrize("shape", [(2, 20, 70), (1, 48, 16)])
+def test_muon_keeps_singular_vectors_and_evens_out_the_values(shape):
+    matrices = torch.randn(shape) * torch.logspace(0, -1, shape[2])
+    left, _, right = torch.linalg.svd(matrices, full_matrices=False)
+    values = left.mT @ orthogonalised(matrices) @ right.mT
+    diagonal = values.diagonal(dim1=1, dim2=2)
+    torch.testing.assert_close(values, diagonal.diag_embed(), atol=1e-3, rtol=0)
+    assert 0.65 < diagonal.min() < diagonal.max() < 1.25
+
+
+def test_muon_gives_all_but_matrices_to_adam():
+    ours = torch.nn.Sequential(torch.nn.Linear(3, 16), torch.nn.Linear(16, 16))
+    theirs, start = copy.deepcopy(ours), ours[1].weight.detach().clone()
+    muon, adam = Muon(ours, 0, torch.float32), torch.optim.Adam(theirs.parameters(), 0.01, (0.9, 0.99))
+    muon.param_groups[0]["lr"] = 0.01
+    for _ in range(2):
+        for one, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+            one.grad = other.grad = 3 * torch.eye(16) if one.shape == (16, 16) else torch.randn_like(one)
+        muon.step()
+        adam.step()
+    for name in "0.weight", "0.bias", "1.bias":
+        torch.testing.assert_close(ours.get_parameter(name), theirs.get_parameter(name))
+    torch.testing.assert_close(start - ours[1].weight, 2 * 0.05 * torch.eye(16), rtol=0.35, atol=1e-6)

@@ -1,5 +1,3 @@
-import shutil
-
 import numpy as np
 import pytest
 import trimesh
@@ -11,10 +9,9 @@ from mpc_bench.protocol.cameras import PROTOCOL_ANGLES
 
 
 @pytest.mark.parametrize("up", ["z", "y"])
-def test_a_scan_anywhere_gets_the_benchmarks_completion(meshes, run, up):
+def test_a_scan_anywhere_gets_the_benchmarks_completion(meshes, up):
     run_cli("build", meshes, "--out data --points 256 --image-size 32 --categories table")
     run_cli("train --data data --out runs/a --max-steps 3 --set normalise=partial", *TINY_NETWORK)
-    shutil.copytree(run, "runs/b")
     samples = mpc_bench.load("data")
     sample, store = samples[9], samples.dataset.store
     expected = mpc_bench.load_model("runs/a")(sample["partial"][None], sample["image"][None])[0].detach().numpy()
@@ -22,12 +19,12 @@ def test_a_scan_anywhere_gets_the_benchmarks_completion(meshes, run, up):
     np.savetxt("scan.xyz", store.partial(sample["id"], 9).astype(float) @ axes * 350 + 4e6)
     Image.fromarray(store.image(sample["id"], sample["image_view"])[..., 0]).save("photo.png")
     camera = "--camera {} {}".format(*PROTOCOL_ANGLES[sample["image_view"]])
-    assert "Using runs/a" in run_cli(f"complete scan.xyz --image photo.png {camera} --up {up} --out whole.npy")
+    run_cli(f"complete scan.xyz --model runs/a --image photo.png {camera} --up {up} --out whole.npy")
     ours = (np.load("whole.npy") - 4e6) / 350 @ axes.T @ store.rig.rotations[sample["image_view"]].T
     assert true_scores(ours, expected)[1] < 2e-3
     assert Image.open("whole.npy.png").width > 400
     assert "already exists" in run_cli("complete scan.xyz --model mirror --out whole.npy", fails=True)
-    assert "needs a picture" in run_cli("complete scan.xyz --out other.ply", fails=True)
+    assert "needs a picture" in run_cli("complete scan.xyz --model runs/a --out other.ply", fails=True)
 
 
 def test_a_large_scan_and_a_model_without_images():

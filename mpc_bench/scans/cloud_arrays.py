@@ -112,5 +112,6 @@ def _whole(rows: np.ndarray) -> list[bool]:
 def _image_error(rows: int, columns: int) -> ContentError:
     return ContentError(
         f"its {rows:,} x {columns:,} numbers look like a depth image, or like points in columns. "
-        "A depth image needs --intrinsics. A cloud needs a row of x, y and z for each point. If it has that, give those columns these names"
+        "A depth image needs --intrinsics. A cloud needs a row of x, y and z for each point. "
+        "If it has that, give those columns these names"
     )

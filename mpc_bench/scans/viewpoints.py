@@ -18,11 +18,11 @@ UPRIGHT = {"z": np.eye(3), "y": about_x(90)}
 # Each sensor frame's up and forward.
 SENSOR_FRAMES = {"opencv": ((0, -1, 0), (0, 0, 1)), "opengl": ((0, 1, 0), (0, 0, -1))}
 
-_POINTS = 820
+_FOR_FRAMES, _FOR_DIRECTIONS = 820, 2000  # points
 _ROLLS = range(-30, 31, 3)  # degrees
 _PER_DEGREE_OF_ROLL, _FROM_BELOW, _LEVEL = 0.012, 0.3, 0.02  # what a frame's score loses, loses and gains
-_DIRECTIONS, _BINS, _BEHIND = 400, 32, 0.1
-_HIDDEN, _BULGE, _SIDE, _BELOW = 40, 2.6, 3.9, 13  # the weights of the cues to a direction
+_DIRECTIONS, _DISTANCE, _BINS, _BEHIND = 400, 3.3, 56, 0.07
+_HIDDEN, _BULGE, _SIDE, _BELOW = 40, 1.9, 3.7, 10  # the cues to a direction, weighted by a fit to training scans
 
 
 @dataclass(frozen=True)
@@ -49,20 +49,20 @@ def of_a_sensor(scan: np.ndarray, frame: str) -> Viewpoint:
     back = _unit(-(scan.min(axis=0) + scan.max(axis=0)))
     right = _unit(np.cross(up, back))
     aimed = np.stack([right, np.cross(back, right), back])
-    roll, elevation = _roll_and_elevation(_known(scan @ aimed.T))
+    roll, elevation = _roll_and_elevation(_known(scan @ aimed.T, _FOR_FRAMES))
     upright = rotation_at(0, elevation).T @ about_z(roll) @ aimed
     return Viewpoint(upright, 0, elevation, is_sensor=True, position=np.zeros(3))
 
 
 def guessed(scan: np.ndarray, up: str) -> Viewpoint:
     """From its sensor, no point of a scan hides another and the scan bulges. And few sensors look up."""
-    known = _known(scan @ UPRIGHT[up].T)
+    known = _known(scan @ UPRIGHT[up].T, _FOR_DIRECTIONS)
     rotations = torch.from_numpy(even_rotations(_DIRECTIONS)).float()
     directions, points, middle = rotations[:, 2], known.points[0], known.mean[0, 0]
     normals = normal_projections(known)[0]
     bulge = (normals @ (points[: len(normals)] - middle)[..., None]).mean(dim=0)[:, 0]
     towards = _BULGE * bulge / (bulge.norm() + 0.02) + _SIDE * middle / (middle.norm() + 0.05)
-    scores = directions @ towards - _HIDDEN * (_hidden_shares(points, rotations) + 0.01).sqrt()
+    scores = directions @ towards - _HIDDEN * (_hidden_shares(points, rotations) + 0.004).sqrt()
     scores -= _BELOW * (-directions[:, 2]).clamp(min=0)
     near_the_best = directions @ directions[scores.argmax()] > 0.5
     x, y, z = (scores[near_the_best].softmax(dim=0) @ directions[near_the_best]).tolist()
@@ -72,7 +72,8 @@ def guessed(scan: np.ndarray, up: str) -> Viewpoint:
 
 def _hidden_shares(points: Tensor, rotations: Tensor) -> Tensor:
     x, y, nearness = (rotations @ points.T).unbind(dim=1)
-    columns, rows = (((along + 1) * (_BINS / 2)).long().clamp(0, _BINS - 1) for along in (x, y))
+    zoom = 0.95 * _DISTANCE / (_DISTANCE - nearness)
+    columns, rows = (((along * zoom + 1) * (_BINS / 2)).long().clamp(0, _BINS - 1) for along in (x, y))
     bins = rows * _BINS + columns
     front = torch.full((len(rotations), _BINS**2), -2.0).scatter_reduce(1, bins, nearness, "amax")
     return (front.gather(1, bins) - nearness > _BEHIND).float().mean(dim=1)
@@ -92,10 +93,10 @@ def _roll_and_elevation(known: Known) -> tuple[float, float]:
     return _ROLLS[roll], float(torch.atan2(sines[best], cosines[best]).rad2deg())
 
 
-def _known(scan: np.ndarray) -> Known:
+def _known(scan: np.ndarray, most: int) -> Known:
     points = torch.from_numpy((scan - scan[0]) / np.ptp(scan, axis=0).max()).float()[None]
     center, radius = partial_frame(points)
-    return distinct_points((points - center) / radius, _POINTS)
+    return distinct_points((points - center) / radius, most)
 
 
 def _unit(vector: np.ndarray) -> np.ndarray:

@@ -60,7 +60,7 @@ class Muon(torch.optim.Optimizer):
                 )
         adamw(
             params=weights,
-            grads=[weight.grad for weight in weights],
+            grads=[weight.grad for weight in weights if weight.grad is not None],
             exp_avgs=[state["exp_avg"] for state in states],
             exp_avg_sqs=[state["exp_avg_sq"] for state in states],
             max_exp_avg_sqs=[],

@@ -18,7 +18,7 @@ from mpc_bench.workflows.drawing import Gallery
 from mpc_bench.workflows.evaluating import evaluate
 from mpc_bench.workflows.training import train
 
-_TASK, _NAME = "zeroshot", "duinnet-small"
+_TASK, _NAME = "zeroshot", "frustum-small"
 _DRAWN = "airplane", "chair", "lamp", "table", "stool"
 
 
@@ -36,9 +36,9 @@ class Demo:
         say("1/4 Making procedural meshes and building a dataset. The first build compiles its kernels.")
         data = build(self._write_meshes(), self.folder / "data", views=self.views, overwrite=self.overwrite)
 
-        say("2/4 Training the small DuInNet on the seen categories.")
+        say("2/4 Training the small frustum network on the seen categories.")
         settings = {"preset": "small", "steps": self.steps, "name": _NAME, "out": self.folder / "run"}
-        run = train("duinnet", data, _TASK, device=self.device, overwrite=self.overwrite, **settings)  # type: ignore[arg-type]
+        run = train("frustum", data, _TASK, device=self.device, overwrite=self.overwrite, **settings)  # type: ignore[arg-type]
 
         say("3/4 Scoring it on held-out shapes, beside the baselines.")
         results = [self._score(_NAME, run), self._score(f"{_NAME}-blank-image", run, "blank-image")]

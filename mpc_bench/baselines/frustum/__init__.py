@@ -25,7 +25,6 @@ from mpc_bench.protocol import FSCORE_THRESHOLD
 _KNOWN_SHARE = 0.4  # the most of the output that is input, which is all of a benchmark partial
 _COVERED = 0.04  # a true point this near to the input is no longer wholly missing
 _SHARPNESS = 1.25  # seeds follow the probabilities to this power
-_STRETCH = 0.1  # in training, each side of the box changes by up to this share
 _LEVEL = 0.02  # breaks ties among frames, in favour of a level camera
 _FACTS = 12
 _CELLS_WEIGHT = 0.2
@@ -116,21 +115,16 @@ class Frustum(BuiltIn):
                 scores = frame_scores(frames, known.points, normals, picture, self.is_centred)
                 best = (scores + _LEVEL * self.candidates[:, 1, 1]).argmax(dim=1)
                 axes = facing_the_partial(self.candidates[best] @ camera_axes, sensor)
-            box = self._stretched(box_around(known, axes, self.is_centred))
+            box = box_around(known, axes, self.is_centred)
+            if self.training:
+                box = box.distorted()
 
-            measured = self.grid.splat(box.local(known.points) / box.half_widths, known.is_distinct.float())
-            centers = self.grid.centers.expand(len(measured), -1, -1)
-            seen = picture.look_up(pictures.through(box.camera_for_grid(picture.camera), centers))
+            measured = self.grid.splat(box.to_grid(known.points), known.is_distinct.float())
+            seen = picture.look_up(box.cells_through(picture.camera, self.grid.ticks))
             volumes = [2 * measured[:, None].clamp(max=1), seen]
             directions = torch.cat([camera_axes[:, 2:] @ axes.mT, sensor @ axes.mT], dim=2)
-            facts = [2 * box.half_widths.log(), directions, 4 * box.local(known.mean) / box.half_widths]
+            facts = [2 * box.half_widths.log(), directions, 4 * box.to_grid(known.mean)]
         return _Scene(known, box, torch.cat(volumes, dim=1), torch.cat(facts, dim=2))
-
-    def _stretched(self, box: Box) -> Box:
-        if not self.training:
-            return box
-        stretch = (_STRETCH * (2 * torch.rand_like(box.half_widths) - 1)).exp()
-        return box._replace(half_widths=box.half_widths * stretch)
 
     def _complete(self, scene: _Scene) -> tuple[Tensor, Tensor]:
         """The whole clouds, and (B, cells) log-probabilities of where a missing point lies."""
@@ -153,7 +147,7 @@ class Frustum(BuiltIn):
         patches, places = self.grid.patches_of(cells)
         local = torch.cat([in_grid, slopes, silhouette], dim=2).to(patch_features.dtype)
         features = torch.cat([ops.gather(patch_features, patches), local], dim=2)
-        return Seeds(in_grid * scene.box.half_widths, features, places)
+        return Seeds(scene.box.local_from_grid(in_grid), features, places)
 
     @torch.no_grad()
     def _missing_surface(self, scene: _Scene, complete: Tensor) -> Tensor:
@@ -164,4 +158,4 @@ class Frustum(BuiltIn):
                 gaps = nearest_offsets(complete, scene.known.points)[0]
                 missing = (gaps.square().sum(dim=2) / _COVERED**2).clamp(max=1)
             shares = missing / missing.sum(dim=1, keepdim=True).clamp(min=1)
-            return self.grid.splat(scene.box.local(complete) / scene.box.half_widths, shares)
+            return self.grid.splat(scene.box.to_grid(complete), shares)

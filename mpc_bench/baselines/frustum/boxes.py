@@ -9,12 +9,14 @@ from mpc_bench.baselines.frustum.partials import Known
 
 _MARGIN, _PADDING = 1.15, 0.12
 _LEAST, _LEAST_WITHOUT_CENTROID = 0.3, 0.5  # half-widths
+_STRETCH, _BEND = 0.12, 0.4  # the logarithms of the largest distortions
 
 
 class Box(NamedTuple):
     axes: Tensor  # (B, 3, 3), a row each
     center: Tensor  # (B, 1, 3)
     half_widths: Tensor  # (B, 1, 3)
+    bend: Tensor  # (B, 1, 3): how much finer than usual the grid is at the centre
 
     def local(self, points: Tensor) -> Tensor:
         """Along its axes and from its centre, with lengths as they were."""
@@ -23,10 +25,26 @@ class Box(NamedTuple):
     def restored(self, local: Tensor) -> Tensor:
         return local @ self.axes + self.center
 
-    def camera_for_grid(self, camera: Tensor) -> Tensor:
-        """The same camera, for points that run from -1 to 1 across the box."""
+    def to_grid(self, points: Tensor) -> Tensor:
+        """From -1 to 1 across the box. A point outside it goes to its wall."""
+        straight = (self.local(points) / self.half_widths).clamp(-1, 1)
+        return straight * self.bend / (1 + (self.bend - 1) * straight.abs())
+
+    def local_from_grid(self, in_grid: Tensor) -> Tensor:
+        return self.half_widths * in_grid / (self.bend - (self.bend - 1) * in_grid.abs())
+
+    def cells_through(self, camera: Tensor, ticks: Tensor) -> Tensor:
+        """(B, 3, cells): what `pictures.through` gives for the cells, whose centres lie at `ticks` on each axis."""
         linear = camera[..., :3]
-        return torch.cat([linear @ self.axes.mT * self.half_widths, linear @ self.center.mT + camera[..., 3:]], dim=2)
+        lengths = self.local_from_grid(ticks[:, None]).mT  # (B, axis, tick)
+        x, y, z = ((linear @ self.axes.mT)[..., None] * lengths[:, None]).unbind(dim=2)
+        x = x + linear @ self.center.mT + camera[..., 3:]
+        return ((x[..., None] + y[:, :, None])[..., None] + z[:, :, None, None]).flatten(2)
+
+    def distorted(self) -> "Box":
+        """At random, so that training never sees an object with the same proportions twice."""
+        stretch, bend = (2 * torch.rand(2, *self.bend.shape, device=self.bend.device) - 1).unbind()
+        return self._replace(half_widths=self.half_widths * (_STRETCH * stretch).exp(), bend=(_BEND * bend).exp())
 
 
 def box_around(known: Known, axes: Tensor, centred: bool) -> Box:
@@ -35,6 +53,6 @@ def box_around(known: Known, axes: Tensor, centred: bool) -> Box:
     low, high = along.amin(dim=1, keepdim=True), along.amax(dim=1, keepdim=True)
     if centred:  # the object then lies within the unit sphere
         half_widths = (_MARGIN * torch.maximum(high, -low) + _PADDING).clamp(_LEAST, 1)
-        return Box(axes, torch.zeros_like(low), half_widths)
+        return Box(axes, torch.zeros_like(low), half_widths, torch.ones_like(low))
     half_widths = (_MARGIN * (high - low) / 2 + _PADDING).clamp(min=_LEAST_WITHOUT_CENTROID)
-    return Box(axes, (low + high) / 2 @ axes, half_widths)
+    return Box(axes, (low + high) / 2 @ axes, half_widths, torch.ones_like(low))

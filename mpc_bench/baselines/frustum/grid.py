@@ -10,6 +10,7 @@ _SCATTER = (0.8191725, 0.6710436, 0.5497005)  # steps that fill a cube evenly
 
 
 class Grid(nn.Module):
+    ticks: Tensor
     centers: Tensor
     curve: Tensor
     corners: Tensor
@@ -21,10 +22,12 @@ class Grid(nn.Module):
         super().__init__()
         self.side = side
         cells = _cube(torch.arange(side))
+        ticks = (torch.arange(side) + 0.5) * (2 / side) - 1
         z_order = sum(((cells[:, axis] >> bit) & 1) << (3 * bit + axis) for axis in range(3) for bit in range(8))
         counted = torch.arange(seeds, dtype=torch.float64)
         constants = {
-            "centers": (cells + 0.5) * (2 / side) - 1,
+            "ticks": ticks,
+            "centers": ticks[cells],
             "curve": torch.as_tensor(z_order).argsort(),
             "corners": _flat(_cube(torch.arange(2)), side),
             "around": _flat(_cube(torch.arange(3)), side + 2),

@@ -16,12 +16,12 @@ class Known(NamedTuple):
     """Samples differ in how many distinct points they have, and tensors cannot, so the last rows may be repeats."""
 
     points: Tensor  # (B, K, 3) in farthest-point order, so that any first few cover the cloud
-    count: Tensor  # (B, 1): how many of the first rows are distinct
+    distinct: Tensor  # (B, 1): how many of the first rows are distinct
 
     @property
     def is_distinct(self) -> Tensor:
         """(B, K)"""
-        return torch.arange(self.points.shape[1], device=self.points.device) < self.count
+        return torch.arange(self.points.shape[1], device=self.points.device) < self.distinct
 
     @property
     def once(self) -> Tensor:
@@ -31,7 +31,7 @@ class Known(NamedTuple):
     @property
     def mean(self) -> Tensor:
         """(B, 1, 3)"""
-        return (self.points * self.is_distinct[..., None]).sum(dim=1, keepdim=True) / self.count[..., None]
+        return (self.points * self.is_distinct[..., None]).sum(dim=1, keepdim=True) / self.distinct[..., None]
 
 
 def distinct_points(partial: Tensor, most: int) -> Known:
@@ -66,5 +66,5 @@ def likely_viewpoint(known: Known, normals: Tensor) -> Tensor:
 def filled_up(known: Known, made: Tensor) -> Tensor:
     """As many points as `made` has: the distinct known ones, and then the first of `made`."""
     rows = torch.arange(made.shape[1], device=made.device)
-    rows = torch.where(rows < known.count, rows, rows - known.count + known.points.shape[1])
+    rows = torch.where(rows < known.distinct, rows, rows - known.distinct + known.points.shape[1])
     return ops.gather(torch.cat([known.points, made], dim=1), rows)

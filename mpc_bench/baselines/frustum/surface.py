@@ -29,22 +29,23 @@ class SurfaceNet(nn.Module):
         self.on_edges = nn.Sequential(nn.ReLU(), nn.Linear(edge_width, edge_width))
         self.from_edges = nn.Linear(edge_width, width, bias=False)
         self.mix = _feed_forward(width, nn.Linear(2 * width, width))
-        self.move = ExactLinear(width, 3)
+        self.move = nn.Linear(width, 3)
         self.among_seeds = nn.ModuleList(_AmongSeeds(width, edge_width) for _ in range(depth))
-        self.to_children = _feed_forward(width, ExactLinear(2 * width, 3 * children))
+        self.to_children = _feed_forward(width, nn.Linear(2 * width, 3 * children))
         start_small(self.place.weight, self.move.weight)
 
     def forward(self, seeds: Seeds, known: Tensor) -> Tensor:
         """(B, children * S, 3): every seed's first child, then every seed's second, and so on."""
-        features = self.embed(seeds.features) + self.place(seeds.places)
+        features = self.embed(seeds.features)
+        features = features + self.place(seeds.places).to(features.dtype)
         edges = self.from_edge(self._edges(seeds.points, known)) + self.from_seed(features)[:, :, None]
         features = features + self.from_edges(max_over_neighbours(self.on_edges(edges)))
         features = features + self.mix(features)
-        moved = seeds.points + _UNIT * self.move(features)
+        moved = seeds.points + _UNIT * self.move(features).float()
         near = _nearest(seeds.points, seeds.points)
         for layer in self.among_seeds:
             features = layer(features, moved, near)
-        children = moved[:, :, None] + _UNIT * self.to_children(features).unflatten(2, (-1, 3))
+        children = moved[:, :, None] + _UNIT * self.to_children(features).float().unflatten(2, (-1, 3))
         return children.transpose(1, 2).flatten(1, 2)
 
     def _edges(self, seeds: Tensor, known: Tensor) -> Tensor:
@@ -69,7 +70,7 @@ class _AmongSeeds(nn.Module):
         self.position, self.last = ExactLinear(3, edge_width, bias=False), nn.Linear(edge_width, width)
 
     def forward(self, features: Tensor, points: Tensor, near: Tensor) -> Tensor:
-        normal, position = self.norm(features), self.position(points / _UNIT)
+        normal, position = self.norm(features), self.position(points / _UNIT).to(features.dtype)
         strongest = max_over_neighbours(ops.gather(self.theirs(normal) + position, near))
         return features + self.last((strongest + self.own(normal) - position).relu())
 

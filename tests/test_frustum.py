@@ -1,0 +1,132 @@
+"""The parts of our own network, against closed forms. test_networks.py has what every network must pass."""
+
+import numpy as np
+import pytest
+import torch
+import trimesh
+from helpers import run_cli, turn
+
+import mpc_bench
+from mpc_bench.baselines.frustum import pictures
+from mpc_bench.baselines.frustum.frames import candidate_frames, facing_the_partial, frame_scores
+from mpc_bench.baselines.frustum.grid import Grid
+from mpc_bench.baselines.frustum.partials import distinct_points, likely_viewpoint, normal_projections
+from mpc_bench.datasets.batches import Batch, read_batch
+from mpc_bench.models.networks import make_network
+from mpc_bench.models.presets import resolve_settings
+from mpc_bench.protocol.cameras import camera_matrix, rotation_at
+
+CPU = torch.device("cpu")
+
+
+def network_for(points, **network):
+    return make_network(resolve_settings({"model": "frustum", "preset": "small", "network": network}), points).eval()
+
+
+def three_faces_of_a_box(rotation):
+    """Those that face the camera, and all of the box."""
+    box = trimesh.creation.box((1.4, 0.9, 0.6))
+    points, faces = trimesh.sample.sample_surface(box, 2000, seed=0)
+    facing = box.face_normals[faces] @ rotation[2] > 0
+    return (torch.tensor(cloud @ rotation.T).float()[None] for cloud in (points[facing], points))
+
+
+@pytest.mark.parametrize("centred", [True, False])
+@pytest.mark.parametrize(("azimuth", "elevation"), [(27, 18), (200, 40), (125, -33)])
+def test_a_boxs_axes_and_viewpoint_are_found(azimuth, elevation, centred):
+    rotation = rotation_at(azimuth, elevation)
+    partial, _ = three_faces_of_a_box(rotation)
+    known, (_, up, back) = distinct_points(partial, 800), torch.eye(3)[:, None]
+    normals, frames = normal_projections(known), candidate_frames()
+    scores = frame_scores(frames[None], known.points, normals, pictures.from_depths(known.points, back, up), centred)
+    axes = facing_the_partial(frames[scores.argmax(dim=1)], back[None])[0]
+    cosines = np.abs(axes.numpy() @ rotation)
+    assert cosines[1, 2] > np.cos(np.radians(7))  # up is up
+    assert cosines.max(axis=1).min() > np.cos(np.radians(7))
+    assert 0 <= axes[0, 2] <= axes[2, 2]
+    assert likely_viewpoint(known, normals)[0, 0, 2] > np.cos(np.radians(35))
+
+
+def test_padding_is_told_from_points():
+    points = torch.rand(2, 50, 3)
+    padded = torch.stack([points[0, :7].repeat(20, 1)[:100], points[1].repeat_interleave(2, dim=0)])
+    known = distinct_points(padded, 40)
+    assert known.distinct.flatten().tolist() == [7, 40]
+    torch.testing.assert_close(known.mean[0, 0], points[0, :7].mean(dim=0))
+
+
+def test_splatting_keeps_mass_and_centroid():
+    grid, points, weights = Grid(16, 4), 1.8 * torch.rand(2, 30, 3) - 0.9, torch.rand(2, 30)
+    volume = grid.splat(points, weights)
+    torch.testing.assert_close(volume.sum(dim=1), weights.sum(dim=1))
+    torch.testing.assert_close(volume @ grid.centers, (points * weights[..., None]).sum(dim=1))
+    assert grid.splat(torch.full((1, 1, 3), 50.0), torch.ones(1, 1))[0, -1] > 0.99
+
+
+def test_seeds_follow_the_density_in_any_prefix():
+    grid, density = Grid(8, 200), torch.zeros(1, 512)
+    density[0, [3, 77, 400]] = torch.tensor([1.0, 3, 6])
+    cells, points = grid.spread(density)
+    assert cells.unique(return_counts=True)[1].tolist() == [20, 60, 120]
+    assert cells[0, :50].unique(return_counts=True)[1].tolist() == pytest.approx([5, 15, 30], abs=1)
+    assert (points - grid.centers[cells]).abs().max() < 1 / 8
+    assert len(points[0].unique(dim=0)) == 200
+
+
+def test_patches_and_neighbourhoods_hold_the_cells_that_they_should():
+    grid, volume, cells = Grid(8, 4), torch.rand(1, 512), torch.tensor([[0, 83, 511]])
+    patches = grid.to_patches(volume[:, None])
+    assert torch.equal(grid.from_patches(patches), volume)
+    assert torch.equal(patches[0, 1], volume.view(8, 8, 8)[:4, :4, 4:].flatten())
+    assert torch.equal(patches[0][grid.patches_of(cells)], volume[0, cells])
+    around = grid.neighbourhoods(volume, cells, beyond=-1)[0]
+    assert torch.equal(around[1], volume.view(8, 8, 8)[0:3, 1:4, 2:5].flatten())
+    assert (around[0] == -1).sum() == 27 - 8
+
+
+@pytest.mark.parametrize("background", [1.0, 0.0])
+def test_the_truth_lies_in_the_silhouette_and_the_corners_of_space_do_not(data, background):
+    samples = mpc_bench.load(data)
+    batch, complete = read_batch(samples, samples.interleaved(4), CPU)
+    picture = pictures.from_image(torch.where(batch.image == 1, background, batch.image), batch.camera, 32)
+    assert (picture.look_up(pictures.through(picture.camera, complete))[:, 0] > 0.1).float().mean() > 0.97
+    corners = torch.tensor([[0.95, 0.95, 0], [-0.95, 0.95, 0]]).expand(4, -1, -1)
+    assert not picture.look_up(pictures.through(picture.camera, corners))[:, 0].any()
+
+
+def test_a_depth_picture_tells_empty_space_from_hidden_space():
+    wall = torch.cartesian_prod(*2 * [torch.linspace(-0.5, 0.5, 28)], torch.tensor([0.2]))[None]
+    _, up, back = torch.eye(3)[:, None]
+    picture = pictures.from_depths(wall, back, up)
+    places = torch.tensor([[[0, 0, 0.8], [0, 0, 0.2], [0, 0, -0.5], [0.9, 0, -0.5]]])
+    covered, ahead = picture.look_up(pictures.through(picture.camera, places))[0]
+    assert covered.tolist() == [1, 1, 1, 0]
+    assert ahead.tolist() == pytest.approx([1, 0, -1, 1], abs=1e-4)
+
+
+@pytest.mark.parametrize("image", [True, False])
+def test_turning_the_clouds_with_their_camera_turns_the_completion(data, image):
+    samples, network = mpc_bench.load(data), network_for(256, image=image)
+    batch, _ = read_batch(samples, samples.interleaved(2), CPU)
+    rotation = torch.tensor(turn("xyz", (40, 75, -20))).float()
+    camera = torch.cat([batch.camera[..., :3] @ rotation.T, batch.camera[..., 3:]], dim=2)
+    with torch.no_grad():
+        plain, turned = network(batch), network(Batch(batch.partial @ rotation.T, batch.image, camera))
+    assert mpc_bench.chamfer_l1(plain @ rotation.T, turned).max() < 2e-3
+
+
+@pytest.mark.parametrize(("points", "distinct", "size"), [(32, 1, 16), (333, 100, 50), (4096, 4096, 300)])
+def test_any_sizes_give_distinct_points_that_hold_the_input(points, distinct, size):
+    given = torch.rand(distinct, 3) - 0.5
+    camera = torch.tensor(camera_matrix(size, 3, 40)).float()[None]
+    batch = Batch(given[torch.arange(points) % distinct][None], torch.rand(1, 3, size, size), camera)
+    with torch.no_grad():
+        whole = network_for(points)(batch)[0]
+    assert len(whole.unique(dim=0)) == points
+    assert (whole[:, None] == given).all(dim=2).sum() == min(distinct, int(np.ceil(0.4 * points)))
+
+
+@pytest.mark.parametrize("setting", ["image", "keep_input", "own_frame", "mirrors"])
+def test_every_ablation_trains(data, setting, no_curves):
+    sizes = f"--set network.side=8 --set network.width=16 --set network.{setting}=false"
+    assert "1 steps" in run_cli("train --model frustum --preset small --max-steps 1 --data", data, sizes)
