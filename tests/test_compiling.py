@@ -72,7 +72,9 @@ def one_step(trainer):
 @pytest.mark.parametrize("model", NETWORKS)
 @pytest.mark.usefixtures("same_indices")
 def test_a_compiled_step_gives_the_eager_steps_loss_and_gradients(data, model, inductor, device, request, capsys):
-    if not inductor:
+    if inductor:  # whose own random numbers are others
+        request.getfixturevalue("monkeypatch").setattr("torch._inductor.config.fallback_random", True)
+    else:
         request.getfixturevalue("graphs")
     settings = {"model": model, "preset": "small", "batch_size": 4, "precision": "float32"}
     eager, compiled = (

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 PATCH = 4  # cells along the edge of a patch, which is one place of the U-Net
+_ONE = 2.0**40
 _GOLDEN = 0.6180339887
 _SCATTER = (0.8191725, 0.6710436, 0.5497005)  # steps that fill a cube evenly
 
@@ -45,15 +46,16 @@ class Grid(nn.Module):
         x, y, z = (torch.stack([1 - share, share], dim=1) for share in (places - first).unbind(dim=2))
         shares = (x * weights[:, None])[:, :, None, None] * y[:, None, :, None] * z[:, None, None]
         cells = _flat(first.long(), self.side)[:, None] + self.corners[:, None]
-        return points.new_zeros(len(points), self.side**3).scatter_add(1, cells.flatten(1), shares.flatten(1))
+        sums = cells.new_zeros(len(points), self.side**3).scatter_add(1, cells.flatten(1), _whole(shares.flatten(1)))
+        return sums.to(points.dtype) / _ONE
 
     def spread(self, density: Tensor) -> tuple[Tensor, Tensor]:
         """(B, S) cells and a (B, S, 3) point in each, with an equal share of the density between one and the next.
 
         They are taken along a Z-order curve, so they lie evenly in space too, and nothing is drawn at random.
         """
-        so_far = density[:, self.curve].cumsum(dim=1)
-        steps = torch.searchsorted(so_far, self.quantiles * so_far[:, -1:])
+        so_far = _whole(density[:, self.curve]).cumsum(dim=1)
+        steps = torch.searchsorted(so_far, (self.quantiles * so_far[:, -1:]).long())
         cells = self.curve[steps.clamp(max=self.side**3 - 1)]
         return cells, self.centers[cells] + self.jitter
 
@@ -80,6 +82,11 @@ class Grid(nn.Module):
 
     def _indices(self, cells: Tensor) -> Tensor:
         return torch.stack([cells // self.side**2, cells // self.side % self.side, cells % self.side], dim=-1)
+
+
+def _whole(shares: Tensor) -> Tensor:
+    """A GPU adds in any order. Only in whole numbers is the sum then always the same, and with it the seeds."""
+    return (shares * _ONE).long()
 
 
 def _cube(steps: Tensor) -> Tensor:
