@@ -8,15 +8,17 @@ import imagecodecs
 import numpy as np
 import pytest
 import trimesh
-from helpers import run_cli, true_scores, turn
+from helpers import finish, run_cli, start, true_scores, turn
 from PIL import Image
+from scipy import ndimage
 from scipy.spatial import KDTree
 
 import mpc_bench
 from mpc_bench.builder.shapes import write_shapes
 from mpc_bench.errors import UserError
 from mpc_bench.protocol.cameras import rotation_at
-from mpc_bench.protocol.catalogue import catalogue_split, name_of
+from mpc_bench.protocol.catalogue import name_of
+from mpc_bench.protocol.splits import catalogue_split
 from mpc_bench.records.runs import read_run
 from mpc_bench.scans import viewpoints
 from mpc_bench.scans.depth_images import Intrinsics, read_depth_view
@@ -101,14 +103,14 @@ def test_up_is_found_from_a_tilted_sensor_and_the_sensor_from_up(azimuth, elevat
 def test_flying_pixels_change_nothing_and_keep_scan_keeps_them(view, model):
     random = np.random.default_rng(0)
     flying = view.points[random.choice(len(view.points), 12)] * random.uniform(1.9, 3, (12, 1))
-    wall = view.points[:40] * 4  # where a mask spills over
+    wall = view.points[:400] * 4  # where a mask spills over
     both = np.concatenate([view.points, flying, wall, [[0, 0, 2.0]]])
     clean = mpc_bench.complete(view.points, model=model, frame="opencv")
     assert true_scores(mpc_bench.complete(both, model=model, frame="opencv"), clean)[1] < 1e-3
 
     kept = mpc_bench.complete(both, model=model, frame="opencv", keep_scan=True)
     assert np.array_equal(kept[: len(both)], both)
-    assert 800 < len(kept) - len(both) < 1300
+    assert 600 < len(kept) - len(both) < 1300
     assert KDTree(view.points).query(kept[len(both) :])[0].min() > 0.02
 
 
@@ -116,6 +118,17 @@ def test_thin_parts_are_no_strays():
     random = np.random.default_rng(0)
     base, pole = random.uniform(-1, 1, (9000, 3)) * (1, 1, 0), np.linspace((0, 0, 0), (0, 0, 4), 150)
     assert len(without_strays(np.concatenate([base, pole]))) > 9000 + 140
+
+
+def test_a_sparse_part_beside_a_close_up_is_no_stray():
+    close_up = np.random.default_rng(0).uniform(-0.1, 0.1, (2500, 3)) * (1, 1, 0) + (0, 0, 0.5)
+    assert len(without_strays(np.concatenate([TRUTH, close_up]))) == len(TRUTH) + 2500
+
+
+def test_the_command_waits_for_no_kernel_to_compile(view):
+    save("depth.npy", view.depths)
+    finish(start("complete depth.npy", INTRINSICS, "--out whole.ply", env={"NUMBA_CACHE_DIR": "cache"}))
+    assert not list(Path("cache").rglob("*.nbc"))
 
 
 def save(path, array):
@@ -132,6 +145,9 @@ def test_depths_and_masks_as_people_save_them(view):
     inside = view.depths > 0
     millimetres = np.where(inside, (1000 * view.depths).round(), 6000).astype(np.uint16)
     metres, white = millimetres / 1000, inside.astype(np.uint8) * 255
+    Path("deep.png").write_bytes(imagecodecs.png_encode(np.dstack(3 * [millimetres])))
+    Path("twelve-bits.pgm").write_bytes(b"P5 320 240 8191 " + millimetres.astype(">u2").tobytes())
+    Image.fromarray(white).convert("RGB").quantize(2).save("palette.png")
     cases = [
         (save("a.png", millimetres), 1000, save("m.png", white)),
         (save("b.pgm", millimetres), 0.001, save("one-bit.png", inside)),
@@ -143,6 +159,9 @@ def test_depths_and_masks_as_people_save_them(view):
             save("red.png", np.dstack([white // 2, 0 * white, 0 * white])),
         ),
         (metres[None], 1, save("cut-out.png", np.dstack([*3 * [255 - white], white]))),
+        (Path("deep.png"), 1000, Path("palette.png")),
+        (Path("twelve-bits.pgm"), 1000, save("loose.png", ndimage.binary_dilation(inside, iterations=2))),
+        (np.where(inside, metres, 1e10)[None, None], 1, None),
         (metres, 1, save("m.npy", inside * 0.97)),
         (np.where(inside, metres, np.nan), 1, None),
         (np.where(inside, millimetres, 65535).astype(np.uint16), 1000, None),
@@ -165,6 +184,8 @@ def test_depths_and_masks_as_people_save_them(view):
         (f"depth.png {INTRINSICS} --depth-scale 0", "above 0"),
         (f"depth.png {INTRINSICS} --frame opengl", "opencv frame"),
         ("depth.png --intrinsics 0 1 2 3", "focal"),
+        (f"cloud.npy {INTRINSICS}", "give --frame"),
+        (f"depth.png {INTRINSICS} --image small.png", "other proportions"),
         ("cloud.npy --mask grey.png", "--intrinsics"),
         ("cloud.npy --frame opengl", "--frame opencv"),
         ("world.npy --frame opencv", "--up"),

@@ -128,5 +128,5 @@ def test_any_sizes_give_distinct_points_that_hold_the_input(points, distinct, si
 
 @pytest.mark.parametrize("setting", ["image", "keep_input", "own_frame", "mirrors"])
 def test_every_ablation_trains(data, setting, no_curves):
-    sizes = f"--set network.side=8 --set network.width=16 --set network.{setting}=false"
+    sizes = f"--set network.side=24 --set network.width=16 --set network.{setting}=false"
     assert "1 steps" in run_cli("train --model frustum --preset small --max-steps 1 --data", data, sizes)

@@ -7,7 +7,7 @@ from PIL import Image
 
 from mpc_bench.errors import UserError
 from mpc_bench.records.datasets import ImageFormat
-from mpc_bench.scans.photos import fit_photo, read_photo
+from mpc_bench.scans.photos import fit_photo
 
 SMALL = ImageFormat(size=32, channels=3)
 COLOURS = np.ones((32, 32, 3))  # from 0 to 1
@@ -29,10 +29,10 @@ def test_any_ordinary_image():
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(np.rot90(grey)).convert("CMYK").save("phone.jpg", exif=exif, quality=98)
-    expected = read_photo(Path("plain.png"), ImageFormat())
+    expected = fit_photo(Path("plain.png"), ImageFormat())
     assert (expected.shape, expected[0, 100, 60], expected[0, 10, 60]) == ((1, 224, 224), 80, 255)
     for name in "deep.png", "clear.png", "phone.jpg":
-        assert np.abs(read_photo(Path(name), ImageFormat()).astype(int) - expected).mean() < 1
+        assert np.abs(fit_photo(Path(name), ImageFormat()).astype(int) - expected).mean() < 1
 
 
 @pytest.mark.parametrize("truth", [GREYS, COLOURS], ids=["grey", "colour"])
@@ -40,7 +40,7 @@ def test_any_ordinary_image():
 @pytest.mark.parametrize("suffix", [".png", ".tif"])
 def test_any_depth_in_16_bits_keeps_its_brightness(truth, bits, suffix, capsys):
     imagecodecs.imwrite(f"deep{suffix}", np.rint(truth * (2**bits - 1)).astype(np.uint16))
-    assert_shows(read_photo(Path(f"deep{suffix}"), SMALL), truth)
+    assert_shows(fit_photo(Path(f"deep{suffix}"), SMALL), truth)
     assert (f"{2**bits - 1:,} is taken to be white" in capsys.readouterr().err) == (8 < bits < 16)
 
 
@@ -51,18 +51,18 @@ def test_any_depth_in_16_bits_keeps_its_brightness(truth, bits, suffix, capsys):
 def test_floats_and_wide_integers_keep_their_brightness(truth, dtype, white):
     photometric = "rgb" if truth.ndim == 3 else "minisblack"
     imagecodecs.imwrite("wide.tif", (truth * white).astype(dtype), photometric=photometric)
-    assert_shows(read_photo(Path("wide.tif"), SMALL), truth)
+    assert_shows(fit_photo(Path("wide.tif"), SMALL), truth)
 
 
 def test_colours_that_a_tiff_keeps_in_planes():
     planes = np.rint(COLOURS * 4095).astype(np.uint16).transpose(2, 0, 1)
     Path("planes.tif").write_bytes(imagecodecs.tiff_encode(planes.copy(), photometric="rgb", planarconfig="separate"))
-    assert_shows(read_photo(Path("planes.tif"), SMALL), COLOURS)
+    assert_shows(fit_photo(Path("planes.tif"), SMALL), COLOURS)
 
 
 def test_a_dark_picture_stays_dark():
     Image.fromarray(np.rint(GREYS * 40).astype(np.uint16) * 257).save("dark.png")
-    assert_shows(read_photo(Path("dark.png"), SMALL), GREYS * 40 / 255)
+    assert_shows(fit_photo(Path("dark.png"), SMALL), GREYS * 40 / 255)
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tif"])
@@ -71,7 +71,7 @@ def test_a_photo_is_turned_upright_once(suffix, dtype):
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(np.rot90(np.rint(GREYS * np.iinfo(dtype).max).astype(dtype))).save(f"a{suffix}", exif=exif)
-    assert_shows(read_photo(Path(f"a{suffix}"), SMALL), GREYS)
+    assert_shows(fit_photo(Path(f"a{suffix}"), SMALL), GREYS)
     with Image.open(f"a{suffix}") as image:
         assert_shows(fit_photo(image, SMALL), GREYS)
 
@@ -102,7 +102,7 @@ def test_a_200_megapixel_photo_is_read():
     photo.paste(60, (0, 0, 8160, 12240))
     photo.save("phone.jpg")
     limit = Image.MAX_IMAGE_PIXELS
-    pixels = read_photo(Path("phone.jpg"), ImageFormat())
+    pixels = fit_photo(Path("phone.jpg"), ImageFormat())
     assert pixels[0, [10, 112, 112], [50, 50, 170]].tolist() == [255, 60, 200]
     assert limit == Image.MAX_IMAGE_PIXELS
 
@@ -110,7 +110,7 @@ def test_a_200_megapixel_photo_is_read():
 def test_a_photo_past_the_limit_is_refused_before_it_is_decoded():
     Path("vast.pgm").write_bytes(b"P5 30000 30000 255\n")
     with pytest.raises(UserError, match="past the limit of 500 megapixels"):
-        read_photo(Path("vast.pgm"), SMALL)
+        fit_photo(Path("vast.pgm"), SMALL)
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif"])
@@ -120,7 +120,7 @@ def test_a_cut_photo_is_refused(name, share):
     content = Path(name).read_bytes()
     Path(name).write_bytes(content[: int(share * len(content))])
     with pytest.raises(UserError, match="Cannot read"):
-        read_photo(Path(name), SMALL)
+        fit_photo(Path(name), SMALL)
 
 
 @pytest.mark.parametrize(("white", "declared"), [(1023, 65535), (4095, 65535), (65535, 65535), (4095, 4095)])
@@ -130,14 +130,14 @@ def test_a_deep_ppm_keeps_its_brightness(kind, white, declared, capsys):
     body = pixels.tobytes() if kind == "P6" else " ".join(map(str, pixels.ravel())).encode()
     content = f"{kind}\n# a camera\n32 32\n{declared}\n".encode() + body
     Path("a.ppm").write_bytes(content)
-    assert_shows(read_photo(Path("a.ppm"), SMALL), COLOURS)
+    assert_shows(fit_photo(Path("a.ppm"), SMALL), COLOURS)
     assert ("taken to be white" in capsys.readouterr().err) == (white < declared)
     Path("a.ppm").write_bytes(content[:-100])
     with pytest.raises(UserError, match="Cannot read"):
-        read_photo(Path("a.ppm"), SMALL)
+        fit_photo(Path("a.ppm"), SMALL)
 
 
 @pytest.mark.parametrize(("dtype", "white", "shown"), [("u2", 4095, 1), ("u2", 16383, 1), ("u1", 51, 0.2)])
 def test_jpeg_2000_keeps_its_brightness(dtype, white, shown):
     Path("a.jp2").write_bytes(imagecodecs.jpeg2k_encode(np.rint(COLOURS * white).astype(dtype), reversible=True))
-    assert_shows(read_photo(Path("a.jp2"), SMALL), COLOURS * shown)
+    assert_shows(fit_photo(Path("a.jp2"), SMALL), COLOURS * shown)

@@ -84,7 +84,10 @@ class TrainedModel(nn.Module):
         """The bare network, into which the run's weights load."""
         return self.whole.bare()
 
-    def forward(self, partial: Tensor, image: Tensor | None = None, camera: Tensor | None = None) -> Tensor:
+    def forward(
+        self, partial: Tensor, image: Tensor | None = None, camera: Tensor | None = None, *, is_scan: bool = False
+    ) -> Tensor:
+        """`is_scan` says that the camera also saw the partial, which `frustum` otherwise has to guess at."""
         if self.whole.needs.camera and camera is None:
             raise UserError(f"{self.run.record.label} needs the camera: call it as model(partial, image, camera).")
         if image is None:
@@ -92,7 +95,7 @@ class TrainedModel(nn.Module):
                 raise UserError(f"{self.run.record.label} needs the image: call it as model(partial, image).")
             size, background = self.run.record.images.size, self.run.record.images.background
             image = partial.new_full((len(partial), 3, size, size), background / 255)
-        return self.whole(Batch(partial, image, camera))
+        return self.whole(Batch(partial, image, camera, is_scan))
 
 
 def open_run(folder: Path, code: Code | None, device: torch.device) -> tuple[Network, StoredRun]:

@@ -4,7 +4,9 @@ That also keeps Inductor away from the Triton kernels, which it would compile wi
 They are defined through `torch.library.Library`, since `custom_op` imports the compiler at its first call.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -13,12 +15,23 @@ from torch import Tensor
 from mpc_bench.ops import cpu, cuda, twins
 
 _LIBRARY = torch.library.Library("mpc_bench", "DEF")
+_use_twins = ContextVar("use_twins", default=False)
+
+
+@contextmanager
+def without_compiling() -> Iterator[None]:
+    """For a job of one sample, which the twins finish before a new installation would have compiled its kernels."""
+    token = _use_twins.set(True)
+    try:
+        yield
+    finally:
+        _use_twins.reset(token)
 
 
 def _run(name: str, *arguments: Any) -> Any:
     clouds = [argument.contiguous() for argument in arguments if isinstance(argument, Tensor)]
     options, first = arguments[len(clouds) :], clouds[0]
-    if not len(first) or (first.is_cuda and first.dtype != torch.float32):
+    if not len(first) or (_use_twins.get() and not first.is_mps) or (first.is_cuda and first.dtype != torch.float32):
         return getattr(twins, name)(*clouds, *options)
     if first.is_cuda:
         return getattr(cuda, name)(*clouds, *options)

@@ -86,7 +86,7 @@ def _moments(cloud: np.ndarray) -> np.ndarray:
 
 def write_sketches(path: Path, sketches: Mapping[str, Sketch]) -> None:
     buffer = io.BytesIO()
-    np.savez(
+    np.savez_compressed(
         buffer,
         key=np.array(list(sketches), str),
         moments=np.array([item.moments for item in sketches.values()], np.float32),

@@ -5,12 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from mpc_bench.kernels.fps import farthest_points
 from mpc_bench.protocol.cameras import about_z
 from mpc_bench.reports import drawing
 
 _TILE, _HEAD, _MARGIN = 300, 30, 100  # pixels
-_MOST_DRAWN = 3000  # points of the scan
 _SIDES = {"From the camera": 0, "From the side": 90, "From behind": 180}
 
 
@@ -23,8 +21,6 @@ def scan_picture(
     scan: np.ndarray, whole: np.ndarray, seen: np.ndarray, upright: np.ndarray, overlay: Overlay | None
 ) -> Image.Image:
     """`seen` turns the clouds into the camera's frame, and `upright` into one with z up."""
-    if len(scan) > _MOST_DRAWN:
-        scan = scan[farthest_points((scan - scan[0]).astype(np.float32), _MOST_DRAWN)]
     columns = {}
     if overlay:
         columns["Over the photo"] = [

@@ -10,7 +10,7 @@ from mpc_bench.errors import UserError, unknown
 from mpc_bench.progress import say
 from mpc_bench.scans import viewpoints
 from mpc_bench.scans.cloud_files import read_cloud, usable_points
-from mpc_bench.scans.completion import require_a_shape
+from mpc_bench.scans.completion import FEWEST_POINTS, require_a_shape
 from mpc_bench.scans.depth_images import IMAGE_SUFFIXES, DepthView, Intrinsics, Pixels, read_depth_view
 from mpc_bench.scans.strays import without_strays
 from mpc_bench.scans.viewpoints import SENSOR_FRAMES, UPRIGHT, Viewpoint
@@ -65,7 +65,8 @@ class Capture:
             measured = read_cloud(given)
         if depth is not None and depth.mask is None and len(measured) > np.prod(depth.shape) / 2:
             say("Most pixels have a depth, and all are taken for the object. If some are its background, give --mask.")
-        return Scan(measured, require_a_shape(without_strays(require_a_shape(measured))), depth)
+        surface = without_strays(require_a_shape(measured))
+        return Scan(measured, surface if len(surface) >= FEWEST_POINTS else measured, depth)
 
     def viewpoint(self, surface: np.ndarray, wants_sensor: bool) -> Viewpoint:
         """`wants_sensor` says that the model goes by where the scan was seen from, and not by a photo."""

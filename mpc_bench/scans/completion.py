@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 
+from mpc_bench import ops
 from mpc_bench.baselines.network import Network
 from mpc_bench.datasets.batches import Batch, float_images
 from mpc_bench.errors import UserError
-from mpc_bench.kernels.fps import farthest_points
-from mpc_bench.kernels.knn import nearest_k
 from mpc_bench.models.normalising import ESTIMATED_RADIUS, partial_frame
 from mpc_bench.models.running import check_prediction, evaluating
 from mpc_bench.protocol.cameras import camera_matrix
@@ -18,7 +18,7 @@ from mpc_bench.records.datasets import ImageFormat, Lens
 from mpc_bench.runtime.seeding import seeded
 from mpc_bench.scans.viewpoints import Viewpoint
 
-_FEWEST_POINTS = 16
+FEWEST_POINTS = 16
 _LARGEST_SHARE = 0.4  # of the complete cloud: the most that a benchmark partial holds
 _HIDDEN = 0.03  # of the object's radius: a point that far from the scan is no part of it
 _NEAREST_SENSOR = 1.2  # radii
@@ -33,9 +33,6 @@ class Placed:
     rotation: np.ndarray
     center: np.ndarray  # in the scan's coordinates
     radius: float
-
-    def inwards(self, points: np.ndarray) -> np.ndarray:
-        return (points - self.center) / self.radius @ self.rotation.T
 
     def outwards(self, points: np.ndarray) -> np.ndarray:
         return points.astype(np.float64) @ self.rotation * self.radius + self.center
@@ -69,12 +66,11 @@ class Completer:
     def place(self, scan: np.ndarray, viewpoint: Viewpoint) -> Placed:
         # Float32 comes only after the offset and the unit are gone.
         rotation, unit = viewpoint.rotation(self.images.frame), np.ptp(scan, axis=0).max()
-        turned = ((scan - scan[0]) / unit @ rotation.T).astype(np.float32)
-        most = int(_LARGEST_SHARE * self.points)
-        thinned = turned if len(turned) <= most else turned[farthest_points(turned, most)]
-        center, radius = (tensor[0, 0].numpy() for tensor in partial_frame(torch.from_numpy(thinned)[None]))
+        kept = thinned(scan, int(_LARGEST_SHARE * self.points))
+        turned = ((kept - scan[0]) / unit @ rotation.T).astype(np.float32)
+        center, radius = (tensor[0, 0].numpy() for tensor in partial_frame(torch.from_numpy(turned)[None]))
         scale = radius / np.float32(ESTIMATED_RADIUS)
-        partial = np.resize((thinned - center) / scale, (self.points, 3))
+        partial = np.resize((turned - center) / scale, (self.points, 3))
         return Placed(partial, viewpoint, rotation, scan[0] + center @ rotation * unit, float(scale[0]) * unit)
 
     def complete(self, placed: Placed, pixels: np.ndarray | None) -> np.ndarray:
@@ -98,18 +94,22 @@ class Completer:
 
 
 def require_a_shape(scan: np.ndarray) -> np.ndarray:
-    if len(scan) < _FEWEST_POINTS or not 0 < np.ptp(scan, axis=0).max() < np.inf:
-        raise UserError(
-            f"A scan needs {_FEWEST_POINTS} or more points that are not all the same. This has {len(scan)}."
-        )
+    if len(scan) < FEWEST_POINTS or not 0 < np.ptp(scan, axis=0).max() < np.inf:
+        raise UserError(f"A scan needs {FEWEST_POINTS} or more points that are not all the same. This has {len(scan)}.")
     return scan
 
 
 def hidden_part(whole: np.ndarray, surface: np.ndarray, placed: Placed) -> np.ndarray:
     """The points of a completion that do not lie on the measured surface."""
-    queries, measured = (placed.inwards(cloud).astype(np.float32) for cloud in (whole, surface))
-    gaps = np.linalg.norm(queries - measured[nearest_k(queries, measured, 1)[:, 0]], axis=1)
-    return whole[gaps > _HIDDEN]
+    return whole[KDTree(surface).query(whole)[0] > _HIDDEN * placed.radius]
+
+
+def thinned(scan: np.ndarray, most: int) -> np.ndarray:
+    """Its farthest points, if it has too many."""
+    if len(scan) <= most:
+        return scan
+    points = torch.from_numpy((scan - scan[0]) / np.ptp(scan, axis=0).max())
+    return scan[ops.fps(points[None], most)[0].numpy()]
 
 
 def _affine(linear: np.ndarray, offset: np.ndarray) -> np.ndarray:

@@ -6,13 +6,17 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mpc_bench.errors import ContentError, UserError
+from mpc_bench.errors import UserError
 from mpc_bench.progress import say
 from mpc_bench.scans.cloud_files import read_npy_array
 
 IMAGE_SUFFIXES = (".png", ".tif", ".tiff", ".pgm", ".pfm")
 MAX_PIXELS = 50_000_000
-_MOST_EDGE = 0.5  # the share of a soft mask that may be neither in nor out
+_MOST_LABELS = 16
+_EDGE = 3  # pixels by which a mask may be too wide
+_NOTHING = 1e9  # renderers write such depths where a ray hits nothing
+_WIDEST_CLOUD = 9  # columns
+_FOR_CLOUDS = "For a cloud in its sensor's frame, give --frame instead."
 
 Pixels = Path | np.ndarray
 
@@ -29,7 +33,10 @@ class Intrinsics:
     @classmethod
     def of(cls, given: object) -> "Intrinsics":
         """From the four numbers, or the 3 x 3 matrix."""
-        values = np.asarray(given, np.float64)
+        try:
+            values = np.asarray(given, np.float64)
+        except (TypeError, ValueError):
+            values = np.zeros(0)
         if values.shape == (3, 3):
             values = values[[0, 1, 0, 1], [0, 1, 2, 2]]
         if values.shape != (4,) or not np.isfinite(values).all() or not (values[:2] > 0).all():
@@ -49,18 +56,26 @@ def read_depth_view(depth: Pixels, intrinsics: Intrinsics, scale: float, mask: P
     """A `scale` of 1000 and one of 0.001 both take millimetres to metres, since libraries state either."""
     if not 0 < scale < np.inf:
         raise UserError("The depth scale must be above 0, such as 1000 to turn millimetres into metres.")
+    if isinstance(depth, Path) and depth.suffix.lower() not in (*IMAGE_SUFFIXES, ".npy"):
+        raise UserError(f"With --intrinsics, {depth} must be a depth image: PNG, TIFF, PGM, PFM or NPY. {_FOR_CLOUDS}")
     values = _depths(_pixels(depth, "depth image"))
     height, width = values.shape
+    if min(height, width) <= _WIDEST_CLOUD:
+        raise UserError(f"{height:,} x {width:,} numbers are too narrow for a depth image. {_FOR_CLOUDS}")
     if not (0 <= intrinsics.cx <= width and 0 <= intrinsics.cy <= height):
         say(f"The principal point lies outside the {width} x {height} depth image. Are these its intrinsics?")
-    measured = np.isfinite(values) & (values > 0)
-    if values.dtype.kind in "iu":
-        measured &= values < np.iinfo(values.dtype).max  # some sensors mark empty pixels so
-    inside = None if mask is None else _inside(_pixels(mask, "mask"), values.shape)
-    rows, columns = np.nonzero(measured if inside is None else measured & inside)
+    largest = np.finfo(values.dtype).max if values.dtype.kind == "f" else np.iinfo(values.dtype).max
+    values = values.astype(np.float64)
+    measured = (values > 0) & (values < min(_NOTHING, float(largest)))
+    inside = None
+    if mask is not None:
+        inside = _inside(_pixels(mask, "mask"), values.shape)
+        inside &= ~_spilt(values, inside & measured, intrinsics.fx)
+        measured &= inside
+    rows, columns = np.nonzero(measured)
     if not len(rows):
         raise UserError(f"The depth image has no depth above 0{'' if inside is None else ' inside the mask'}.")
-    z = values[rows, columns].astype(np.float64) * min(scale, 1 / scale)
+    z = values[rows, columns] * min(scale, 1 / scale)
     x, y = (columns - intrinsics.cx) / intrinsics.fx * z, (rows - intrinsics.cy) / intrinsics.fy * z
     return DepthView(np.stack([x, y, z], axis=1), inside, values.shape, intrinsics)
 
@@ -69,9 +84,9 @@ def _pixels(given: Pixels, what: str) -> np.ndarray:
     """(H, W, C)"""
     try:
         values = _read(given) if isinstance(given, Path) else given
-    except (ContentError, OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except (IndexError, OSError, RuntimeError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise UserError(f"Cannot read the {what} {given} ({error}). Save it as PNG, TIFF or NPY.") from None
-    if values.ndim == 3 and len(values) == 1:
+    while values.ndim > 2 and len(values) == 1:
         values = values[0]
     if values.ndim not in (2, 3) or values.dtype.kind not in "biuf" or np.atleast_3d(values).shape[2] > 4:
         raise UserError(f"The {what} holds {values.dtype} in the shape {values.shape}, not numbers as (H, W).")
@@ -80,17 +95,23 @@ def _pixels(given: Pixels, what: str) -> np.ndarray:
 
 
 def _read(path: Path) -> np.ndarray:
-    if path.suffix.lower() == ".npy":
-        return read_npy_array(path.read_bytes())
-    if path.suffix.lower() in (".tif", ".tiff"):
-        import imagecodecs  # Pillow has no mode for 64-bit floats
+    """With the values as they are stored. Pillow alone would cut or stretch some."""
+    import imagecodecs
 
-        try:
-            return imagecodecs.tiff_decode(path.read_bytes())
-        except (imagecodecs.TiffError, IndexError) as error:
-            raise ContentError(str(error)) from None
+    content = path.read_bytes()
+    if path.suffix.lower() == ".npy":
+        return read_npy_array(content)
+    if imagecodecs.tiff_check(content):
+        return imagecodecs.tiff_decode(content)
     with Image.open(path) as image:
         _check_size(image.width * image.height)
+        if image.mode == "P":
+            return np.asarray(image.convert("RGBA"))
+        if image.format == "PNG":
+            return imagecodecs.png_decode(content)
+        if content.startswith(b"P5") and image.mode.startswith("I"):
+            values = np.frombuffer(content, ">u2", image.width * image.height, image.tile[0][2])
+            return values.reshape(image.height, image.width)
         return np.asarray(image)
 
 
@@ -121,10 +142,29 @@ def _inside(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     else:
         values = (pixels[..., :-1] if has_alpha else pixels).max(axis=2)
     values = np.nan_to_num(values.astype(np.float32))
-    shares = values / (values.max() or 1)
-    marked = shares > 0.1
-    between = np.count_nonzero(marked & (shares < 0.9))
-    is_labelled = pixels.dtype.kind != "f" and 1 < values.max() < 128 and len(np.unique(values[values > 0])) > 1
-    if is_labelled or between > _MOST_EDGE * np.count_nonzero(marked):
+    if _has_labels(values[values > 0]):
         raise UserError("The mask has several values, as if it marked several objects. Give one that marks just one.")
-    return shares > 0.5
+    return values > values.max() / 2
+
+
+def _has_labels(marks: np.ndarray) -> bool:
+    """Rather than one value with a soft edge."""
+    levels, counts = np.unique(marks, return_counts=True)
+    if len(levels) < 2:
+        return False
+    if len(levels) <= _MOST_LABELS:
+        return 1 < levels[-1] < 128 or counts[:-1].max() > 0.15 * len(marks)
+    shares = marks[marks > 0.1 * levels[-1]] / levels[-1]
+    return np.mean(shares < 0.9) > 0.5
+
+
+def _spilt(depths: np.ndarray, inside: np.ndarray, focal: float) -> np.ndarray:
+    """The pixels at a mask's edge that lie far behind all that is just within it, and so show the background."""
+    from scipy import ndimage
+
+    core = ndimage.binary_erosion(inside, iterations=_EDGE)
+    if not core.any():
+        return core
+    width = np.sqrt(np.count_nonzero(inside)) * np.median(depths[core]) / focal
+    farthest = ndimage.maximum_filter(np.where(core, depths, 0), 2 * _EDGE + 3)
+    return (farthest > 0) & (depths > farthest + 0.3 * width)

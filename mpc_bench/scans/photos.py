@@ -18,8 +18,27 @@ MAX_PIXELS = 500_000_000
 _WORKING_SIDE = 2048  # a larger photo is first shrunk cheaply, to no less than this
 
 
-def read_photo(path: Path, wanted: ImageFormat) -> np.ndarray:
-    """As `fit_photo`, from a file."""
+def fit_photo(image: Path | Image.Image | np.ndarray, wanted: ImageFormat) -> np.ndarray:
+    """(C, H, W) uint8: upright, with white behind any transparency, and padded with white to a square."""
+    return _squared(flat_photo(image, wanted), wanted)
+
+
+def flat_photo(image: Path | Image.Image | np.ndarray, wanted: ImageFormat) -> Image.Image:
+    """Upright, on white, and of its own proportions.
+
+    An array is (H, W), (H, W, C) or (C, H, W), and holds integers, or floats from 0 to 1.
+    """
+    if isinstance(image, Path):
+        return _from_file(image, wanted)
+    try:
+        if isinstance(image, Image.Image):
+            return _flatten(image, _orientation(image), wanted)
+        return _flatten(_from_array(np.asarray(image)), 1, wanted)
+    except ContentError as error:
+        raise UserError(f"Cannot use the image: {error}.") from None
+
+
+def _from_file(path: Path, wanted: ImageFormat) -> Image.Image:
     try:
         with _our_own_limit():
             return _read(path, wanted)
@@ -29,19 +48,6 @@ def read_photo(path: Path, wanted: ImageFormat) -> np.ndarray:
         if str(error).startswith("out of memory"):  # how Pillow's decoders say it
             raise MemoryError(str(error)) from error
         raise UserError(f"Cannot read the image {path} ({error}). Save it as PNG or JPEG.") from None
-
-
-def fit_photo(image: Image.Image | np.ndarray, wanted: ImageFormat) -> np.ndarray:
-    """(C, H, W) uint8: upright, with white behind any transparency, and padded with white to a square.
-
-    An array is (H, W), (H, W, C) or (C, H, W), and holds integers, or floats from 0 to 1.
-    """
-    try:
-        if isinstance(image, Image.Image):
-            return _fit(image, _orientation(image), wanted)
-        return _fit(_from_array(np.asarray(image)), 1, wanted)
-    except ContentError as error:
-        raise UserError(f"Cannot use the image: {error}.") from None
 
 
 @contextmanager
@@ -56,23 +62,23 @@ def _our_own_limit() -> Iterator[None]:
         Image.MAX_IMAGE_PIXELS = theirs
 
 
-def _read(path: Path, wanted: ImageFormat) -> np.ndarray:
+def _read(path: Path, wanted: ImageFormat) -> Image.Image:
     try:
         file = Image.open(path)
     except UnidentifiedImageError:
         if path.suffix.lower() not in (".tif", ".tiff"):
             raise
-        return _fit(_read_deep(path), 1, wanted)  # Pillow has no mode for colour in floats
+        return _flatten(_read_deep(path), 1, wanted)  # Pillow has no mode for colour in floats
     with file:
         _check_size(*file.size)
         if file.format == "PPM" and file.mode == "RGB" and file.tile[0][3] == ("RGB", 65535):
-            return _fit(_read_deep_ppm(path, file), 1, wanted)
+            return _flatten(_read_deep_ppm(path, file), 1, wanted)
         if _is_deep(file):
             orientation = file.getexif().get(ExifTags.Base.Orientation, 1)
-            return _fit(_read_deep(path), orientation, wanted)
+            return _flatten(_read_deep(path), orientation, wanted)
         side = max(_WORKING_SIDE, wanted.size)
         file.draft(None, (side, side))  # JPEG can be decoded at a fraction of its size
-        return _fit(file, _orientation(file), wanted)
+        return _flatten(file, _orientation(file), wanted)
 
 
 def _check_size(width: int, height: int) -> None:
@@ -133,10 +139,14 @@ def _from_array(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
-def _fit(image: Image.Image, orientation: int, wanted: ImageFormat) -> np.ndarray:
+def _flatten(image: Image.Image, orientation: int, wanted: ImageFormat) -> Image.Image:
     flat = _on_white(_shrunk(image, max(_WORKING_SIDE, wanted.size)), "L" if wanted.channels == 1 else "RGB")
     flat.getexif()[ExifTags.Base.Orientation] = orientation
     ImageOps.exif_transpose(flat, in_place=True)
+    return flat
+
+
+def _squared(flat: Image.Image, wanted: ImageFormat) -> np.ndarray:
     side = max(flat.size)
     fitted = flat.resize([max(1, round(wanted.size * length / side)) for length in flat.size], Image.Resampling.LANCZOS)
     square = Image.new(flat.mode, (wanted.size, wanted.size), "white")

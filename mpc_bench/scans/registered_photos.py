@@ -3,14 +3,19 @@
 import numpy as np
 from PIL import Image
 
+from mpc_bench.errors import UserError
 from mpc_bench.scans.depth_images import DepthView
 
 
-def reframed(square: np.ndarray, view: DepthView, camera: np.ndarray, size: int, masked: bool) -> Image.Image:
-    """`square` is the (3, S, S) photo, padded to the depth image's longer side. With `masked`, on white."""
+def reframed(photo: Image.Image, view: DepthView, camera: np.ndarray, size: int, masked: bool) -> Image.Image:
+    """With `masked`, all but the object is white."""
     height, width = view.shape
-    top, left = (square.shape[1] - height) // 2, (square.shape[2] - width) // 2
-    pixels = square.transpose(1, 2, 0)[top : top + height, left : left + width]
+    if abs(photo.width * height / (photo.height * width) - 1) > 0.02:
+        raise UserError(
+            f"The photo has other proportions than the {width} x {height} depth image, so they do not line up.\n"
+            "Align it to the depth image with your sensor's software, or leave it out."
+        )
+    pixels = np.asarray(photo.convert("RGB").resize((width, height), Image.Resampling.LANCZOS))
     if masked and view.mask is not None:
         pixels = np.where(view.mask[..., None], np.minimum(pixels, 250), np.uint8(255))  # white is no object
     lens = view.intrinsics

@@ -41,7 +41,7 @@ class Request:
 
     def _from_a_folder(self, init: Path) -> Plan:
         """A child that is being resumed keeps the parent that it recorded, whatever has become of that folder."""
-        if self.out and self.out.resolve() == folder_of(init).resolve():
+        if self.out and self.out.resolve() in (init.resolve(), folder_of(init).resolve()):
             raise UserError(f"Fine-tuning {init} into its own folder would replace it. Choose another --out.")
         model = self.settings.get("model")
         for folder, child in stored_runs(self.out or RUNS).items():

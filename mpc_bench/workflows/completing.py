@@ -16,14 +16,15 @@ from mpc_bench.files import refuse_existing, require_writable, write_atomically
 from mpc_bench.models.networks import Code
 from mpc_bench.models.opening import Model, Wanted, open_model
 from mpc_bench.models.stored import TrainedModel
+from mpc_bench.ops.library import without_compiling
 from mpc_bench.progress import say
 from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.records.datasets import ImageFormat, Lens
 from mpc_bench.runtime.world import pick_device
 from mpc_bench.scans.capture import Capture, Scan
 from mpc_bench.scans.cloud_files import encode_cloud
-from mpc_bench.scans.completion import Completer, Placed, hidden_part
-from mpc_bench.scans.photos import fit_photo, read_photo
+from mpc_bench.scans.completion import Completer, Placed, hidden_part, thinned
+from mpc_bench.scans.photos import fit_photo, flat_photo
 from mpc_bench.scans.registered_photos import reframed
 from mpc_bench.shipped import PRETRAINED_RUN
 from mpc_bench.workflows.arguments import PathLike, as_array
@@ -31,7 +32,7 @@ from mpc_bench.workflows.arguments import PathLike, as_array
 Values = PathLike | np.ndarray | torch.Tensor
 Photo = Values | Image.Image
 _PROTOCOL_LENS = Lens(distance=Recipe().camera_distance, fov_degrees=Recipe().fov_degrees)
-_SHOWN_SIZE = 400  # of the photo in the picture
+_SHOWN_SIZE, _SHOWN_POINTS = 400, 2500  # of the photo and of the scan, in the picture
 
 
 def complete(
@@ -90,11 +91,12 @@ class Job:
         for written in out, picture:
             refuse_existing(written, overwrite)
             require_writable(written)
-        scan, completer = self.capture.read(path), self.completer(device)
-        if completer.network.needs.image and self.image is None:
-            raise UserError("This model needs a picture of the object. Give --image, or leave out --model.")
-        completion = self.run(scan, completer)
-        drawn = self._picture(scan, completion, completer.images.lens or _PROTOCOL_LENS)
+        with without_compiling():
+            scan, completer = self.capture.read(path), self.completer(device)
+            if completer.network.needs.image and self.image is None:
+                raise UserError("This model needs a picture of the object. Give --image, or leave out --model.")
+            completion = self.run(scan, completer)
+            drawn = self._picture(scan, completion, completer.images.lens or _PROTOCOL_LENS)
         write_atomically(out, encode_cloud(completion.points, out.suffix))
         write_atomically(picture, drawn)
         return len(completion.points), picture
@@ -128,11 +130,11 @@ class Job:
     def _photo(self, scan: Scan, placed: Placed, wanted: ImageFormat, masked: bool) -> np.ndarray:
         """(C, H, W) uint8. One that goes with a depth image is framed around the object."""
         assert self.image is not None
+        image = self.image if isinstance(self.image, Image.Image) else _path_or_array(self.image)
         if scan.depth is None:
-            return _fitted(self.image, wanted)
-        square = _fitted(self.image, ImageFormat(size=max(scan.depth.shape), channels=3))
+            return fit_photo(image, wanted)
         camera = placed.camera(wanted.size, wanted.lens or _PROTOCOL_LENS)
-        return fit_photo(reframed(square, scan.depth, camera, wanted.size, masked), wanted)
+        return fit_photo(reframed(flat_photo(image, wanted), scan.depth, camera, wanted.size, masked), wanted)
 
     def _picture(self, scan: Scan, completion: Completion, lens: Lens) -> bytes:
         from mpc_bench.reports.drawing import png_bytes
@@ -142,13 +144,8 @@ class Job:
         if self.image is not None:
             photo = self._photo(scan, placed, ImageFormat(size=_SHOWN_SIZE, channels=3, lens=lens), masked=False)
             overlay = Overlay(photo, placed.camera(_SHOWN_SIZE, lens))
-        return png_bytes(scan_picture(scan.surface, completion.made, viewpoint.rotation(), viewpoint.upright, overlay))
-
-
-def _fitted(image: Photo, wanted: ImageFormat) -> np.ndarray:
-    if isinstance(image, str | os.PathLike):
-        return read_photo(Path(image), wanted)
-    return fit_photo(image if isinstance(image, Image.Image) else as_array(image), wanted)
+        shown = thinned(scan.surface, _SHOWN_POINTS)
+        return png_bytes(scan_picture(shown, completion.made, viewpoint.rotation(), viewpoint.upright, overlay))
 
 
 def _path_or_array(given: Values) -> Path | np.ndarray:
