@@ -24,6 +24,7 @@ from mpc_bench.protocol import FSCORE_THRESHOLD
 
 _KNOWN_SHARE = 0.4  # the most of the output that is input, which is all of a benchmark partial
 _COVERED = 0.04  # a true point this near to the input is no longer wholly missing
+_SHARPNESS = 1.25  # seeds follow the probabilities to this power
 _LEVEL = 0.02  # breaks ties among frames, in favour of a level camera
 _FACTS = 12
 _CELLS_WEIGHT = 0.2
@@ -37,7 +38,6 @@ class FrustumSettings(Record):
     point_width: Annotated[int, Field(ge=16)] = 128
     point_depth: PositiveInt = 3
     children: PositiveInt = 2
-    sharpness: Annotated[float, Field(ge=0.5, le=2)] = 1.25  # seeds follow the probabilities to this power
     image: bool = True
     keep_input: bool = True
     own_frame: bool = True
@@ -141,7 +141,7 @@ class Frustum(BuiltIn):
         return filled_up(known, made) if self.settings.keep_input else made, log_probabilities
 
     def _seeds(self, scene: _Scene, patch_features: Tensor, log_probabilities: Tensor) -> Seeds:
-        cells, in_grid = self.grid.spread((self.settings.sharpness * log_probabilities).exp())
+        cells, in_grid = self.grid.spread((_SHARPNESS * log_probabilities).exp())
         around = self.grid.neighbourhoods(log_probabilities, cells, beyond=-30)
         slopes = (around - log_probabilities.gather(1, cells)[..., None]).clamp(-5, 3) / 2
         silhouette = self.grid.neighbourhoods(scene.volumes[:, 1], cells, beyond=0)
