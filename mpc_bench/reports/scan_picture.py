@@ -1,15 +1,16 @@
 """The picture beside a completed scan: both clouds from the camera, from the side and from behind."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from mpc_bench.protocol.cameras import about_z
+from mpc_bench.protocol.cameras import rotation_at
 from mpc_bench.reports import drawing
 
 _TILE, _HEAD, _MARGIN = 300, 30, 100  # pixels
-_SIDES = {"From the camera": 0, "From the side": 90, "From behind": 180}
+_ELEVATION = 15  # degrees; low, to show what a camera above could not see
 
 
 class Overlay(NamedTuple):
@@ -27,8 +28,10 @@ def scan_picture(
             _over_photo(scan, overlay, drawing.INPUT),
             _over_photo(whole, overlay, drawing.PREDICTION),
         ]
-    for title, degrees in _SIDES.items():
-        turn = seen @ upright.T @ about_z(degrees) @ upright
+    x, y, _ = upright @ seen[2]
+    azimuth = math.degrees(math.atan2(y, x))
+    side, behind = (rotation_at(azimuth + degrees, _ELEVATION) @ upright for degrees in (90, 180))
+    for title, turn in {"From the camera": seen, "From the side": side, "From behind": behind}.items():
         columns[title] = _filling_their_tiles(*((cloud - scan[0]) @ turn.T for cloud in (scan, whole)))
 
     picture = Image.new("RGB", (_MARGIN + _TILE * len(columns), _HEAD + 2 * _TILE), "white")
