@@ -1,12 +1,23 @@
 import json
+import re
+import shlex
+import shutil
+from collections import Counter
 from pathlib import Path
 
 import pytest
 from helpers import ROOT, run_cli
 
 import mpc_bench
+from mpc_bench.documents import read_assignments
+from mpc_bench.leaderboard.entries import read_entry
+from mpc_bench.leaderboard.profiles import profile_of
 from mpc_bench.leaderboard.reading import read_leaderboard
-from mpc_bench.protocol.keys import full_key
+from mpc_bench.leaderboard.submission import write_entry
+from mpc_bench.protocol.catalogue import category_of
+from mpc_bench.protocol.keys import full_key, full_lists
+from mpc_bench.records.averaging import CountedScores, combine
+from mpc_bench.reports.commands import command, set_options
 
 DECLARED = "--author 'A lab' --extra-data none --pretraining none --models one"
 
@@ -106,9 +117,9 @@ def test_seeds_become_a_mean_and_a_spread(data):
         run_cli(f"predict --model m.py:make --seed {seed} --out {seed}.h5 --data", data)
         run_cli(f"evaluate --model m.py:make --seed {seed} --out {seed}.json --data", data)
         scores.append(json.loads(Path(f"{seed}.json").read_text())["mean"]["cd_l2"])
-    command = "submit 1.json 2.json --name Mine --artifact a --artifact b", DECLARED
-    assert "--artifact-file" in run_cli(*command, fails=True)
-    run_cli(*command, "--artifact-file 1.h5 --artifact-file 2.h5")
+    submit = "submit 1.json 2.json --name Mine --artifact a --artifact b", DECLARED
+    assert "--artifact-file" in run_cli(*submit, fails=True)
+    run_cli(*submit, "--artifact-file 1.h5 --artifact-file 2.h5")
     entry = json.loads(only_entry().read_text())
     assert (entry["mean"]["cd_l2"], entry["spread"]["cd_l2"]) == pytest.approx(
         (sum(scores) / 2, abs(scores[0] - scores[1]) / 2**0.5)
@@ -119,9 +130,9 @@ def test_seeds_become_a_mean_and_a_spread(data):
 def test_models_for_each_category_join_into_one_entry(data, run):
     mpc_bench.evaluate(run, data, "zeroshot", categories=["chair", "cup"]).save("a.json")
     mpc_bench.evaluate(run, data, "zeroshot", categories=["table"]).save("b.json")
-    command = "submit a.json b.json --name Mine --artifact a --artifact b", DECLARED
-    assert "declares one model" in run_cli(*command, fails=True)
-    run_cli(*command, "--models per-category")
+    submit = "submit a.json b.json --name Mine --artifact a --artifact b", DECLARED
+    assert "declares one model" in run_cli(*submit, fails=True)
+    run_cli(*submit, "--models per-category")
     whole = mpc_bench.evaluate(run, data, "zeroshot").mean.cd_l2
     assert json.loads(only_entry().read_text())["mean"]["cd_l2"] == pytest.approx(whole, rel=1e-3)
     verify = "leaderboard verify", only_entry(), "--data", data, "--file", run / "weights.safetensors"
@@ -131,3 +142,50 @@ def test_models_for_each_category_join_into_one_entry(data, run):
     edit(only_entry(), lambda entry: entry["runs"][0]["artifacts"][0]["training"].update(model="evil.py:make"))
     assert "never choose code" in run_cli(*verify, fails=True)
     assert not Path("ran").exists()
+    profile = profile_of(read_entry(only_entry()), "data")
+    assert "evil.py" not in " ".join([*profile.reproduce.commands, *profile.verify.commands])
+
+
+def test_settings_survive_the_way_through_a_shell_command():
+    values = {"text": "a b'\"$(c)\n\x1b", "like": "true", "digits": "007", "rate": 1e-05, "most": float("inf")}
+    values |= {"network": {"on": False, "inner": {"sizes": [1, [2, "x"], {"a b": 3}]}}}
+    line = command(*set_options(values))
+    assert line.isprintable()
+    assert read_assignments(shlex.split(line)[2::2]) == values
+
+
+def test_the_page_opens_on_the_furniture_until_the_full_dataset_has_entries():
+    def opening():
+        run_cli("leaderboard site")
+        return re.search(r'id="boards".* data-default="(\w+)"', Path("site/index.html").read_text())[1]
+
+    sample = "leaderboard/entries/baf4e7a117cf"
+    shutil.copytree(ROOT / sample, sample)
+    shutil.copy(ROOT / "leaderboard/boards.toml", "leaderboard")
+    furniture, label = next(iter(read_leaderboard(Path("leaderboard")).labels.items()))
+    assert all(line in (ROOT / "docs/furniture.md").read_text() for line in (furniture[:12], *label.commands))
+    entry = read_entry(Path(sample, "zeroshot/mirror.json"))
+    for key, expected in ("0" * 64, "baf4e7a117cf"), (furniture, furniture[:12]):
+        dataset = entry.dataset.model_copy(update={"benchmark_key": key})
+        write_entry(entry.model_copy(update={"dataset": dataset}), Path("leaderboard"), overwrite=False)
+        assert opening() == expected
+
+    test_set = Counter(map(category_of, full_lists()["denoise"].test * 32))
+    categories = {name: CountedScores(**dict(entry.mean), samples=count) for name, count in test_set.items()}
+    run = entry.runs[0].model_copy(update=dict(combine(categories, None, "samples")))
+    dataset = entry.dataset.model_copy(update={"benchmark_key": full_key(), "origin": "modelnet40"})
+    changes = {"task": "denoise", "dataset": dataset, "test_set": dict(test_set), "runs": [run]}
+    write_entry(entry.model_copy(update=changes), Path("leaderboard"), overwrite=False)
+    assert opening() == full_key()[:12]
+
+
+def test_submit_names_the_repository_only_when_it_is_known(data, monkeypatch):
+    mpc_bench.evaluate("mirror", data, out="r.json")
+    submit = "submit r.json --name Mine", DECLARED
+    assert run_cli(*submit).endswith("open a pull request.\n")
+    monkeypatch.setenv("MPC_BENCH_REPOSITORY", "https://example.org/lab/bench.git")
+    assert run_cli(*submit).endswith("open a pull request at https://example.org/lab/bench\n")
+    for address in "javascript:alert(1)", "https://me:secret@example.org/bench":
+        output = run_cli("leaderboard site --repository", address, fails=True)
+        assert "web address" in output
+        assert "secret" not in output

@@ -8,6 +8,14 @@ from mpc_bench.cli import options
 if TYPE_CHECKING:
     from mpc_bench.leaderboard.reading import Leaderboard
 
+repository_option = click.option(
+    "--repository",
+    metavar="URL",
+    envvar="MPC_BENCH_REPOSITORY",
+    show_envvar=True,
+    help="The web address of the repository that takes entries.",
+)
+
 
 @click.group("leaderboard")
 def command() -> None:
@@ -42,10 +50,11 @@ def check(folder: Path | None) -> None:
     *_, folder = folders = folders_to_read(folder)
     leaderboard = _checked(folders)
     places = {entry.place for entry in leaderboard.entries if (folder / "entries" / entry.place).exists()}
-    for place in sorted(places - leaderboard.verified):
+    verified = places & leaderboard.verified.keys()
+    for place in sorted(places - verified):
         if (folder / "verified" / place).exists():
             click.echo(f"{place} has changed since it was verified, so its record is void.")
-    click.echo(f"Entries: {len(places):,} sound, of which {len(places & leaderboard.verified):,} verified.")
+    click.echo(f"Entries: {len(places):,} sound, of which {len(verified):,} verified.")
 
 
 @command.command()
@@ -83,8 +92,9 @@ def verify(entry: Path, files: list[Path], data: Path, folder: Path | None, **gi
 @command.command()
 @click.option("--out", type=options.PATH, default="site", help="The folder for index.html and leaderboard.md.")
 @options.leaderboard
+@repository_option
 @options.overwrite
-def site(out: Path, folder: Path | None, overwrite: bool) -> None:
+def site(out: Path, folder: Path | None, repository: str | None, overwrite: bool) -> None:
     """Build the static page and the Markdown tables.
 
     \b
@@ -92,8 +102,10 @@ def site(out: Path, folder: Path | None, overwrite: bool) -> None:
       mpc-bench leaderboard site --out site
     """
     from mpc_bench.leaderboard.boards import arrange
+    from mpc_bench.leaderboard.links import repository_address
     from mpc_bench.leaderboard.reading import folders_to_read
     from mpc_bench.leaderboard.site import write_site
 
-    page, markdown = write_site(arrange(_checked(folders_to_read(folder))), out, overwrite)
+    repository = repository_address(repository)
+    page, markdown = write_site(arrange(_checked(folders_to_read(folder))), out, overwrite, repository)
     click.echo(f"Wrote {page} and {markdown}.")

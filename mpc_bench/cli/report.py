@@ -10,9 +10,10 @@ from mpc_bench.cli import options
 @click.option("--out", type=options.PATH, default="report.html", help="An HTML file.")
 @options.overwrite
 def command(results: list[Path], out: Path, overwrite: bool) -> None:
-    """Write a result as one HTML file, with clouds that turn.
+    """Write findings, scores and clouds that turn as one HTML file.
 
-    The first of RESULTS is shown in full. The others, such as its controls, stand beside it.
+    The model of the first of RESULTS is shown in full, over all of its seeds. The others, such as its controls, stand
+    beside it.
 
     \b
     Example:

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from mpc_bench.cli import options
+from mpc_bench.cli.leaderboard import repository_option
 
 
 @click.command("submit")
@@ -26,8 +27,9 @@ from mpc_bench.cli import options
     "--artifact-file", type=options.FILE, multiple=True, help="That file, unless the result was scored from it."
 )
 @options.leaderboard
+@repository_option
 @options.overwrite
-def command(results: list[Path], folder: Path | None, overwrite: bool, **given: Any) -> None:
+def command(results: list[Path], folder: Path | None, repository: str | None, overwrite: bool, **given: Any) -> None:
     """Write a leaderboard entry from a result, or from several seeds.
 
     \b
@@ -36,10 +38,12 @@ def command(results: list[Path], folder: Path | None, overwrite: bool, **given: 
         --extra-data none --pretraining none --models one
     """
     from mpc_bench.leaderboard.entries import Declarations
+    from mpc_bench.leaderboard.links import repository_address
     from mpc_bench.leaderboard.reading import DEFAULT_FOLDER, LABELS
     from mpc_bench.leaderboard.submission import Evidence, Method, make_entry, write_entry
     from mpc_bench.records.results import Result
 
+    repository = repository_address(repository)
     for option, values in ("--artifact", given["artifact"]), ("--artifact-file", given["artifact_file"]):
         if values and len(values) != len(results):
             raise click.ClickException(f"Give {option} once for each result, in the same order.")
@@ -54,8 +58,9 @@ def command(results: list[Path], folder: Path | None, overwrite: bool, **given: 
     folder = folder or DEFAULT_FOLDER
     path = write_entry(entry, folder, overwrite)
     click.echo(f"Wrote {path}, for the {entry.task} board of {entry.dataset.describe()}.")
+    pull_request = f"open a pull request at {repository}" if repository else "open a pull request."
     if (folder / LABELS).exists():
-        click.echo("Commit it and open a pull request.")
+        click.echo(f"Commit it and {pull_request}")
     else:
         place = entry.place.as_posix()
-        click.echo(f"Add it to a clone of mpc-bench as leaderboard/entries/{place}, and open a pull request.")
+        click.echo(f"Add it to a clone of mpc-bench as leaderboard/entries/{place}, and {pull_request}")

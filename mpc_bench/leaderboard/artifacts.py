@@ -29,7 +29,9 @@ def make_artifact(result: Result, link: str | None, file: Path | None) -> Artifa
             "link": link,
             "sha256": sha256,
             "categories": categories,
-            "training": result.training if kind == "weights" else None,
+            "training": result.training,
+            "best_step": result.training_steps,
+            "stopped_at": result.stopped_at,
             "evaluation_seed": result.evaluation_seed,
             "batch_size": result.batch_size or 32,
         }

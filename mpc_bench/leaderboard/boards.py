@@ -1,10 +1,12 @@
 """Entries and the papers' tables, arranged as boards. A board is one benchmark key and one task."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mpc_bench.leaderboard.entries import Entry
+from mpc_bench.leaderboard import guides
+from mpc_bench.leaderboard.entries import Entry, Verification
+from mpc_bench.leaderboard.guides import DataGuide
+from mpc_bench.leaderboard.links import Link
 from mpc_bench.leaderboard.reading import Leaderboard
 from mpc_bench.protocol.catalogue import UNSEEN
 from mpc_bench.protocol.keys import full_key
@@ -15,23 +17,29 @@ from mpc_bench.reports.scores import mark_best, mean_scopes, number, seed_cells
 from mpc_bench.reports.tables import Cell
 
 
-class Link(NamedTuple):
-    label: str
-    target: str
-
-    @property
-    def live(self) -> bool:
-        """Any other kind of address is shown as text."""
-        return re.fullmatch(r"https?://[^\s<>\"'`\\]+", self.target, re.IGNORECASE) is not None
-
-
 class Row(NamedTuple):
     name: str
     detail: str
-    status: str
     links: list[Link]
-    parameters: int | None
     scores: dict[str, list[Cell]]  # CD and FS by `mean`, `groups/<name>` and `categories/<name>`
+    entry: Entry | None = None  # None for a paper's row
+    verification: Verification | None = None
+
+    @property
+    def status(self) -> str:
+        if self.entry is None:
+            return "reported"
+        return "verified" if self.verification else "unverified"
+
+    @property
+    def advantages(self) -> list[str]:
+        """What it had beyond the task's training objects."""
+        found = []
+        if self.entry and self.entry.declarations.has_extra_data:
+            found.append("extra data")
+        if self.entry and self.entry.declarations.has_pretraining:
+            found.append("pre-trained")
+        return found
 
 
 class Board(NamedTuple):
@@ -53,6 +61,15 @@ class BoardGroup(NamedTuple):
     badge: str
     description: str
     boards: dict[str, Board]  # by task
+    data: DataGuide
+
+    @property
+    def fullest_task(self) -> str:
+        return max(self.boards, key=lambda task: len(self.boards[task].rows))
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(board.rows for board in self.boards.values())
 
     @property
     def measured(self) -> bool:
@@ -72,7 +89,10 @@ def rank(rows: Sequence[Row]) -> list[Row]:
 
 
 def arrange(leaderboard: Leaderboard) -> list[BoardGroup]:
-    """The full dataset first, even while it is empty, then the other keys, then the papers' tables."""
+    """The full dataset first, even while it is empty, then the other keys, then the papers' tables.
+
+    The page opens on the first that is not empty.
+    """
     by_key: dict[str, list[Entry]] = {full_key(): []}
     for entry in leaderboard.entries:
         by_key.setdefault(entry.dataset.benchmark_key, []).append(entry)
@@ -87,19 +107,19 @@ def _measured(key: str, entries: list[Entry], leaderboard: Leaderboard) -> Board
     for task in TASKS:
         own = [entry for entry in entries if entry.task == task]
         if own:
-            rows = [_entry_row(entry, entry.place in leaderboard.verified) for entry in own]
+            rows = [_entry_row(entry, leaderboard.verified.get(entry.place)) for entry in own]
             boards[task] = Board(rank(rows), own[0].unseen or ())
         elif key == full_key():
             boards[task] = Board([], ())
     if key == full_key():
         about = "A default build from the checksummed ModelNet40 archive: a close variant of the authors' data."
-        return BoardGroup(key[:12], "ModelNet-MPC", "Full dataset", f"{about} Benchmark key {key[:12]}.", boards)
+        return BoardGroup(key[:12], "ModelNet-MPC", "Full dataset", about, boards, guides.full_dataset(key))
 
     info, label = entries[0].dataset, leaderboard.labels.get(key)
-    title, sentences = info.describe(), [*info.notes(), f"Benchmark key {key[:12]}."]
+    title, sentences = info.describe(), info.notes()
     if label:
         title, sentences = label.title, [label.description, *sentences]
-    return BoardGroup(key[:12], title, _badge(info), " ".join(sentences), boards)
+    return BoardGroup(key[:12], title, _badge(info), " ".join(sentences), boards, guides.data_guide(info, label))
 
 
 def _badge(info: DatasetInfo) -> str:
@@ -110,15 +130,15 @@ def _badge(info: DatasetInfo) -> str:
     return "Not the full dataset"
 
 
-def _entry_row(entry: Entry, verified: bool) -> Row:
+def _entry_row(entry: Entry, verification: Verification | None) -> Row:
     first = entry.runs[0]
     scopes = [*mean_scopes(first), *(f"categories/{name}" for name in first.categories)]
     scores = {scope: seed_cells(entry.runs, scope, with_spread=scope == "mean") for scope in scopes}
     links = [Link(label, target) for label, target in entry.links.items()]
-    artifacts = [artifact for run in entry.runs for artifact in run.artifacts if artifact.kind != "builtin"]
+    artifacts = [artifact for artifact in entry.artifacts if artifact.kind != "builtin"]
     links += dict.fromkeys(Link(artifact.kind, artifact.link) for artifact in artifacts)
     name = f"{entry.name} [trained for {entry.other_task()}]" if entry.other_task() else entry.name
-    return Row(name, _details(entry), "verified" if verified else "submitted", links, entry.parameters, scores)
+    return Row(name, _details(entry), links, scores, entry, verification)
 
 
 def _details(entry: Entry) -> str:
@@ -143,7 +163,8 @@ def _reported(paper: str, dataset: str) -> BoardGroup:
             notes = [row.note for row in found if row.note]
             boards[task] = Board(rank([_reported_row(row) for row in found]), withheld(task, UNSEEN) or (), notes)
     about = f"As printed in the {paper} paper, on its authors' data. Not measured here, and never ranked with entries."
-    return BoardGroup(f"{paper}-{dataset}".lower(), f"{paper} paper: {dataset}", "Reported", about, boards)
+    data = guides.VIPC if dataset == "ShapeNet-ViPC" else guides.AUTHORS
+    return BoardGroup(f"{paper}-{dataset}".lower(), f"{paper} paper: {dataset}", "Reported", about, boards, data)
 
 
 def _reported_row(row: Reported) -> Row:
@@ -151,4 +172,4 @@ def _reported_row(row: Reported) -> Row:
     scores = {scopes.get(name, f"categories/{name}"): list(map(number, pair)) for name, pair in row.scores.items()}
     link = PAPERS[row.paper]
     links = [Link("source", link)] if link else []
-    return Row(row.method, "see the note below" if row.note else "", "reported", links, None, scores)
+    return Row(row.method, "see the note below" if row.note else "", links, scores)

@@ -48,6 +48,8 @@ class Artifact(Record):
     sha256: Sha256 | None
     categories: list[str] | None = None  # None for all
     training: TrainSettings | None = None
+    best_step: NonNegativeInt | None = None  # the step that the weights are from
+    stopped_at: NonNegativeInt | None = None  # the step, if the run had not spent its budget
     # A network that draws random numbers repeats its scores only with these.
     evaluation_seed: NonNegativeInt = 0
     batch_size: PositiveInt = 32
@@ -88,9 +90,13 @@ class Entry(Document):
     def unseen(self) -> tuple[str, ...] | None:
         return withheld(self.task, self.dataset.unseen)
 
+    @property
+    def artifacts(self) -> list[Artifact]:
+        return [artifact for run in self.runs for artifact in run.artifacts]
+
     def other_task(self) -> str | None:
         """The task that it trained for, if that is another. Entries of format version 1 say so only with weights."""
-        tasks = {artifact.training.task for run in self.runs for artifact in run.artifacts if artifact.training}
+        tasks = {artifact.training.task for artifact in self.artifacts if artifact.training}
         return self.trained_for or min(tasks - {self.task}, default=None)
 
     def digest(self) -> str:
@@ -116,6 +122,10 @@ def read_entry(path: Path) -> Entry:
     return Entry.read(path)
 
 
-def is_verified(entry: Entry, folder: Path) -> bool:
+def verification_of(entry: Entry, folder: Path) -> Verification | None:
+    """None if it has no record, or has changed since."""
     path = folder / "verified" / entry.place
-    return path.is_file() and Verification.read(path).entry_digest == entry.digest()
+    if not path.is_file():
+        return None
+    record = Verification.read(path)
+    return record if record.entry_digest == entry.digest() else None

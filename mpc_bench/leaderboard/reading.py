@@ -6,7 +6,7 @@ from pathlib import Path
 from mpc_bench.documents import Record, read_config
 from mpc_bench.errors import UserError
 from mpc_bench.leaderboard.checks import disagreement, entry_problems
-from mpc_bench.leaderboard.entries import Entry, Text, is_verified, read_entry
+from mpc_bench.leaderboard.entries import Entry, Text, Verification, read_entry, verification_of
 from mpc_bench.shipped import shipped_folder
 
 DEFAULT_FOLDER = Path("leaderboard")
@@ -18,11 +18,15 @@ class BoardLabel(Record):
 
     title: Text
     description: Text
+    source: Text | None = None  # where its data comes from
+    commands: tuple[Text, ...] = ()  # which make that data
+    data: Text | None = None  # the folder that they write
+    reproduce: tuple[Text, ...] = ()  # the commands that give the maintainers' own entries
 
 
 @dataclass
 class Leaderboard:
-    verified: set[Path] = field(default_factory=set)  # the places of entries
+    verified: dict[Path, Verification] = field(default_factory=dict)  # by the places of entries
     labels: dict[str, BoardLabel] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     _entries: dict[Path, Entry] = field(default_factory=dict)  # by place
@@ -35,7 +39,10 @@ class Leaderboard:
         return list(self._entries.values())
 
     def read(self, folder: Path) -> None:
-        """Put a folder's entries before those read so far, of which they replace any with the same name."""
+        """Put a folder's entries before those read so far, of which they replace any with the same name.
+
+        Among themselves they follow the order of `boards.toml`, and those on a key that it does not list come last.
+        """
         earlier, self._entries = self._entries, {}
         if (folder / LABELS).exists():
             self.labels |= {key: BoardLabel.from_settings(value) for key, value in read_config(folder / LABELS).items()}
@@ -44,6 +51,9 @@ class Leaderboard:
                 self._add(read_entry(path), path, folder)
             except UserError as error:
                 self.problems.append(str(error))
+        positions = {key: position for position, key in enumerate(self.labels)}
+        listed = sorted(self.entries, key=lambda entry: positions.get(entry.dataset.benchmark_key, len(positions)))
+        self._entries = {entry.place: entry for entry in listed}
         self._entries |= {place: entry for place, entry in earlier.items() if place not in self._entries}
 
     def _add(self, entry: Entry, path: Path, folder: Path) -> None:
@@ -60,9 +70,9 @@ class Leaderboard:
             problems.append(f"it belongs at {folder / 'entries' / place}")
         if problems:
             raise UserError(f"{path}: {'; '.join(problems)}.")
-        self.verified.discard(place)
-        if is_verified(entry, folder):
-            self.verified.add(place)
+        self.verified.pop(place, None)
+        if record := verification_of(entry, folder):
+            self.verified[place] = record
         self._entries[place] = entry
         firsts.setdefault(entry.task, entry)
 

@@ -6,15 +6,17 @@ from pathlib import Path
 from urllib.parse import quote
 
 from mpc_bench.files import refuse_existing, write_atomically
-from mpc_bench.leaderboard.boards import Board, BoardGroup, Link
-from mpc_bench.reports.pages import render_page
+from mpc_bench.leaderboard import guides, profiles
+from mpc_bench.leaderboard.boards import Board, BoardGroup
+from mpc_bench.leaderboard.links import Link
+from mpc_bench.reports.rendering import render_page
 from mpc_bench.reports.scores import LEGEND, SHOWN
 from mpc_bench.reports.tables import Column, markdown_rows, markdown_text
 
 
-def write_site(datasets: Sequence[BoardGroup], out: Path, overwrite: bool) -> list[Path]:
+def write_site(datasets: Sequence[BoardGroup], out: Path, overwrite: bool, repository: str | None) -> list[Path]:
     """An earlier build of the pages is replaced, unless someone has edited it."""
-    pages = {out / "index.html": site_page(datasets), out / "leaderboard.md": site_markdown(datasets)}
+    pages = {out / "index.html": site_page(datasets, repository), out / "leaderboard.md": site_markdown(datasets)}
     for path in pages:
         if not (path.is_file() and _is_as_built(path.read_bytes())):
             refuse_existing(path, overwrite)
@@ -32,14 +34,23 @@ def _is_as_built(content: bytes) -> bool:
     return content.endswith(_seal(content[: -len(_seal(b""))]))
 
 
-def site_page(datasets: Sequence[BoardGroup]) -> str:
-    return render_page("mpc_bench.leaderboard", "site.html", datasets=datasets, legend=LEGEND)
+def site_page(datasets: Sequence[BoardGroup], repository: str | None) -> str:
+    return render_page(
+        "mpc_bench.leaderboard",
+        "site.html",
+        datasets=datasets,
+        repository=repository,
+        profile_of=profiles.profile_of,
+        submission_steps=guides.submission_steps,
+    )
 
 
 def site_markdown(datasets: Sequence[BoardGroup]) -> str:
     blocks = ["# mpc-bench leaderboard", LEGEND]
     for dataset in datasets:
         blocks += [f"## {markdown_text(dataset.title)}", f"**{dataset.badge}.** {markdown_text(dataset.description)}"]
+        if dataset.data.key:
+            blocks[-1] += f" Benchmark key {dataset.data.key[:12]}."
         for task, board in dataset.boards.items():
             blocks += [f"### {task}", _markdown_board(board), *map(markdown_text, board.notes)]
     return "\n\n".join(blocks) + "\n"

@@ -1,17 +1,32 @@
-"""Pages in one file each, with nothing to fetch. Jinja escapes every value."""
+"""The report: one model's results as a page."""
 
 import base64
 from collections.abc import Sequence
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
 import numpy as np
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from mpc_bench.errors import UserError
+from mpc_bench.records.methods import row_names
 from mpc_bench.records.results import Result
 from mpc_bench.reports import drawing
 from mpc_bench.reports.comparison import Comparison
-from mpc_bench.reports.scores import heading, result_table, started_from
+from mpc_bench.reports.findings import findings
+from mpc_bench.reports.pooling import Pooled, pool
+from mpc_bench.reports.rendering import render_page
+from mpc_bench.reports.scores import (
+    SHOWN,
+    heading,
+    interval_text,
+    mean_scopes,
+    result_table,
+    scope_name,
+    seed_cells,
+    started_from,
+)
+from mpc_bench.reports.tables import Cell
+from mpc_bench.reports.training_facts import training_facts
 
 _CLOUDS = (
     ("Input", "partial", drawing.INPUT),
@@ -21,44 +36,81 @@ _CLOUDS = (
 _UNITS = 4096  # steps to a unit in a page's int16 coordinates
 
 
-def render_page(package: str, template: str, **values: Any) -> str:
-    """A template of `package`, which may extend the shared `page.html`."""
-    loader = ChoiceLoader([PackageLoader(package), PackageLoader("mpc_bench.reports")])
-    environment = Environment(
-        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    return environment.get_template(template).render(values)
+class _ScoreRow(NamedTuple):
+    """Of a category, or of a mean. The lists follow SHOWN."""
+
+    name: str
+    is_unseen: bool
+    objects: int
+    samples: int
+    scores: list[Cell]
+    intervals: list[str]
+    resampled: list[Cell]
 
 
 def report_page(results: Sequence[Result]) -> str:
-    """The first result in full, with the others, such as its controls or baselines, beside it."""
-    main, comparison = results[0], Comparison(results)
-    if any(result.task != main.task for result in results):
+    """The first result's model in full, over all of its seeds, with the others, such as its controls, beside it."""
+    first, comparison = results[0], Comparison(results)
+    if any(result.task != first.task for result in results):
         raise UserError("A report is about one task. Make one for each, or use `mpc-bench compare`.")
-    facts = {
-        "Benchmark key": main.benchmark_key,
-        "Fingerprint": main.fingerprint,
-        "Weights SHA-256": main.weights_sha256,
-        "Predictions SHA-256": main.predictions_sha256,
-        "Parameters": main.parameters and f"{main.parameters:,}",
-        "Pre-trained on": main.pretrained,
-        "Fine-tuned from": started_from(main),
-        "Time per sample": main.seconds_per_sample and f"{1000 * main.seconds_per_sample:.2f} ms on {main.device}",
-        "Seed": str(main.seed),
-        "Versions": ", ".join(f"{name} {version}" for name, version in main.versions.items()),
-    }
+    models = pool(results)
+    main = models[0]
+    names = row_names(results).names
     return render_page(
         "mpc_bench.reports",
         "report.html",
-        result=main,
-        heading=heading(main),
-        categories=result_table(main),
-        beside=comparison.overview() if len(results) > 1 else [],
-        has_controls=any(result.control for result in results),
-        examples=[_example(main, label) for label in ("best", "median", "worst") if f"{label}/row" in main.arrays],
-        facts={name: value for name, value in facts.items() if value},
+        result=first,
+        name=names[first.title()],
+        seeds=len(main.seeds),
+        heading=heading(first),
+        findings=findings(models, names),
+        categories=[_score_row(main, f"categories/{name}") for name in first.categories],
+        means=[_score_row(main, scope) for scope in mean_scopes(first)],
+        has_intervals=bool(main.intervals),
+        notes=result_table(first.model_copy(update={"extra": main.extra()})).notes,
+        beside=comparison.overview() if len(models) > 1 else [],
+        baselines={result.builtin for result in results},
+        examples=[_example(first, label) for label in ("best", "median", "worst") if f"{label}/row" in first.arrays],
+        training=training_facts(first.training) if first.training else None,
+        origin=_origin(main),
         units=_UNITS,
     )
+
+
+def _score_row(main: Pooled, scope: str) -> _ScoreRow:
+    first, intervals = main.first, main.intervals.get(scope, {})
+    return _ScoreRow(
+        name=scope_name(scope),
+        is_unseen=scope.startswith("categories/") and main.is_unseen(scope_name(scope)),
+        objects=main.objects[scope],
+        samples=getattr(first.at(scope), "samples", first.samples),
+        scores=main.cells(scope),
+        intervals=[interval_text(intervals.get(shown.key), shown.factor) for shown in SHOWN],
+        resampled=seed_cells([first.resampled], scope) if first.resampled else [],
+    )
+
+
+def _origin(main: Pooled) -> dict[str, str]:
+    def of_each_seed(field: str) -> str:
+        return ", ".join(str(getattr(seed, field)) for seed in main.seeds if getattr(seed, field) is not None)
+
+    first = main.first
+    times = [seed.seconds_per_sample for seed in main.seeds if seed.seconds_per_sample]
+    facts = {
+        "Model": first.title(),
+        "Seed" if len(main.seeds) == 1 else "Seeds": of_each_seed("seed"),
+        "Weights from step": of_each_seed("training_steps"),
+        "Parameters": f"{first.parameters:,}" if first.parameters else None,
+        "Pre-trained on": first.pretrained,
+        "Fine-tuned from": started_from(first),
+        "Time per sample": f"{1000 * fmean(times):.2f} ms on {first.device}" if times else None,
+        "Benchmark key": first.benchmark_key,
+        "Fingerprint": first.fingerprint,
+        "Weights SHA-256": of_each_seed("weights_sha256"),
+        "Predictions SHA-256": of_each_seed("predictions_sha256"),
+        "Versions": ", ".join(f"{name} {version}" for name, version in first.versions.items()),
+    }
+    return {name: value for name, value in facts.items() if value}
 
 
 def _example(result: Result, label: str) -> dict[str, Any]:

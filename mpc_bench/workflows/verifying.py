@@ -50,7 +50,7 @@ class Verifier:
                 f"The entry is on {entry.dataset.describe()} (key {entry.dataset.benchmark_key[:12]}). --data is not."
             )
         given = {file_digest(path): path for path in files}
-        for artifact in (artifact for run in entry.runs for artifact in run.artifacts):
+        for artifact in entry.artifacts:
             if artifact.kind != "builtin" and artifact.sha256 not in given:
                 raise UserError(
                     f"No --file has the SHA-256 {artifact.sha256}. The entry says that it is at {artifact.link}."

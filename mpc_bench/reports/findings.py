@@ -1,0 +1,156 @@
+"""What a report's numbers say, in sentences."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from mpc_bench.protocol import METRICS
+from mpc_bench.records.averaging import ObjectTotals
+from mpc_bench.records.intervals import FEWEST_OBJECTS
+from mpc_bench.records.names import names_code
+from mpc_bench.records.results import Result
+from mpc_bench.reports.commands import command, option
+from mpc_bench.reports.pooling import Pooled
+from mpc_bench.reports.scores import SHOWN
+
+_IMAGE_CONTROLS = {"blank-image": "a blank image", "other-image": "another object's image"}
+_WORST = 3
+_CD = SHOWN[0]
+
+
+class Finding(NamedTuple):
+    headline: str
+    text: str = ""
+    commands: Sequence[str] = ()
+
+
+def findings(models: Sequence[Pooled], names: Mapping[str, str]) -> list[Finding]:
+    """Of the first model. `names` are what tables call each title."""
+    main = models[0]
+    return [_score(models, names), *_image(main, models), *_worst_categories(main)]
+
+
+def _score(models: Sequence[Pooled], names: Mapping[str, str]) -> Finding:
+    main = models[0]
+    cd, fs = main.cells()
+    sentences = []
+    if len(main.seeds) > 1:
+        sentences.append(f"These are the means of {len(main.seeds)} seeds, with their standard deviations.")
+    if "mean" in main.intervals:
+        low, high = (_CD.factor * bound for bound in main.intervals["mean"][_CD.key])
+        sentences.append(f"The CD's 95% interval over objects is {low:.3f} to {high:.3f}.")
+    if len(main.first.groups or ()) == 2:
+        seen, unseen = main.cd("groups/seen"), main.cd("groups/unseen")
+        sentences.append(f"Its CD is {seen:.3f} on the seen categories and {unseen:.3f} on the unseen.")
+    rivals = [model for model in models[1:] if not model.first.control]
+    if rivals and not main.first.control:
+        best = min(rivals, key=Pooled.cd)
+        rival = f"{names[best.first.title()]}, at {best.cd():.3f}"
+        ahead = sum(model.cd() < main.cd() for model in rivals)
+        if ahead:
+            sentences.append(f"By CD it is number {ahead + 1} of the {len(rivals) + 1} models here, led by {rival}.")
+        else:
+            sentences.append(f"No other model here has a lower CD. The nearest is {rival}.")
+    return Finding(f"It scores a CD of {cd.text} and an F-score of {fs.text}.", " ".join(sentences))
+
+
+def _image(main: Pooled, models: Sequence[Pooled]) -> list[Finding]:
+    # A pair may share a further control, such as noise, but must differ in the image alone.
+    shared = [part for part in _controls(main.first) if part not in _IMAGE_CONTROLS]
+    label = main.first.label_on(main.first.task)
+    own = {_controls(model.first): model for model in models if model.first.label_on(model.first.task) == label}
+    plain = own.get(tuple(shared))
+    found = []
+    for control, words in _IMAGE_CONTROLS.items():
+        changed = own.get((control, *shared))
+        if plain and changed:
+            found.append(_image_effect(plain, changed, words))
+    if found:
+        return found
+    if main.first.builtin in ("input", "mirror"):
+        return [Finding("It does not use the image.", "This baseline looks only at the partial cloud.")]
+    return [_untested(main.first)]
+
+
+def _controls(result: Result) -> tuple[str, ...]:
+    return tuple(result.control.split(", ")) if result.control else ()
+
+
+def _image_effect(plain: Pooled, changed: Pooled, words: str) -> Finding:
+    # Like with like: a control of one seed against the mean of all would measure the seeds, and not the image.
+    all_seeds = len(plain.seeds)
+    common = {seed.seed for seed in plain.seeds} & {seed.seed for seed in changed.seeds}
+    if common:
+        plain = Pooled([seed for seed in plain.seeds if seed.seed in common])
+        changed = Pooled([seed for seed in changed.seeds if seed.seed in common])
+
+    column = METRICS.index(_CD.key)
+    rises = _CD.factor * (changed.per_sample - plain.per_sample)[:, [column]]
+    if not rises.any():
+        return Finding("It does not use the image.", f"With {words}, every sample has the same CD.")
+    (rise,), intervals = ObjectTotals(plain.first.arrays["id"], rises).headline(plain.first.dataset.average)
+    text = f"With {words}, its CD goes from {plain.cd():.3f} to {changed.cd():.3f}"
+    if len(plain.seeds) < all_seeds:
+        text += f" on {len(plain.seeds)} of its {all_seeds} seeds"
+    text += f", a change of {rise:+.3f}"
+    if not intervals:
+        headline = "The image seems to help." if rise > 0 else "The image does not seem to help."
+        return Finding(headline, f"{text}. With fewer than {FEWEST_OBJECTS} objects, that may be chance.")
+    low, high = intervals[0]
+    text += f" (95% interval {low:+.3f} to {high:+.3f})."
+    if low > 0:
+        return Finding("The image helps.", text)
+    if high < 0:
+        return Finding("It does better without its image.", text)
+    return Finding("The image makes no clear difference.", text)
+
+
+def _untested(result: Result) -> Finding:
+    headline = "Whether the image helps was not tested."
+    if result.control:
+        return Finding(headline, "That takes two results which differ only in --control blank-image or other-image.")
+    text = "Run this, and give blank.json to the report too. DATA is the dataset's folder"
+    model = ["--model", result.builtin or "MODEL"]
+    if result.training:
+        model = ["--model", "RUN"]
+        text += ", and RUN the run's"
+        if names_code(result.training.model):
+            model += ["--network", "FILE.py:NAME"]
+    elif not result.builtin:
+        text += ", and MODEL your function, as file.py:name"
+    if not result.training:
+        model += option("--training-seed", result.training_seed)
+    # The report pairs results by their name, and only on the same samples.
+    words = ["--task", result.task, "--data", "DATA", *model, "--name", result.model, *_same_samples(result)]
+    words += option("--seed", result.evaluation_seed)
+    evaluate = command("evaluate", *words, "--control", "blank-image", "--out", "blank.json")
+    return Finding(headline, f"{text}.", [evaluate])
+
+
+def _same_samples(result: Result) -> list[str]:
+    if result.whole_test_set:
+        return []
+    words = ["--split", result.split, "--limit", str(result.samples)]
+    # Once an object has come twice, every object has come, so a missing category was left out on purpose.
+    has_every_object = len(set(result.arrays["id"].tolist())) < result.samples
+    if has_every_object and result.categories.keys() != result.test_set.keys():
+        words += ["--categories", ",".join(result.categories)]
+    return words
+
+
+def _worst_categories(main: Pooled) -> list[Finding]:
+    ranked = sorted(main.first.categories, key=lambda name: main.cd(f"categories/{name}"), reverse=True)
+    if len(ranked) < 2:
+        return []
+
+    def described(name: str) -> str:
+        objects = main.objects[f"categories/{name}"]
+        facts = [f"CD {main.cd(f'categories/{name}'):.3f}", "1 object" if objects == 1 else f"{objects:,} objects"]
+        if main.is_unseen(name):
+            facts.append("unseen")
+        return f"{name} ({', '.join(facts)})"
+
+    worst, *next_worst = ranked[: min(_WORST, len(ranked) - 1)]
+    text = f"It does best on {described(ranked[-1])}."
+    if next_worst:
+        text = f"Next worst: {' and '.join(map(described, next_worst))}. {text}"
+    return [Finding(f"It does worst on {described(worst)}.", text)]

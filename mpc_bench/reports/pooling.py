@@ -1,0 +1,75 @@
+"""One model's seeds taken together, so that a report has one score for it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from mpc_bench.protocol import METRICS
+from mpc_bench.protocol.catalogue import category_of
+from mpc_bench.records.averaging import ObjectTotals
+from mpc_bench.records.intervals import Interval
+from mpc_bench.records.results import ExtraScore, Result
+from mpc_bench.reports.scores import seed_cells
+from mpc_bench.reports.tables import Cell
+
+
+class Pooled:
+    """The results must have passed `check_seeds`."""
+
+    def __init__(self, seeds: Sequence[Result]) -> None:
+        self.seeds = seeds
+        self.first = seeds[0]
+
+    def cells(self, scope: str = "mean") -> list[Cell]:
+        """CD and FS."""
+        return seed_cells(self.seeds, scope)
+
+    def cd(self, scope: str = "mean") -> float:
+        """As tables show it."""
+        return self.cells(scope)[0].values[0]
+
+    @cached_property
+    def per_sample(self) -> np.ndarray:
+        """(samples, METRICS), averaged over the seeds."""
+        return np.mean([[seed.arrays[metric] for metric in METRICS] for seed in self.seeds], axis=0).T
+
+    @cached_property
+    def intervals(self) -> dict[str, dict[str, Interval]]:
+        if len(self.seeds) == 1:
+            return self.first.sound_intervals
+        totals = ObjectTotals(self.first.arrays["id"], self.per_sample)
+        return totals.intervals(self.first.unseen, self.first.dataset.average)
+
+    @cached_property
+    def objects(self) -> Counter[str]:
+        """How many were scored, by scope."""
+        counts: Counter[str] = Counter()
+        for object_id in set(self.first.arrays["id"].tolist()):
+            category = category_of(object_id)
+            group = "unseen" if self.is_unseen(category) else "seen"
+            counts.update(["mean", f"groups/{group}", f"categories/{category}"])
+        return counts
+
+    def is_unseen(self, category: str) -> bool:
+        return category in (self.first.unseen or ())
+
+    def extra(self) -> dict[str, ExtraScore]:
+        """The optional metrics that every seed has."""
+        if len(self.seeds) == 1:
+            return self.first.extra
+        shared = {}
+        for name, score in self.first.extra.items():
+            if all(name in seed.extra for seed in self.seeds):
+                mean = float(np.mean([seed.extra[name].mean for seed in self.seeds]))
+                shared[name] = score.model_copy(update={"mean": mean, "interval": None})
+        return shared
+
+
+def pool(results: Sequence[Result]) -> list[Pooled]:
+    """One for each title, in the order in which they come."""
+    by_title: dict[str, list[Result]] = {}
+    for result in results:
+        by_title.setdefault(result.title(), []).append(result)
+    return [Pooled(seeds) for seeds in by_title.values()]

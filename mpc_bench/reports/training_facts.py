@@ -1,0 +1,27 @@
+"""How a model was trained, as names and values for a page."""
+
+from typing import Any, NamedTuple
+
+from mpc_bench.records.settings import BUDGETS, EXECUTION, TrainSettings
+from mpc_bench.reports.commands import flattened, setting_text
+
+
+class TrainingFacts(NamedTuple):
+    summary: str
+    recipe: dict[str, str]
+    network: dict[str, str]
+
+
+def training_facts(settings: TrainSettings) -> TrainingFacts:
+    """The seed is left out, since the pages show a model's seeds together."""
+    unit = next(unit for unit in BUDGETS if getattr(settings, unit))
+    summary = (
+        f"{settings.model} with the {settings.preset} preset, trained on {settings.task} for "
+        f"{getattr(settings, unit):,.10g} {unit}, in batches of {settings.batch_size}."
+    )
+    recipe = settings.model_dump(exclude={"model", "task", "preset", "name", "seed", "network", *EXECUTION})
+    return TrainingFacts(summary, _as_text(recipe), _as_text(settings.network))
+
+
+def _as_text(settings: dict[str, Any]) -> dict[str, str]:
+    return {key: setting_text(value) for key, value in flattened(settings) if value not in (None, ())}
