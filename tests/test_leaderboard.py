@@ -3,17 +3,20 @@ import re
 import shlex
 import shutil
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 from helpers import ROOT, run_cli
 
 import mpc_bench
+from mpc_bench.baselines import NETWORKS
 from mpc_bench.documents import read_assignments
 from mpc_bench.leaderboard.entries import read_entry
 from mpc_bench.leaderboard.profiles import profile_of
 from mpc_bench.leaderboard.reading import read_leaderboard
 from mpc_bench.leaderboard.submission import write_entry
+from mpc_bench.models.presets import resolve_settings
 from mpc_bench.protocol.catalogue import category_of
 from mpc_bench.protocol.keys import full_key, full_lists
 from mpc_bench.records.averaging import CountedScores, combine
@@ -152,6 +155,18 @@ def test_settings_survive_the_way_through_a_shell_command():
     line = command(*set_options(values))
     assert line.isprintable()
     assert read_assignments(shlex.split(line)[2::2]) == values
+
+
+@pytest.mark.parametrize("model", NETWORKS)
+def test_the_command_that_reproduces_an_entry_has_its_settings(model):
+    entry = read_entry(ROOT / "leaderboard/entries/baf4e7a117cf/zeroshot/pcn-small.json")
+    settings = resolve_settings({"model": model, "task": "zeroshot", "preset": "small", "minutes": 5})
+    artifact = entry.artifacts[0].model_copy(update={"training": settings})
+    entry = entry.model_copy(update={"runs": [entry.runs[0].model_copy(update={"artifacts": [artifact]})]})
+    words = shlex.split(profile_of(entry, "data").reproduce.commands[0])
+    given = read_assignments(value for option, value in pairwise(words) if option == "--set")
+    on_another_preset = resolve_settings(given, {"model": model, "task": "zeroshot", "preset": "paper"})
+    assert not on_another_preset.changes_from(settings, ignored=("preset",))
 
 
 def test_the_page_opens_on_the_furniture_until_the_full_dataset_has_entries():

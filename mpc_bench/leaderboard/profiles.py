@@ -79,7 +79,7 @@ def _notes_on_reproducing(entry: Entry) -> list[str]:
         return ["It needs no training."]
     if first.training is None:
         return ["It was not trained by mpc-bench train, so only its authors' code can make its files again."]
-    notes = ["Every setting is given, since a preset may have changed since."]
+    notes = ["Every setting is given, because presets can change."]
     if len(entry.runs) > 1:
         notes.append("Repeat this for each of its seeds, with another --seed and --out.")
     if first.training.minutes:
