@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from mpc_bench.errors import UserError
     from mpc_bench.ops.cameras import project
     from mpc_bench.ops.distances import chamfer, chamfer_l1, fscore
+    from mpc_bench.workflows.benchmarking import benchmark
     from mpc_bench.workflows.building import build
     from mpc_bench.workflows.completing import complete
     from mpc_bench.workflows.evaluating import evaluate
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 __version__ = "0.2.0.dev0"
 __all__ = [
     "UserError",
+    "benchmark",
     "blocks",
     "build",
     "chamfer",
@@ -36,6 +38,7 @@ __all__ = [
 # Each is loaded on first use, so that importing the package does not import torch.
 _HOMES = {
     "UserError": "errors:UserError",
+    "benchmark": "workflows.benchmarking:benchmark",
     "blocks": "blocks:",
     "build": "workflows.building:build",
     "chamfer": "ops.distances:chamfer",

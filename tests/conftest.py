@@ -25,6 +25,8 @@ def pytest_runtest_setup(item):
         pytest.skip("no CUDA device")
     if item.get_closest_marker("slow") and not os.environ.get("MPC_BENCH_SLOW_TESTS"):
         pytest.skip("set MPC_BENCH_SLOW_TESTS=1")
+    if item.get_closest_marker("slowest") and os.environ.get("MPC_BENCH_SLOW_TESTS") != "all":
+        pytest.skip("set MPC_BENCH_SLOW_TESTS=all")
 
 
 @pytest.fixture(autouse=True)

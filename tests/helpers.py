@@ -17,6 +17,10 @@ from scipy.spatial import KDTree
 import mpc_bench
 from mpc_bench.baselines import network_class
 from mpc_bench.cli import main
+from mpc_bench.datasets.batches import Batch
+from mpc_bench.models.networks import make_network
+from mpc_bench.models.presets import resolve_settings
+from mpc_bench.protocol.cameras import camera_matrix
 from mpc_bench.protocol.recipe import Recipe
 
 ROOT = Path(__file__).parent.parent
@@ -62,6 +66,20 @@ def train(model, data, out="run", **settings):
 
 def assert_same_tensors(one, other):
     torch.testing.assert_close(load_file(one), load_file(other), rtol=0, atol=0)
+
+
+def network_for(model, task="zeroshot", preset="small", points=2048, **more):
+    torch.manual_seed(0)
+    network = make_network(resolve_settings({"model": model, "task": task, "preset": preset, **more}), points)
+    network.load_pretrained()
+    return network
+
+
+def batch(size, points=2048, device="cpu"):
+    complete = torch.nn.functional.normalize(torch.randn(size, points, 3), dim=2) * torch.rand(size, 1, 3)
+    camera = torch.tensor(camera_matrix(224, 3, 40)).float().repeat(size, 1, 1)
+    inputs = complete[:, : points // 4].repeat(1, 4, 1), torch.rand(size, 3, 224, 224), camera
+    return Batch(*(tensor.to(device) for tensor in inputs)), complete.to(device)
 
 
 def tiny(model):

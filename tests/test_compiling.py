@@ -2,6 +2,7 @@
 
 import copy
 import shutil
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -34,9 +35,8 @@ def graphs(monkeypatch):
     return traced
 
 
-@pytest.mark.parametrize("model", NETWORKS)
-def test_a_whole_run_is_one_graph_and_resumes_uncompiled(data, model, graphs):
-    command = "train --task zeroshot --set steps=12 --set augment=true --out run --data", data, *tiny(model)
+def test_a_whole_run_is_one_graph_and_resumes_uncompiled(data, graphs):
+    command = "train --task zeroshot --set steps=12 --set augment=true --out run --data", data, *tiny("pcn")
     assert "uncompiled" not in run_cli(*command, "--set compile=true --max-steps 10")
     assert len(graphs) == 1
     assert "Resuming from step 10" in run_cli(*command)
@@ -60,22 +60,33 @@ def same_indices(monkeypatch):
     monkeypatch.setattr(library, "_run", repeating)
 
 
-def one_step(trainer):
+def one_step(trainer, number=0, progress=0.5):
     labelled = read_batch(trainer.samples, trainer.samples.interleaved(4), trainer.world.device)
     # Over a white background, float32 alone costs the first layers' gradients a few percent, compiled or not.
     labelled.batch.image.copy_(torch.rand(4, 3, 32, 32, generator=torch.Generator().manual_seed(0)))
-    terms = trainer.step(labelled, 0, 0.5)
-    return terms, {name: weight.grad for name, weight in trainer.network.named_parameters()}
+    terms = trainer.step(labelled, number, progress)
+    return terms, {name: weight.grad for name, weight in trainer.network.named_parameters() if weight.requires_grad}
 
 
-@pytest.mark.parametrize("inductor", [False, pytest.param(True, marks=[pytest.mark.slow, needs_a_compiler])])
-@pytest.mark.parametrize("model", NETWORKS)
+@pytest.fixture
+def torchs_random_numbers():
+    """Inductor's own are others."""
+    with import_module("torch._inductor.config").patch(fallback_random=True):
+        yield
+
+
+def with_inductor(model):
+    """It takes up to a minute a network, so CI has time only for some that together use most blocks."""
+    pace = pytest.mark.slow if model in ("cdpnet", "duinnet", "frustum", "adapointr") else pytest.mark.slowest
+    return pytest.param(model, True, marks=[pace, needs_a_compiler])
+
+
+@pytest.mark.parametrize(
+    ("model", "inductor"), [*((model, False) for model in NETWORKS), *map(with_inductor, NETWORKS)]
+)
 @pytest.mark.usefixtures("same_indices")
 def test_a_compiled_step_gives_the_eager_steps_loss_and_gradients(data, model, inductor, device, request, capsys):
-    if inductor:  # whose own random numbers are others
-        request.getfixturevalue("monkeypatch").setattr("torch._inductor.config.fallback_random", True)
-    else:
-        request.getfixturevalue("graphs")
+    graphs = request.getfixturevalue("torchs_random_numbers" if inductor else "graphs")
     settings = {"model": model, "preset": "small", "batch_size": 4, "precision": "float32"}
     eager, compiled = (
         Trainer(resolve_settings(settings, {"compile": compile}), open_dataset(data), World(device))
@@ -94,6 +105,9 @@ def test_a_compiled_step_gives_the_eager_steps_loss_and_gradients(data, model, i
     torch.testing.assert_close(
         *(dict(side.network.named_buffers()) for side in (compiled, eager)), rtol=1e-3, atol=1e-4
     )
+    if not inductor:
+        one_step(compiled, number=1, progress=0.001)
+        assert len(graphs) == 1
 
 
 def test_a_failure_to_compile_is_said_once_and_changes_nothing(data, monkeypatch, capsys):

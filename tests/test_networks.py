@@ -2,46 +2,30 @@ import copy
 
 import pytest
 import torch
-from helpers import ROOT, TINY_NETWORK, run_cli
+from helpers import ROOT, TINY_NETWORK, batch, network_for, run_cli
 from safetensors.torch import load_file, save_file
 
 import mpc_bench
 from mpc_bench.baselines import NETWORKS
 from mpc_bench.baselines.cdpnet.first_phase import PatchSegmentation
 from mpc_bench.baselines.cdpnet.losses import expansion_penalty
-from mpc_bench.baselines.duinnet.generator import PointGenerator
 from mpc_bench.blocks import (
     Attention,
     EdgeConvolution,
     GridPool,
     ImageEncoder,
+    PointGenerator,
     PointTransformer,
     SetAbstraction,
     max_of_linear,
 )
 from mpc_bench.datasets.batches import Batch
 from mpc_bench.errors import UserError
-from mpc_bench.models.networks import make_network
 from mpc_bench.models.presets import resolve_settings
-from mpc_bench.protocol.cameras import camera_matrix
 from mpc_bench.protocol.tasks import TASKS
 from mpc_bench.training.optimiser import learning_rate
 
-CONFIGS = sorted(ROOT.glob("baselines/*/*.toml"))
-
-
-def network_for(model, task="zeroshot", preset="small", points=2048, **more):
-    torch.manual_seed(0)
-    network = make_network(resolve_settings({"model": model, "task": task, "preset": preset, **more}), points)
-    network.load_pretrained()
-    return network
-
-
-def batch(size, points=2048, device="cpu"):
-    complete = torch.nn.functional.normalize(torch.randn(size, points, 3), dim=2) * torch.rand(size, 1, 3)
-    camera = torch.tensor(camera_matrix(224, 3, 40)).float().repeat(size, 1, 1)
-    inputs = complete[:, : points // 4].repeat(1, 4, 1), torch.rand(size, 3, 224, 224), camera
-    return Batch(*(tensor.to(device) for tensor in inputs)), complete.to(device)
+CONFIGS = sorted(path for path in ROOT.glob("baselines/*/*.toml") if path.stem != "recipe")
 
 
 def output_shapes(network):
@@ -105,11 +89,12 @@ def test_every_parameter_learns_and_samples_stay_apart(model, task, device):
     partial, image = inputs.partial, inputs.image
     terms = network.loss(inputs, complete, 0.5)
     sum(terms.values()).backward()
-    assert [
-        name
+    without_gradient = {
+        name.partition(".")[0]
         for name, p in network.named_parameters()
         if p.grad is None or not p.grad.any() or not p.grad.isfinite().all()
-    ] == []
+    }
+    assert without_gradient == ({"scorer"} if model == "adapointr" else set())  # as docs/zoo.md says
     with torch.no_grad():
         together = network.eval()(inputs)
         partial[1:], image[1:] = -partial[1:], 1 - image[1:]
@@ -169,7 +154,7 @@ def test_model_a_never_sees_the_partial():
 
 
 def test_the_batched_generator_is_the_papers_loop_over_blocks():
-    generator, tokens = PointGenerator(3, 10, 8, 12, 6, 7), torch.randn(2, 5, 8)
+    generator, tokens = PointGenerator(3, 10, (8, 12, 12, 12, 6), (6, 7)), torch.randn(2, 5, 8)
 
     def layers(features, stack, block):
         for linear in stack[::2]:
@@ -227,6 +212,8 @@ def plain_point_transformer(layer, points, features):
     inner = layer.down(features)
     position = layer.position(points[:, :, None] - neighbours(points, points, points, 4))
     keys, values = (neighbours(part(inner), points, points, 4) for part in (layer.key, layer.value))
+    if layer.own_values:
+        values = layer.value(inner)[:, :, None]
     weights = layer.weigh(layer.query(inner)[:, :, None] - keys + position).softmax(dim=2)
     return features + layer.up((weights * (values + position)).sum(dim=2))
 
@@ -237,6 +224,13 @@ def plain_point_transformer(layer, points, features):
         (lambda: EdgeConvolution(5, 6, 4), 5, lambda layer, _, features: layer(features), plain_edge_convolution),
         (lambda: SetAbstraction(3, 8, 9, 4), 3, lambda layer, *inputs: layer(*inputs)[1], plain_set_abstraction),
         (lambda: SetAbstraction(5, 8, 9, 4), 5, lambda layer, *inputs: layer(*inputs)[1], plain_set_abstraction),
+        (lambda: SetAbstraction(5, 8, 9, 4, False), 5, lambda layer, *inputs: layer(*inputs)[1], plain_set_abstraction),
+        (
+            lambda: PointTransformer(5, 6, 4, hidden=9, own_values=True),
+            5,
+            PointTransformer.forward,
+            plain_point_transformer,
+        ),
         (lambda: PointTransformer(5, 6, 4), 5, lambda layer, *inputs: layer(*inputs), plain_point_transformer),
     ],
 )
@@ -297,6 +291,16 @@ def test_resnet_weights_load_by_torchvisions_names():
         network_for("duinnet", network={"image_weights": "resnet.safetensors", "width": 32})
 
 
+def test_a_narrow_image_encoder_gets_the_right_gradients():
+    """A strided 1 x 1 convolution of so few channels makes oneDNN write past its buffer. float64 goes another way."""
+    encoder, image = ImageEncoder(4, 64), torch.rand(4, 3, 64, 64)
+    gradients = []
+    for dtype in torch.float32, torch.float64:
+        output = encoder.to(dtype)(image.to(dtype))
+        gradients.append(torch.autograd.grad(output.square().mean(), encoder.layer2[0].downsample[0].weight)[0].float())
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-2)
+
+
 def test_schedules_are_the_papers():
     duinnet, cdpnet = resolve_settings({"model": "duinnet"}), resolve_settings({"model": "cdpnet"})
     assert [(s.batch_size, s.epochs) for s in (duinnet, cdpnet)] == [(128, 120), (32, 150)]
@@ -325,4 +329,4 @@ def test_a_loss_never_asks_for_a_value(model):
     network = network_for(model, points=64).to("meta")
     loss = sum(network.loss(*batch(2, 64, "meta"), 0.5).values())
     loss.backward()
-    assert all(parameter.grad.is_meta for parameter in network.parameters())
+    assert all(parameter.grad.is_meta for parameter in network.parameters() if parameter.requires_grad)

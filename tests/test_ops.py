@@ -65,6 +65,18 @@ def test_non_finite_points_never_give_a_score_or_a_bad_index(bad, device):
         assert 0 <= rows.min() <= rows.max() < 100
 
 
+def test_a_ball_holds_its_first_points(device):
+    queries, points = clouds(2, 50, seed=1), clouds(2, 300)
+    queries[:, 0] = 9  # with nothing near it
+    expected = []
+    for own, cloud in zip(queries, points, strict=True):
+        balls = KDTree(cloud).query_ball_point(own, 0.2, return_sorted=True)
+        expected.append([(ball + 8 * (ball[:1] or [0]))[:8] for ball in balls])
+    assert {1, 4, 8} <= {len(set(ball)) for ball in expected[0]}
+    for within in ops.within, twins.within:
+        assert within(queries.to(device), points.to(device), 0.2, 8).tolist() == expected
+
+
 def test_bad_shapes_are_clear_errors():
     for a, b in (clouds(2, 5), clouds(3, 5)), (clouds(1, 0), clouds(1, 5)), (torch.rand(1, 3, 9), clouds(1, 9)):
         with pytest.raises(mpc_bench.UserError, match=r"\(B, N, 3\)"):

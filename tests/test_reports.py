@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import trimesh
-from helpers import SMALL_OPTIONS, run_cli, true_scores
+from helpers import SMALL_OPTIONS, own_network, run_cli, train, true_scores
 from markdown_it import MarkdownIt
 from PIL import Image
 
@@ -95,3 +95,41 @@ def test_the_contact_sheet_has_all_four_rows(data):
     heights = [np.nonzero(mask)[0].mean() for mask in colours]
     assert np.diff(heights) == pytest.approx([168, 168], abs=30)
     assert "already exists" in run_cli("show", data, "--out procedural_cup_002.png", fails=True)
+
+
+def test_rows_keep_only_the_settings_that_tell_them_apart(data, no_curves):
+    def rows(*names):
+        return [row[0] for row in csv.reader(run_cli("compare --format csv", *names).splitlines())][1:]
+
+    code = own_network()
+    save("a", train(code, data, "run-a"), data)
+    save("b", train(code, data, "run-b", network={"width": 4}, decay_at=(0.2, 0.4)), data)
+    save("c", train("pcn", data, "run-c", steps=2), data, control="blank-image")
+    save("d", "mirror", data, name="Net")
+    assert rows("a") == ["Net"]
+    assert "Every run has the small preset, steps=4, batch_size=4." in run_cli("compare a b")
+    assert rows("a b") == ["Net", "Net (decay_at=(0.2, 0.4), width=4)"]
+    assert rows("a c") == ["Net (steps=4)", "PCN (steps=2) [blank-image]"]
+    assert rows("a d") == ["net.py:Net-small (batch_size=4, steps=4)", "Net"]
+    assert rows("a b --rename 'Net (decay_at=(0.2, 0.4), width=4)=Ours (k=4)'") == ["Net", "Ours (k=4)"]
+    assert "Two rows would be called" in run_cli(
+        "compare a c --rename 'Net (steps=4)=PCN (steps=2) [blank-image]'", fails=True
+    )
+    assert "Did you mean 'Net'" in run_cli("compare a --rename Nett=Ours", fails=True)
+
+
+def test_a_table_for_a_paper(data):
+    names = "input", "mirror", "retrieval"
+    results = {name: save(f"{name}.json", name, data, "zeroshot") for name in names}
+    save("other.json", "input", data, "denoise")
+    files = [f"{name}.json" for name in (*names, "other")]
+    options = "--columns zeroshot,unseen,FS,cd_l1 --decimals 2,1 --no-differences --label tab:mine --format latex"
+    latex = run_cli("compare", *files, options)
+    assert (latex.count(r"\begin{tabular}{lrr}"), latex.count(r"\begin{tabular}")) == (1, 1)
+    assert all(text in latex for text in (r"\label{tab:mine}", "{zeroshot unseen}", "Model & FS & CD-L1"))
+    best, second, last = sorted(1000 * result.groups["unseen"].cd_l1 for result in results.values())
+    assert all(text in latex for text in (rf"\textbf{{{best:.1f}}}", rf"\underline{{{second:.1f}}}", f"& {last:.1f} "))
+    assert f"{results['mirror'].groups['unseen'].fscore:.2f}" in latex
+    assert r"\begin{table*}" in run_cli("compare", *files, "--format latex")
+    for words in "--decimals 1,2,3", "--label 'a}b'", "--columns supervised", "--rename Ours":
+        run_cli("compare", *files, words, fails=True)

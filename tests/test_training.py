@@ -1,7 +1,6 @@
 import json
 import shutil
 import signal
-from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -61,7 +60,7 @@ def test_training_reads_no_test_object_and_keeps_the_best_weights(data, monkeypa
     assert Result.read(Path("val.json")).mean.cd_l2 == pytest.approx(best, rel=1e-5)
 
 
-@pytest.mark.parametrize(("model", "stop"), list(zip(NETWORKS, cycle([signal.SIGTERM, signal.SIGKILL]))))
+@pytest.mark.parametrize(("model", "stop"), [("cdpnet", signal.SIGTERM), ("frustum", signal.SIGKILL)])
 def test_a_killed_run_resumes_to_the_same_weights(data, data_copy, model, stop):
     command = "train --set steps=25", *tiny(model)
     run_cli(*command, "--out alone --data", data)
@@ -73,6 +72,18 @@ def test_a_killed_run_resumes_to_the_same_weights(data, data_copy, model, stop):
     assert "Resuming" in run_cli(*command, "--out killed --workers 1 --data", data_copy)
     for name in "weights.safetensors", "resume.safetensors":
         torch.testing.assert_close(load_file(f"killed/{name}"), load_file(f"alone/{name}"), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("model", NETWORKS)
+def test_every_network_resumes_exactly_and_its_scores_repeat(data, model, no_curves):
+    command = "train --task denoise --set steps=4 --data", data, *tiny(model)
+    run_cli(*command, "--out alone")
+    run_cli(*command, "--out stopped --max-steps 2")
+    assert "Resuming from step 2" in run_cli(*command, "--out stopped")
+    for name in "weights.safetensors", "resume.safetensors":
+        torch.testing.assert_close(load_file(f"stopped/{name}"), load_file(f"alone/{name}"), rtol=0, atol=0)
+    one, other = (mpc_bench.evaluate("alone", data, limit=6, seed=seed) for seed in (0, 1))
+    assert one.mean == other.mean
 
 
 def test_resuming_with_other_settings_or_data_is_refused(run, data, meshes):

@@ -8,12 +8,22 @@ from mpc_bench.errors import unknown
 if TYPE_CHECKING:
     from mpc_bench.baselines.network import BuiltIn
 
-# Each built-in network's class, which is imported only when it is used.
+# Each built-in network's class, which is imported only when it is used. Tables list them in this order.
 NETWORKS = {
+    "foldingnet": "mpc_bench.baselines.foldingnet:FoldingNet",
+    "pcn": "mpc_bench.baselines.pcn:PCN",
+    "topnet": "mpc_bench.baselines.topnet:TopNet",
+    "pointr": "mpc_bench.baselines.pointr:PoinTr",
+    "snowflakenet": "mpc_bench.baselines.snowflakenet:SnowflakeNet",
+    "seedformer": "mpc_bench.baselines.seedformer:SeedFormer",
+    "adapointr": "mpc_bench.baselines.adapointr:AdaPoinTr",
+    "vipc": "mpc_bench.baselines.vipc:ViPC",
+    "csdn": "mpc_bench.baselines.csdn:CSDN",
+    "xmfnet": "mpc_bench.baselines.xmfnet:XMFNet",
+    "egiinet": "mpc_bench.baselines.egiinet:EGIInet",
     "cdpnet": "mpc_bench.baselines.cdpnet:CDPNet",
     "duinnet": "mpc_bench.baselines.duinnet:DuInNet",
     "frustum": "mpc_bench.baselines.frustum:Frustum",
-    "pcn": "mpc_bench.baselines.pcn:PCN",
 }
 
 

@@ -4,36 +4,26 @@ import math
 from typing import Any
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from mpc_bench.baselines.network import BuiltIn, Needs, Share
-from mpc_bench.baselines.schedules import BENCHMARK_SCHEDULE, SMALL_SCHEDULE, stepwise
-from mpc_bench.blocks import ExactLinear, PointNorm, max_of_linear, max_over_neighbours, mlp
+from mpc_bench.baselines.network import Share
+from mpc_bench.baselines.one_code import SMALL_ENCODER, FromOneCode, OneCodeSettings
+from mpc_bench.baselines.schedules import common_preset, stepwise
+from mpc_bench.blocks import ExactLinear
 from mpc_bench.datasets.batches import Batch
-from mpc_bench.documents import Record
 from mpc_bench.ops.distances import chamfer_l1
 
 _PATCH = [[-0.05, -0.05], [-0.05, 0.05], [0.05, -0.05], [0.05, 0.05]]
 _FINE_WEIGHTS = {0: 0.01, 1 / 30: 0.1, 1 / 15: 0.5, 1 / 6: 1.0}  # by the share of the schedule at which each starts
 
 
-class PCNSettings(Record):
-    width: PositiveInt = 128
-    code_width: PositiveInt = 1024
-
-
-class PCN(BuiltIn):
-    Settings = PCNSettings
-    needs = Needs(image=False)
+class PCN(FromOneCode):
+    Settings = OneCodeSettings
     patch: Tensor
 
-    def __init__(self, settings: PCNSettings, points: int) -> None:
+    def __init__(self, settings: OneCodeSettings, points: int) -> None:
         super().__init__(settings, points)
         width, code = settings.width, settings.code_width
-        self.local = mlp(3, width, 2 * width, bias=False)
-        self.overall = nn.Sequential(nn.Linear(4 * width, 4 * width, bias=False), PointNorm(4 * width), nn.ReLU())
-        self.to_code = nn.Linear(4 * width, code)
         seeds = math.ceil(points / len(_PATCH))
         self.coarse = nn.Sequential(
             nn.Linear(code, code), nn.ReLU(), nn.Linear(code, code), nn.ReLU(), ExactLinear(code, 3 * seeds)
@@ -46,13 +36,11 @@ class PCN(BuiltIn):
 
     @staticmethod
     def preset(name: str, task: str) -> dict[str, Any]:
-        return BENCHMARK_SCHEDULE if name == "paper" else SMALL_SCHEDULE | {"network": {"width": 16, "code_width": 256}}
+        return common_preset(name, SMALL_ENCODER)
 
     def generate(self, partial: Tensor) -> tuple[Tensor, Tensor]:
         """The coarse and the fine cloud."""
-        local = self.local(partial)
-        pooled = max_over_neighbours(local[:, None]).expand_as(local)
-        code = max_of_linear(self.to_code, self.overall(torch.cat([local, pooled], dim=2)))
+        code = self.encode(partial)
         coarse = self.coarse(code).unflatten(1, (-1, 3))
         hidden = (self.from_code(code)[:, None] + self.from_seed(coarse))[:, :, None] + self.from_patch(self.patch)
         return coarse, (coarse[:, :, None] + self.fold(hidden)).flatten(1, 2)[:, : self.points]

@@ -1,6 +1,7 @@
 """The training settings that the presets share, and weights that change along a schedule."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,6 +27,11 @@ SMALL_SCHEDULE = {
     "decay": 0.3,
     "decay_at": (0.7, 0.9),
 }
+
+
+def common_preset(name: str, small_sizes: Mapping[str, Any]) -> dict[str, Any]:
+    """For a network whose settings default to its published sizes."""
+    return BENCHMARK_SCHEDULE if name == "paper" else SMALL_SCHEDULE | {"network": small_sizes}
 
 
 def stepwise(progress: Share, values: Mapping[float, float]) -> Tensor:

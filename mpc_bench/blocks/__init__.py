@@ -1,26 +1,57 @@
 """The layers that networks share. Clouds are (B, N, 3), and features are channels-last: (..., C)."""
 
-from mpc_bench.blocks.attention import Attention, PointTransformer, attend
-from mpc_bench.blocks.neighbourhoods import EdgeConvolution, SetAbstraction
+from mpc_bench.blocks.attention import Attention, MultiHeadAttention, NormedAttention, PointTransformer, attend
+from mpc_bench.blocks.folding import Fold
+from mpc_bench.blocks.generator import PointGenerator
+from mpc_bench.blocks.neighbourhoods import EdgeConvolution, EdgeLinear, SetAbstraction, farthest, nearest_to
 from mpc_bench.blocks.parallel import BlockLinear, block_layers
-from mpc_bench.blocks.pointwise import ExactLinear, PointNorm, full_precision, max_of_linear, max_over_neighbours, mlp
+from mpc_bench.blocks.pointnet import PointNet
+from mpc_bench.blocks.pointwise import (
+    ExactLinear,
+    PointNorm,
+    Residual,
+    full_precision,
+    max_of_linear,
+    max_over_neighbours,
+    max_over_points,
+    mlp,
+    on_joined,
+)
+from mpc_bench.blocks.pyramid import ImagePyramid, features_at
 from mpc_bench.blocks.resnet import GridPool, ImageEncoder, to_tokens
+from mpc_bench.blocks.transformer import BlockShape, DecoderBlock, EncoderBlock
 
 __all__ = [
     "Attention",
     "BlockLinear",
+    "BlockShape",
+    "DecoderBlock",
     "EdgeConvolution",
+    "EdgeLinear",
+    "EncoderBlock",
     "ExactLinear",
+    "Fold",
     "GridPool",
     "ImageEncoder",
+    "ImagePyramid",
+    "MultiHeadAttention",
+    "NormedAttention",
+    "PointGenerator",
+    "PointNet",
     "PointNorm",
     "PointTransformer",
+    "Residual",
     "SetAbstraction",
     "attend",
     "block_layers",
+    "farthest",
+    "features_at",
     "full_precision",
     "max_of_linear",
     "max_over_neighbours",
+    "max_over_points",
     "mlp",
+    "nearest_to",
+    "on_joined",
     "to_tokens",
 ]

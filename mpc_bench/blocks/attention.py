@@ -4,13 +4,43 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mpc_bench import ops
+from mpc_bench.blocks.neighbourhoods import nearest_to
 from mpc_bench.blocks.pointwise import layers_of, lift, mlp
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:
-    """softmax(Q K^T / sqrt(C)) V on (B, T, C) tokens. Both papers scale by the whole width, not a head's."""
-    q, k, v = (tokens.unflatten(-1, (heads, -1)).transpose(1, 2) for tokens in (queries, keys, values))
-    return functional.scaled_dot_product_attention(q, k, v, scale=queries.shape[-1] ** -0.5).transpose(1, 2).flatten(2)
+    """softmax(Q K^T / sqrt(C)) V on (B, T, C) tokens. DuInNet and CDPNet scale by the whole width, not a head's."""
+    return _by_heads((queries, keys, values), heads, scale=queries.shape[-1] ** -0.5)
+
+
+def _by_heads(tokens: tuple[Tensor, ...], heads: int, scale: float | None = None, mask: Tensor | None = None) -> Tensor:
+    q, k, v = (each.unflatten(-1, (heads, -1)).transpose(1, 2) for each in tokens)
+    return functional.scaled_dot_product_attention(q, k, v, mask, scale=scale).transpose(1, 2).flatten(2)
+
+
+class MultiHeadAttention(nn.Module):
+    """The usual one (Vaswani et al. 2017): (B, T, C) queries attend to (B, S, C) keys and values."""
+
+    def __init__(self, width: int, heads: int, bias: bool = True) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query, self.value = nn.Linear(width, width, bias), nn.Linear(width, width, bias)
+        self.key = nn.Linear(width, width, bias=False)  # the softmax would cancel it
+        self.out = nn.Linear(width, width)
+
+    def forward(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self.out(_by_heads((self.query(queries), self.key(keys), self.value(values)), self.heads, mask=mask))
+
+
+class NormedAttention(nn.Module):
+    """LayerNorm(queries + attention), with no feed-forward layer."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.attention, self.norm = MultiHeadAttention(width, heads), nn.LayerNorm(width)
+
+    def forward(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        return self.norm(queries + self.attention(queries, keys, values))
 
 
 class Attention(nn.Module):
@@ -31,23 +61,37 @@ class Attention(nn.Module):
 
 
 class PointTransformer(nn.Module):
-    """Vector attention over each point's neighbours (Zhao et al. 2021), in a residual bottleneck."""
+    """Vector attention over each point's neighbours (Zhao et al. 2021), in a residual bottleneck.
 
-    def __init__(self, width: int, inner: int, neighbours: int) -> None:
+    With `own_values`, each neighbour brings the centre's value and not its own, as in SnowflakeNet.
+    """
+
+    def __init__(
+        self, width: int, inner: int, neighbours: int, *, hidden: int | None = None, own_values: bool = False
+    ) -> None:
         super().__init__()
-        self.neighbours = neighbours
+        self.neighbours, self.own_values = neighbours, own_values
         self.down, self.up = nn.Linear(width, inner), nn.Linear(inner, width)
         self.query, self.key, self.value = (nn.Linear(inner, inner, bias=False) for _ in range(3))
         self.position = mlp(3, inner, inner)
-        self.weigh = mlp(inner, inner, inner, bias=False)
+        self.weigh = mlp(inner, hidden or inner, inner, bias=False)
 
     def forward(self, points: Tensor, features: Tensor) -> Tensor:
-        near = ops.knn(points, points, min(self.neighbours, points.shape[1]))
+        near = nearest_to(points, points, self.neighbours)
         inner = self.down(features)
-        first, norm, last = layers_of(self.position)
-        position = last(lift(first, norm, points[:, :, None] - ops.gather(points, near)))  # (B, N, k, C)
+        position = relative_positions(self.position, points, near)
         logits = self.weigh(self.query(inner)[:, :, None] + ops.gather(-self.key(inner), near) + position)
-        values = ops.gather(self.value(inner), near) + position
-        # A softmax that divides after the sum, so that the weights need not be stored.
-        weights = (logits - logits.detach().amax(dim=2, keepdim=True)).exp()
-        return features + self.up((weights * values).sum(dim=2) / weights.sum(dim=2))
+        values = self.value(inner)[:, :, None] if self.own_values else ops.gather(self.value(inner), near)
+        return features + self.up(softmax_mean(logits, values + position))
+
+
+def relative_positions(layers: nn.Sequential, points: Tensor, near: Tensor) -> Tensor:
+    """(B, N, k, C): an `mlp` with one hidden layer, of each point minus each of its neighbours."""
+    first, norm, last = layers_of(layers)
+    return last(lift(first, norm, points[:, :, None] - ops.gather(points, near)))
+
+
+def softmax_mean(logits: Tensor, values: Tensor) -> Tensor:
+    """Over the k of (B, N, k, ...). It divides after the sum, so that the weights need not be stored."""
+    weights = (logits - logits.detach().amax(dim=2, keepdim=True)).exp()
+    return (weights * values).sum(dim=2) / weights.sum(dim=2)

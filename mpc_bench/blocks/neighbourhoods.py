@@ -17,19 +17,31 @@ from mpc_bench.blocks.pointwise import (
 )
 
 
+def farthest(points: Tensor, most: int) -> Tensor:
+    """The cloud's `most` farthest points, or the whole of a cloud that has no more."""
+    return ops.merge(points, count=most) if most < points.shape[1] else points
+
+
+def nearest_to(queries: Tensor, points: Tensor, k: int) -> Tensor:
+    """`ops.knn`, with all the points of a cloud that has fewer than k."""
+    return ops.knn(queries, points, min(k, points.shape[1]))
+
+
 class SetAbstraction(nn.Module):
     """PointNet++'s (Qi et al. 2017): from points and their features to fewer centres and theirs."""
 
-    def __init__(self, inputs: int, outputs: int, centers: int, neighbours: int) -> None:
+    def __init__(self, inputs: int, outputs: int, centers: int, neighbours: int, norm: bool = True) -> None:
         super().__init__()
-        self.centers, self.neighbours = centers, neighbours
-        self.mlp = mlp(3 + inputs, outputs // 2, outputs)
+        self.centers, self.neighbours, self.has_norm = centers, neighbours, norm
+        self.mlp = mlp(3 + inputs, outputs // 2, outputs, norm=norm)
 
     def forward(self, points: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
         centers = ops.gather(points, ops.fps(points, min(self.centers, points.shape[1])))
-        near = ops.knn(centers, points, min(self.neighbours, points.shape[1]))
-        first, norm, last = layers_of(self.mlp)
+        near = nearest_to(centers, points, self.neighbours)
         offsets = ops.gather(points, near) - centers[:, :, None]
+        if not self.has_norm:
+            return centers, max_over_neighbours(self.mlp(torch.cat([offsets, ops.gather(features, near)], dim=-1)))
+        first, norm, last = layers_of(self.mlp)
         if features.shape[2] == 3:
             hidden = lift(first, norm, torch.cat([offsets, ops.gather(features, near)], dim=-1))
         else:  # wide features are mapped once for each point, and not for each edge
@@ -39,7 +51,7 @@ class SetAbstraction(nn.Module):
 
 
 @torch.no_grad()
-def _feature_neighbours(features: Tensor, k: int) -> Tensor:
+def feature_neighbours(features: Tensor, k: int) -> Tensor:
     """(B, N, k) indices of each row's nearest rows of (B, N, C) `features`, itself included."""
     k = min(k, features.shape[1])
     if features.shape[2] == 3:
@@ -48,6 +60,28 @@ def _feature_neighbours(features: Tensor, k: int) -> Tensor:
         rows = features.float()
         gaps = torch.baddbmm(rows.square().sum(dim=2)[:, None], rows, rows.transpose(1, 2), alpha=-2)
     return gaps.topk(k, dim=2, largest=False, sorted=False).indices
+
+
+class EdgeLinear(nn.Module):
+    """A linear layer on [x_j - x_i | x_i], for (B, T, C) centres i and their (B, T, k) neighbours j in a context.
+
+    It is a_j + b_i, so the products are taken for each point and not for each edge.
+    """
+
+    def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
+        super().__init__()
+        self.edge, self.center = ExactLinear(inputs, outputs, bias=False), ExactLinear(inputs, outputs, bias=bias)
+
+    def forward(self, centers: Tensor, context: Tensor, near: Tensor) -> Tensor:
+        """(B, T, k, outputs)."""
+        return ops.gather(self.edge(context), near) + self._own(centers)[:, :, None]
+
+    def strongest(self, centers: Tensor, context: Tensor, near: Tensor) -> Tensor:
+        """(B, T, outputs): the maximum over the neighbours."""
+        return max_over_neighbours(ops.gather(self.edge(context), near)) + self._own(centers)
+
+    def _own(self, centers: Tensor) -> Tensor:
+        return self.center(centers) - self.edge(centers)
 
 
 class EdgeConvolution(nn.Module):
@@ -65,7 +99,7 @@ class EdgeConvolution(nn.Module):
         self.norm = nn.BatchNorm1d(outputs)
 
     def forward(self, features: Tensor) -> Tensor:
-        near = _feature_neighbours(features, self.neighbours)
+        near = feature_neighbours(features, self.neighbours)
         theirs = self.edge(features)
         own = self.center(features) - theirs
         with torch.no_grad():  # where the norm's weight is negative, the least edge comes out greatest

@@ -29,10 +29,10 @@ class BlockLinear(nn.Module):
 
 
 class BlockNorm(nn.BatchNorm1d):
-    """Batch normalisation and ReLU of (G, C, n), with separate statistics for each block."""
+    """Batch normalisation and ReLU of (G, C, ...), with separate statistics for each block."""
 
     def forward(self, features: Tensor) -> Tensor:
-        return rectify(super().forward(features.flatten(0, 1)[None])).view(features.shape)
+        return rectify(super().forward(features.flatten(2).flatten(0, 1)[None])).view(features.shape)
 
 
 def block_layers(blocks: int, widths: Sequence[int]) -> nn.Sequential:

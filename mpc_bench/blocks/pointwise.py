@@ -1,5 +1,6 @@
 """Layers that treat every point alike, and pooling over points."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from typing import cast
@@ -35,12 +36,59 @@ class ExactLinear(nn.Linear):
             return super().forward(features.to(self.weight.dtype))
 
 
-def mlp(*widths: int, bias: bool = True) -> nn.Sequential:
-    """Linear, batch norm and ReLU layers, then a plain linear one. Without `bias` where it would be cancelled."""
+def leaky() -> nn.Module:
+    return nn.LeakyReLU(0.2)
+
+
+def mlp(
+    *widths: int,
+    bias: bool = True,
+    norm: bool = True,
+    activation: Callable[[], nn.Module] = nn.ReLU,
+    exact: bool = False,
+) -> nn.Sequential:
+    """Linear, batch norm and activation layers, then a plain linear one.
+
+    That one goes without `bias` where it would be cancelled, and is `exact` where it gives coordinates.
+    """
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths[:-1]):
-        layers += [nn.Linear(inputs, outputs, bias=False), PointNorm(outputs), nn.ReLU()]
-    return nn.Sequential(*layers, nn.Linear(widths[-2], widths[-1], bias=bias))
+        layers.append(nn.Linear(inputs, outputs, bias=not norm))
+        if norm:
+            layers.append(PointNorm(outputs))
+        layers.append(activation())
+    last = ExactLinear if exact else nn.Linear
+    return nn.Sequential(*layers, last(widths[-2], widths[-1], bias=bias))
+
+
+def joined_linear(linear: nn.Linear, *parts: Tensor) -> Tensor:
+    """`linear` of the parts, broadcast and put end to end. A code that all points share is so mapped only once."""
+    weights = linear.weight.split([part.shape[-1] for part in parts], dim=1)
+    total = functional.linear(parts[-1], weights[-1], linear.bias)
+    for number in reversed(range(len(parts) - 1)):  # shared parts come last, and their sum is small
+        total = functional.linear(parts[number], weights[number]) + total
+    return total
+
+
+def on_joined(layers: nn.Sequential, *parts: Tensor) -> Tensor:
+    """An `mlp` of the parts, joined as by `joined_linear`."""
+    first, *others = layers
+    features = joined_linear(cast("nn.Linear", first), *parts)
+    for layer in others:
+        features = layer(features)
+    return features
+
+
+class Residual(nn.Module):
+    """An `mlp` with one hidden layer, plus a linear shortcut. It takes its input in parts, as `joined_linear` does."""
+
+    def __init__(self, inputs: int, hidden: int, outputs: int, norm: bool = False) -> None:
+        super().__init__()
+        self.layers = mlp(inputs, hidden, outputs, bias=False, norm=norm)  # the shortcut has the bias
+        self.shortcut = nn.Linear(inputs, outputs)
+
+    def forward(self, *parts: Tensor) -> Tensor:
+        return on_joined(self.layers, *parts) + joined_linear(self.shortcut, *parts)
 
 
 @torch.no_grad()
@@ -86,6 +134,19 @@ def max_of_linear(linear: nn.Linear, features: Tensor) -> Tensor:
         parts = features[:, None].split(2 if _is_eager_cpu(features) else len(features))  # to fit a CPU's cache
         winners = torch.cat([strongest_neighbours(functional.linear(part, linear.weight)) for part in parts])[:, 0]
     return (ops.gather(features, winners) * linear.weight).sum(dim=2) + linear.bias
+
+
+def max_over_points(features: Tensor) -> Tensor:
+    """(B, N, C) to (B, C)."""
+    return max_over_neighbours(features[:, None])[:, 0]
+
+
+def max_of_mlp(layers: nn.Sequential, features: Tensor) -> Tensor:
+    """`max_over_points(layers(features))`, with the last layer through `max_of_linear`."""
+    *hidden, last = layers
+    for layer in hidden:
+        features = layer(features)
+    return max_of_linear(cast("nn.Linear", last), features)
 
 
 def max_over_neighbours(edges: Tensor) -> Tensor:

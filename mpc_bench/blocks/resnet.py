@@ -20,13 +20,15 @@ class _Block(nn.Module):
         super().__init__()
         self.conv1, self.bn1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs)
         self.conv2, self.bn2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False), nn.BatchNorm2d(outputs)
+        self.stride = stride
         self.downsample: nn.Module = nn.Identity()
         if stride > 1:
-            self.downsample = nn.Sequential(nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs))
+            self.downsample = nn.Sequential(nn.Conv2d(inputs, outputs, 1, bias=False), nn.BatchNorm2d(outputs))
 
     def forward(self, features: Tensor) -> Tensor:
         change = self.bn2(self.conv2(self.bn1(self.conv1(features)).relu_()))
-        return (change + self.downsample(features)).relu_()
+        # The shortcut's stride is taken here. With few channels, oneDNN's strided 1 x 1 convolution corrupts memory.
+        return (change + self.downsample(features[..., :: self.stride, :: self.stride])).relu_()
 
 
 class ImageEncoder(nn.Module):
@@ -63,9 +65,8 @@ class ImageEncoder(nn.Module):
             ) from error
 
     def forward(self, image: Tensor) -> Tensor:
-        if image.shape[-2:] != (self.size, self.size):
-            image = functional.interpolate(image, self.size, mode="bilinear")
-        image = ((image - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
+        image = (resized(image, self.size) - self.mean) / self.deviation
+        image = image.contiguous(memory_format=torch.channels_last)
         return self.layer3(self.layer2(self.layer1(self._stem(image).relu())))
 
     def _stem(self, image: Tensor) -> Tensor:
@@ -119,6 +120,10 @@ class GridPool(nn.Module):
         cells, pixels = torch.arange(self.size, device=like.device)[:, None], torch.arange(length, device=like.device)
         touches = ((pixels + 1) * self.size > cells * length) & (pixels * self.size < (cells + 1) * length)
         return (touches / touches.sum(dim=1, keepdim=True)).to(like.dtype)
+
+
+def resized(image: Tensor, size: int) -> Tensor:
+    return image if image.shape[-2:] == (size, size) else functional.interpolate(image, size, mode="bilinear")
 
 
 def to_tokens(features: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import click
 
 from mpc_bench import __version__
 from mpc_bench.cli import (
+    benchmark,
     build,
     compare,
     complete,
@@ -20,6 +21,7 @@ from mpc_bench.cli import (
     import_,
     inspect,
     leaderboard,
+    models,
     predict,
     report,
     show,
@@ -69,7 +71,7 @@ def run() -> None:
 
 
 for _module in (
-    *(demo, build, inspect, verify, show, train, evaluate, predict, compare, figure, report),
+    *(demo, build, inspect, verify, show, models, train, evaluate, predict, benchmark, compare, figure, report),
     *(submit, leaderboard, complete, import_, export),
 ):
     main.add_command(_module.command)

@@ -11,6 +11,7 @@ from mpc_bench.protocol import TASKS
 from mpc_bench.shards import DEFAULT_DATA
 
 if TYPE_CHECKING:
+    from mpc_bench.reports.layout import Layout
     from mpc_bench.reports.tables import Table
     from mpc_bench.workflows.evaluating import Job
 
@@ -20,14 +21,24 @@ POSITIVE = click.IntRange(min=1)
 TASK = click.Choice(TASKS)
 
 
-def _split_commas(context: click.Context, parameter: click.Parameter, values: Sequence[str]) -> list[str]:
+def split_commas(context: click.Context, parameter: click.Parameter, values: Sequence[str]) -> list[str]:
     return [name.strip() for value in values for name in value.split(",") if name.strip()]
+
+
+def split_numbers(context: click.Context, parameter: click.Parameter, values: Sequence[str]) -> list[int]:
+    return [click.IntRange(min=0)(word, parameter, context) for word in split_commas(context, parameter, values)]
 
 
 def _read_assignments(context: click.Context, parameter: click.Parameter, values: Sequence[str]) -> dict[str, Any]:
     from mpc_bench.documents import read_assignments
 
     return read_assignments(values)
+
+
+def _read_settings(context: click.Context, parameter: click.Parameter, values: Sequence[str]) -> dict[str, Any]:
+    from mpc_bench.documents import read_assignments
+
+    return read_assignments(values, texts=("name", "categories", "network.image_weights"))
 
 
 def together(*decorators: Callable) -> Callable:
@@ -43,7 +54,7 @@ data_argument = click.argument("data", type=PATH, default=DEFAULT_DATA)
 results_argument = click.argument("results", type=FILE, nargs=-1, required=True)
 data = click.option("--data", type=PATH, default=DEFAULT_DATA, help="A dataset, or the root of ShapeNet-ViPC.")
 categories = click.option(
-    "--categories", multiple=True, callback=_split_commas, metavar="A,B", help="Only these categories."
+    "--categories", multiple=True, callback=split_commas, metavar="A,B", help="Only these categories."
 )
 device = click.option("--device", help="Such as cpu or cuda:1.  [default: CUDA where present, else the CPU]")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace different work that is already there.")
@@ -56,6 +67,18 @@ model_arguments = click.option(
     callback=_read_assignments,
     metavar="KEY=VALUE",
     help="An argument for your model's function.",
+)
+preset = click.option("--preset", help="paper, or small for a CPU.  [default: paper]")
+settings = click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    callback=_read_settings,
+    metavar="KEY=VALUE",
+    help="Such as steps=500 or network.width=128.",
+)
+loader_workers = click.option(
+    "--workers", type=click.IntRange(min=0), help="Loader processes.  [default: up to 8 for a GPU, else 0]"
 )
 leaderboard = click.option("--leaderboard", "folder", type=PATH, help="The folder of entries.  [default: leaderboard]")
 task = click.option("--task", type=TASK, help="[default: the run's own task, else supervised]")
@@ -96,6 +119,44 @@ running_a_model = together(
     ),
     device,
 )
+laying_out_tables = together(
+    click.option("--paper", is_flag=True, help="Add the rows that the papers report."),
+    click.option("--rename", "renames", multiple=True, metavar="OLD=NEW", help="What to call a row."),
+    click.option(
+        "--columns",
+        multiple=True,
+        callback=split_commas,
+        metavar="A,B",
+        help="Scores (cd, cd_l1, fs), means (mean, seen, unseen) and tasks to keep.  [default: all but cd_l1]",
+    ),
+    click.option(
+        "--decimals",
+        multiple=True,
+        callback=split_numbers,
+        metavar="N[,N]",
+        help="For all scores, or each.  [default: 3]",
+    ),
+    click.option("--differences/--no-differences", default=True, help="Each model minus the first, with intervals."),
+    click.option("--label", default="tab:scores", help="For LaTeX. Further tables add a word to it."),
+)
+writing_tables = together(
+    click.option(
+        "--format",
+        "kind",
+        type=click.Choice(["terminal", "markdown", "latex", "csv"]),
+        help="[default: by --out, else terminal]",
+    ),
+    click.option("--out", type=PATH, help="Write to this file."),
+    overwrite,
+)
+
+
+def table_layout(given: dict[str, Any]) -> "Layout":
+    """From the options of `laying_out_tables`, apart from --paper."""
+    from mpc_bench.reports.layout import Layout, read_renames
+
+    chosen = {key: given.pop(key) for key in ("columns", "decimals", "differences", "label")}
+    return Layout(read_renames(given.pop("renames")), **chosen)
 
 
 def scoring_job(given: dict[str, Any]) -> "Job":
@@ -113,6 +174,20 @@ def print_tables(tables: Sequence["Table"]) -> None:
     from mpc_bench.reports.tables import to_terminal
 
     click.echo(to_terminal(tables, sys.stdout.isatty(), sys.stdout.encoding or "utf-8"), nl=False)
+
+
+def write_tables(tables: Sequence["Table"], kind: str | None, out: Path | None, overwrite: bool) -> None:
+    """As the options of `writing_tables` say."""
+    from mpc_bench.files import write_new
+    from mpc_bench.reports.formats import BY_SUFFIX, FORMATS
+
+    if out:
+        write_new(out, FORMATS[kind or BY_SUFFIX.get(out.suffix.lower(), "terminal")](tables).encode(), overwrite)
+        click.echo(f"Wrote {out}.")
+    elif kind and kind != "terminal":
+        click.echo(FORMATS[kind](tables), nl=False)
+    else:
+        print_tables(tables)
 
 
 def report_dataset(out: Path) -> None:

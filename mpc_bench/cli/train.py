@@ -4,30 +4,27 @@ from typing import Any
 
 import click
 
-from mpc_bench.baselines import NETWORKS
 from mpc_bench.cli import options
 
 
 @click.command("train")
-@click.option("--model", help=f"{', '.join(NETWORKS)}, or your own as file.py:name.  [default: duinnet]")
+@click.option("--model", help="One that `mpc-bench models` lists, or your own as file.py:name.  [default: duinnet]")
 @click.option("--task", type=options.TASK, help="[default: supervised]")
 @options.data
-@click.option("--preset", help="paper, or small for a CPU.  [default: paper]")
+@options.preset
 @click.option("--out", type=options.PATH, help="The run's folder.  [default: under runs/]")
 @click.option(
     "--config", metavar="FILE|NAME", help="A TOML file of settings, or an ablation such as duinnet/G. Options win."
 )
 @click.option("--init", type=options.PATH, metavar="RUN", help="Fine-tune: start from that run, or from pretrained.")
-@click.option(
-    "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Such as steps=500 or network.width=128."
-)
+@options.settings
 @options.model_arguments
 @options.categories
 @click.option("--seed", type=int, help="[default: 0]")
 @click.option(
     "--max-steps", type=options.POSITIVE, help="Stop there, on the unchanged schedule. Raise it later to go on."
 )
-@click.option("--workers", type=click.IntRange(min=0), help="Loader processes.  [default: up to 8 for a GPU, else 0]")
+@options.loader_workers
 @click.option(
     "--checkpoint-minutes", type=click.FloatRange(min=0), default=5.0, help="Between checkpoints within an epoch."
 )
@@ -41,7 +38,6 @@ def command(data: Path, out: Path | None, init: Path | None, device: str | None,
       mpc-bench train --model duinnet --task zeroshot --preset small
       torchrun --nproc-per-node 4 -m mpc_bench train --config duinnet/H
     """
-    from mpc_bench.documents import read_assignments
     from mpc_bench.models.presets import stack_layers
     from mpc_bench.records.names import names_code
     from mpc_bench.records.runs import CURVES, read_run
@@ -53,7 +49,7 @@ def command(data: Path, out: Path | None, init: Path | None, device: str | None,
     chosen = {key: given.pop(key) for key in ("model", "task", "preset", "categories", "seed")}
     settings = stack_layers(
         config_settings(given.pop("config")),
-        read_assignments(given.pop("assignments"), texts=("name", "categories", "network.image_weights")),
+        given.pop("settings"),
         {"network": given.pop("arguments")},
         {key: value for key, value in chosen.items() if value not in (None, [])},
     )

@@ -46,6 +46,9 @@ class Selection:
             for turn in range(max(map(len, views)))
         ]
 
+    def digest(self) -> str:
+        return json_digest(list(map(str, self.choices)))
+
     def setup(self, info: ModelInfo) -> Setup:
         task, split, dataset = self.samples.task, self.samples.split, self.dataset
         test_set: Counter[str] = Counter()
@@ -61,7 +64,7 @@ class Selection:
             evaluation_seed=self.seed,
             samples=len(self.choices),
             whole_test_set=split == "test" and len(self.choices) == test_set.total(),
-            selection=json_digest(list(map(str, self.choices))),
+            selection=self.digest(),
             benchmark_key=dataset.info.benchmark_key,
             fingerprint=dataset.info.fingerprint,
             dataset=dataset.info,

@@ -24,6 +24,13 @@ def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
     return registered.knn(queries, points, k)
 
 
+def within(queries: Tensor, points: Tensor, radius: float, k: int) -> Tensor:
+    """(B, Q, k) indices of the first k `points` nearer than `radius` to each query, filled up with the first, or 0."""
+    queries, points = _prepare(queries, points)
+    _check_count(k, points)
+    return registered.within(queries, points, radius, k)
+
+
 def fps(points: Tensor, count: int) -> Tensor:
     """(B, count) distinct indices: 0, then always the point farthest from those chosen, the lowest if tied."""
     (points,) = _prepare(points.float())

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from mpc_bench.kernels.auction import auction
+from mpc_bench.kernels.balls import first_within
 from mpc_bench.kernels.fps import farthest_points
 from mpc_bench.kernels.knn import nearest_k
 from mpc_bench.kernels.nearest import nearest_rows
@@ -25,6 +26,10 @@ def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
     return _stack(_each(nearest_k, [queries, points], k))
+
+
+def within(queries: Tensor, points: Tensor, radius: float, k: int) -> Tensor:
+    return _stack(_each(first_within, [queries, points], float(radius), k))
 
 
 def fps(points: Tensor, count: int) -> Tensor:

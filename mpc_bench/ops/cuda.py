@@ -79,6 +79,9 @@ def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
     return found
 
 
+within = twins.within  # it has no loop over points, so it needs no kernel of its own
+
+
 @_or_twin
 def fps(points: Tensor, count: int) -> Tensor:
     if points.shape[1] > _MOST_IN_REGISTERS:

@@ -59,6 +59,10 @@ _define(
     "knn(Tensor queries, Tensor points, SymInt k) -> Tensor",
     lambda queries, _, k: _indices(queries, queries.shape[1], k),
 )
+_define(
+    "within(Tensor queries, Tensor points, float radius, SymInt k) -> Tensor",
+    lambda queries, _, __, k: _indices(queries, queries.shape[1], k),
+)
 _define("fps(Tensor points, SymInt count) -> Tensor", _indices)
 _define("spanning_tree(Tensor points) -> Tensor", lambda points: _indices(points, points.shape[1]))
 _define("match(Tensor a, Tensor b, float eps, int? rounds) -> Tensor", lambda a, *_: _indices(a, a.shape[1]))

@@ -22,6 +22,16 @@ def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
     )
 
 
+def within(queries: Tensor, points: Tensor, radius: float, k: int) -> Tensor:
+    found = []
+    for squared in _distance_blocks(queries, points):
+        hits_so_far = (squared < radius * radius).cumsum(dim=2, dtype=torch.int32)
+        ranks = torch.arange(1, k + 1, dtype=torch.int32, device=points.device).repeat(*squared.shape[:2], 1)
+        rows = torch.searchsorted(hits_so_far, ranks)  # the number of points, where there is no such hit
+        found.append(torch.where(rows < points.shape[1], rows, rows[..., :1] % points.shape[1]))
+    return torch.cat(found, dim=1)
+
+
 def fps(points: Tensor, count: int) -> Tensor:
     gaps = torch.full(points.shape[:2], torch.inf, device=points.device)
     chosen = [torch.zeros((len(points), 1), dtype=torch.int64, device=points.device)]

@@ -8,19 +8,26 @@ from mpc_bench.errors import UserError
 from mpc_bench.protocol.published import Reported, reported
 from mpc_bench.protocol.tasks import TASKS
 from mpc_bench.records.averaging import ObjectTotals
+from mpc_bench.records.methods import row_names
 from mpc_bench.records.results import Result
 from mpc_bench.records.seeds import check_seeds
 from mpc_bench.reports import scores
-from mpc_bench.reports.scores import SHOWN
+from mpc_bench.reports.layout import Layout
+from mpc_bench.reports.scores import Shown
 from mpc_bench.reports.tables import Cell, Column, Table
 
 _Seeds = list[Result]
-_BLANK = [Cell() for _ in SHOWN]
 
 
 class Comparison:
-    def __init__(self, results: Sequence[Result]) -> None:
-        self.first = results[0]
+    def __init__(self, results: Sequence[Result], layout: Layout | None = None) -> None:
+        self.layout = layout or Layout()
+        names, self._shared_settings = row_names(results)
+        self.names = self.layout.renamed(names)  # what the tables call each title
+        results = [result for result in results if self.layout.keeps_task(result.task)]
+        if not results:
+            raise UserError("No result is of a task that --columns names.")
+        self.first, self._shown = results[0], self.layout.scores()
         self.titles = list(dict.fromkeys(result.title() for result in results))
         self.tasks: dict[str, dict[str, _Seeds]] = {}  # by task, then by title
         for result in sorted(results, key=lambda result: TASKS.index(result.task)):
@@ -31,26 +38,29 @@ class Comparison:
                 check_seeds(seeds)
 
     def overview(self, paper: bool = False) -> list[Table]:
-        differences = self.differences()
+        differences = self.differences() if self.layout.differences else None
         return [self.summary(paper), differences] if differences else [self.summary(paper)]
 
     def summary(self, paper: bool = False) -> Table:
         """Models in rows, and each task's means in columns."""
-        places = [(task, scope) for task in self.tasks for scope in scores.mean_scopes(self._first_of(task))]
-        columns = [Column("Model", numeric=False)]
-        rows = {title: [Cell(title)] for title in self.titles}
+        places = [
+            (task, scope)
+            for task in self.tasks
+            for scope in self.layout.scopes(scores.mean_scopes(self._first_of(task)))
+        ]
+        columns, rows = [Column("Model", numeric=False)], self._empty_rows()
         for task, scope in places:
-            columns += _score_columns(f"{task} {scope.partition('/')[2]}".strip())
+            columns += self._score_columns(f"{task} {scope.partition('/')[2]}".strip())
             ranked = self._ranked(task, scope)
             for title, row in rows.items():
-                row += ranked.get(title, _BLANK)
+                row += ranked.get(title, self._blank())
         whole = all(self._first_of(task).whole_test_set for task in self.tasks)
         title = self.first.dataset.describe() + ("" if whole else ", not on the whole test set")
-        table = Table(title, columns, [list(rows.values())], self._notes(paper))
+        table = Table(title, columns, [list(rows.values())], self._notes(paper), self.layout.label)
         if paper:
             table.sections.append([])
             for name, by_task in self._reported().items():
-                cells = [cell for task, scope in places for cell in _reported_cells(by_task.get(task), scope)]
+                cells = [cell for task, scope in places for cell in self._reported_cells(by_task.get(task), scope)]
                 table.sections[-1].append([Cell(name), *cells])
         return table
 
@@ -60,26 +70,25 @@ class Comparison:
 
     def differences(self) -> Table | None:
         """Each model against the first one of its task, sample by sample."""
-        columns = [Column("Model", numeric=False)]
-        rows = {title: [Cell(title)] for title in self.titles}
+        columns, rows = [Column("Model", numeric=False)], self._empty_rows()
         for task, models in self.tasks.items():
             if len(models) < 2:
                 continue
-            columns += [Column(f"{shown.name} difference", task, ("low", "high")) for shown in SHOWN]
+            columns += [Column(f"{shown.name} difference", task, ("low", "high")) for shown in self._shown]
             reference = next(iter(models))
             for title, row in rows.items():
                 if title == reference:
-                    row += [Cell("reference") for _ in SHOWN]
+                    row += [Cell("reference") for _ in self._shown]
                 elif title in models:
-                    row += _paired(models[title], models[reference])
+                    row += _paired(models[title], models[reference], self._shown)
                 else:
-                    row += _BLANK
+                    row += self._blank()
         if len(columns) == 1:
             return None
         note = "Each model minus the reference, on the same samples. The 95% intervals resample objects, not seeds."
         if any(len(cell.values) == 1 for row in rows.values() for cell in row):
             note += f" {scores.NO_INTERVAL}"
-        return Table("Paired differences", columns, [list(rows.values())], [note])
+        return Table("Paired differences", columns, [list(rows.values())], [note], f"{self.layout.label}-differences")
 
     def _by_category(self, task: str, paper: bool) -> Table:
         theirs = {}
@@ -87,15 +96,34 @@ class Comparison:
             theirs = {name: by_task[task] for name, by_task in self._reported().items() if task in by_task}
         columns = [Column("Category", numeric=False)]
         for title in [*self.tasks[task], *theirs]:
-            columns += _score_columns(f"{task} {title}" if len(self.tasks) > 1 else title)
+            name = self.names.get(title, title)
+            columns += self._score_columns(f"{task} {name}" if len(self.tasks) > 1 else name)
 
         def row(scope: str) -> list[Cell]:
-            groups = [*self._ranked(task, scope).values(), *(_reported_cells(item, scope) for item in theirs.values())]
+            groups = list(self._ranked(task, scope).values())
+            groups += [self._reported_cells(item, scope) for item in theirs.values()]
             return [Cell(scores.scope_name(scope)), *(cell for cells in groups for cell in cells)]
 
         sections = scores.scopes(self._first_of(task), self.first.dataset.unseen)
         rows = [[row(scope) for scope in section] for section in sections]
-        return Table(scores.heading(self._first_of(task)), columns, rows, self._notes(paper))
+        label = f"{self.layout.label}-{task}" if len(self.tasks) > 1 else self.layout.label
+        return Table(scores.heading(self._first_of(task)), columns, rows, self._notes(paper), label)
+
+    def _empty_rows(self) -> dict[str, list[Cell]]:
+        return {title: [Cell(self.names[title])] for title in self.titles}
+
+    def _score_columns(self, group: str) -> list[Column]:
+        return [Column(shown.name, group, ("sd",)) for shown in self._shown]
+
+    def _blank(self) -> list[Cell]:
+        return [Cell() for _ in self._shown]
+
+    def _reported_cells(self, row: Reported | None, scope: str) -> list[Cell]:
+        key = scope.replace("groups/", "mean_").removeprefix("categories/")
+        if row is None or key not in row.scores:
+            return self._blank()
+        printed = dict(zip(("cd_l2", "fscore"), row.scores[key], strict=True))
+        return [scores.number(printed.get(shown.key), shown.decimals) for shown in self._shown]
 
     def _first_of(self, task: str) -> Result:
         return next(iter(self.tasks[task].values()))[0]
@@ -103,8 +131,8 @@ class Comparison:
     def _ranked(self, task: str, scope: str) -> dict[str, list[Cell]]:
         """The cells of each model of the task, with the best in bold. Controls do not compete."""
         models = self.tasks[task]
-        cells = {title: scores.seed_cells(seeds, scope) for title, seeds in models.items()}
-        scores.mark_best([cells[title] for title, seeds in models.items() if not seeds[0].control])
+        cells = {title: scores.seed_cells(seeds, scope, shown=self._shown) for title, seeds in models.items()}
+        scores.mark_best([cells[title] for title, seeds in models.items() if not seeds[0].control], self._shown)
         return cells
 
     def _reported(self) -> dict[str, dict[str, Reported]]:
@@ -118,11 +146,15 @@ class Comparison:
         return found
 
     def _notes(self, paper: bool) -> list[str]:
-        notes = [scores.LEGEND]
+        notes = [scores.legend(self._shown)]
+        if self._shared_settings:
+            notes.append(self._shared_settings)
         models = [item for by_title in self.tasks.values() for item in by_title.items()]
-        counts = sorted({f"{title}: {len(seeds)}" for title, seeds in models if len(seeds) > 1})
-        if counts:
-            notes.append(f"± is the standard deviation over seeds ({'; '.join(counts)}).")
+        counts = sorted({(self.names[title], len(seeds)) for title, seeds in models if len(seeds) > 1})
+        if len({count for _, count in counts}) == 1:
+            notes.append(f"± is the standard deviation over {counts[0][1]} seeds.")
+        elif counts:
+            notes.append(f"± is the standard deviation over seeds ({'; '.join(f'{n}: {c}' for n, c in counts)}).")
         notes += dict.fromkeys(note for _, seeds in models for note in seeds[0].notes)
         if not paper:
             return notes
@@ -147,27 +179,16 @@ def _require_like(first: Result, first_of_task: Result, result: Result) -> None:
         )
 
 
-def _score_columns(group: str) -> list[Column]:
-    return [Column(shown.name, group, ("sd",)) for shown in SHOWN]
-
-
-def _reported_cells(row: Reported | None, scope: str) -> list[Cell]:
-    key = scope.replace("groups/", "mean_").removeprefix("categories/")
-    if row is None or key not in row.scores:
-        return _BLANK
-    return [scores.number(value) for value in row.scores[key]]
-
-
-def _paired(seeds: _Seeds, reference: _Seeds) -> list[Cell]:
+def _paired(seeds: _Seeds, reference: _Seeds, shown: Sequence[Shown]) -> list[Cell]:
     def per_sample(results: _Seeds) -> np.ndarray:
-        by_seed = [[shown.factor * result.arrays[shown.key] for shown in SHOWN] for result in results]
+        by_seed = [[score.factor * result.arrays[score.key] for score in shown] for result in results]
         return np.mean(by_seed, axis=0).T
 
     totals = ObjectTotals(reference[0].arrays["id"], per_sample(seeds) - per_sample(reference))
     means, intervals = totals.headline(reference[0].dataset.average)
-    if not intervals:
-        return [Cell(f"{mean:+.3f}", (mean,)) for mean in means.tolist()]
-    return [
-        Cell(f"{mean:+.3f} {scores.interval_text(bounds, sign='+')}", (mean, *bounds))
-        for mean, bounds in zip(means.tolist(), intervals, strict=True)
-    ]
+    cells = []
+    for column, (score, mean) in enumerate(zip(shown, means.tolist(), strict=True)):
+        bounds = intervals[column] if intervals else ()
+        interval = scores.interval_text(bounds, sign="+", decimals=score.decimals)
+        cells.append(Cell(f"{mean:+.{score.decimals}f} {interval}".rstrip(), (mean, *bounds)))
+    return cells

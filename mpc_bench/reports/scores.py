@@ -16,16 +16,25 @@ class Shown(NamedTuple):
     key: str
     factor: int
     higher_is_better: bool
+    meaning: str
+    decimals: int = 3
 
     def of(self, scores: Scores) -> float:
         return self.factor * getattr(scores, self.key)
 
 
-SHOWN = Shown("CD", "cd_l2", 1000, higher_is_better=False), Shown("FS", "fscore", 1, higher_is_better=True)
-LEGEND = "CD is cd_l2 × 1000, lower is better. FS is the F-score at a squared distance of 0.001."
+def legend(shown: Sequence[Shown]) -> str:
+    return " ".join(f"{score.name} is {score.meaning}." for score in shown)
+
+
+SHOWN = (
+    Shown("CD", "cd_l2", 1000, False, "cd_l2 × 1000, lower is better"),
+    Shown("FS", "fscore", 1, True, "the F-score at a squared distance of 0.001"),
+)
+CD_L1 = Shown("CD-L1", "cd_l1", 1000, False, "cd_l1 × 1000, lower is better")
+LEGEND = legend(SHOWN)
 NO_INTERVAL = f"A mean over fewer than {FEWEST_OBJECTS} objects has none, since it would miss the true mean too often."
 _MEANS = {"mean": "Mean", "groups/seen": "Mean (seen)", "groups/unseen": "Mean (unseen)"}
-_DECIMALS = 3
 
 
 def scopes(result: Averages, unseen: Sequence[str]) -> list[list[str]]:
@@ -47,32 +56,38 @@ def scope_name(scope: str) -> str:
     return _MEANS.get(scope) or scope.partition("/")[2]
 
 
-def number(value: float | None) -> Cell:
-    return Cell() if value is None else Cell(f"{value:.{_DECIMALS}f}", (value,))
+def number(value: float | None, decimals: int = 3) -> Cell:
+    return Cell() if value is None else Cell(f"{value:.{decimals}f}", (value,))
 
 
-def seed_cells(seeds: Sequence[Averages], scope: str, with_spread: bool = True) -> list[Cell]:
-    """One for each of SHOWN: the mean over the seeds, with its standard deviation if there are several."""
+def seed_cells(
+    seeds: Sequence[Averages], scope: str, with_spread: bool = True, shown: Sequence[Shown] = SHOWN
+) -> list[Cell]:
+    """One for each score: the mean over the seeds, with its standard deviation if there are several."""
     mean, spread = over_seeds([seed.at(scope) for seed in seeds])
     if spread is None or not with_spread:
-        return [number(shown.of(mean)) for shown in SHOWN]
-    pairs = [(shown.of(mean), shown.of(spread)) for shown in SHOWN]
-    return [Cell(f"{middle:.{_DECIMALS}f} ± {width:.{_DECIMALS}f}", (middle, width)) for middle, width in pairs]
+        return [number(score.of(mean), score.decimals) for score in shown]
+    cells = []
+    for score in shown:
+        middle, width = score.of(mean), score.of(spread)
+        cells.append(Cell(f"{middle:.{score.decimals}f} ± {width:.{score.decimals}f}", (middle, width)))
+    return cells
 
 
-def mark_best(rivals: Sequence[list[Cell]]) -> None:
-    """Make bold, in place, the best of each column of SHOWN. Scores that print alike tie. One alone wins nothing."""
+def mark_best(rivals: Sequence[list[Cell]], shown: Sequence[Shown] = SHOWN) -> None:
+    """Mark, in place, the best and the second of each column. Scores that print alike tie. The last wins nothing."""
     if len(rivals) < 2:
         return
-    for column, shown in enumerate(SHOWN):
-        printed = [round(cells[column].values[0], _DECIMALS) for cells in rivals]
-        best = max(printed) if shown.higher_is_better else min(printed)
+    for column, score in enumerate(shown):
+        printed = [round(cells[column].values[0], score.decimals) for cells in rivals]
+        best, second = sorted(printed, reverse=score.higher_is_better)[:2]
         for cells, value in zip(rivals, printed, strict=True):
-            cells[column] = cells[column]._replace(bold=value == best)
+            is_second = len(rivals) > 2 and value == second != best
+            cells[column] = cells[column]._replace(bold=value == best, second=is_second)
 
 
-def interval_text(bounds: Sequence[float] | None, factor: float = 1, sign: str = "") -> str:
-    return f"[{factor * bounds[0]:{sign}.3f}, {factor * bounds[1]:{sign}.3f}]" if bounds else ""
+def interval_text(bounds: Sequence[float] | None, factor: float = 1, sign: str = "", decimals: int = 3) -> str:
+    return f"[{factor * bounds[0]:{sign}.{decimals}f}, {factor * bounds[1]:{sign}.{decimals}f}]" if bounds else ""
 
 
 def heading(result: Result) -> str:

@@ -1,11 +1,10 @@
-"""One table, written for a terminal, Markdown, LaTeX or CSV. In each of them a name stays plain text."""
+"""One table, written for a terminal, Markdown or CSV. In each of them a name stays plain text."""
 
 import csv
 import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
 from typing import NamedTuple
 
 
@@ -13,6 +12,7 @@ class Cell(NamedTuple):
     text: str = ""
     values: tuple[float, ...] = ()  # unrounded, for CSV
     bold: bool = False
+    second: bool = False  # best, which only LaTeX marks
 
 
 class Column(NamedTuple):
@@ -32,13 +32,14 @@ class Table:
     columns: list[Column]
     sections: list[list[list[Cell]]]  # runs of rows, with a rule between them
     notes: list[str] = field(default_factory=list)
+    label: str = ""  # by which LaTeX refers to it
 
     @property
     def rows(self) -> list[list[Cell]]:
         return [row for section in self.sections for row in section]
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
@@ -58,24 +59,24 @@ def to_terminal(tables: Sequence[Table], styled: bool = False, encoding: str = "
             if grouped:
                 heading.insert(0, column.group if column.group != previous else "")
             drawn.add_column(
-                text.Text("\n".join(map(_one_line, heading))), justify="right" if column.numeric else "left"
+                text.Text("\n".join(map(one_line, heading))), justify="right" if column.numeric else "left"
             )
             previous = column.group
         for section in source.sections:
             for row in section:
-                drawn.add_row(*(text.Text(_one_line(cell.text), "bold" if cell.bold else "") for cell in row))
+                drawn.add_row(*(text.Text(one_line(cell.text), "bold" if cell.bold else "") for cell in row))
             drawn.add_section()
         if number:
             screen.print()
-        screen.print(text.Text(_one_line(source.title), "bold"), drawn)
+        screen.print(text.Text(one_line(source.title), "bold"), drawn)
         for note in source.notes:
-            screen.print(text.Text(_one_line(note), "dim"))
+            screen.print(text.Text(one_line(note), "dim"))
     return screen.export_text(styles=styled)
 
 
 def markdown_text(text: str) -> str:
     """Also defuses what GitHub would link or typeset by itself."""
-    return re.sub(r"[\\`*_\[\]<>|~#&$@]|(?<=www)\.|:(?=\S)", r"\\\g<0>", _one_line(text))
+    return re.sub(r"[\\`*_\[\]<>|~#&$@]|(?<=www)\.|:(?=\S)", r"\\\g<0>", one_line(text))
 
 
 def markdown_rows(columns: Sequence[Column], rows: Sequence[Sequence[str]]) -> list[str]:
@@ -95,50 +96,9 @@ def to_markdown(tables: Sequence[Table]) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-_LATEX = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}",
-    ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$", "×": r"$\times$",
-}  # fmt: skip
-
-
-def _latex_text(text: str) -> str:
-    return _one_line(text).translate(str.maketrans(_LATEX))
-
-
-def to_latex(tables: Sequence[Table]) -> str:
-    """Needs the booktabs package."""
-    lines = []
-    for table in tables:
-        caption = " ".join(map(_latex_text, [f"{table.title}.", *table.notes]))
-        layout = "".join("r" if column.numeric else "l" for column in table.columns)
-        lines += [
-            r"\begin{table}",
-            r"\centering",
-            rf"\caption{{{caption}}}",
-            rf"\begin{{tabular}}{{{layout}}}",
-            r"\toprule",
-        ]
-        if any(column.group for column in table.columns):
-            groups = groupby(column.group for column in table.columns)
-            lines.append(
-                " & ".join(rf"\multicolumn{{{len(list(run))}}}{{c}}{{{_latex_text(name)}}}" for name, run in groups)
-                + r" \\"
-            )
-        lines.append(" & ".join(_latex_text(column.name) for column in table.columns) + r" \\")
-        for section in table.sections:
-            lines.append(r"\midrule")
-            for row in section:
-                lines.append(
-                    " & ".join(rf"\textbf{{{_latex_text(c.text)}}}" if c.bold else _latex_text(c.text) for c in row)
-                    + r" \\"
-                )
-        lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
-    return "\n".join(lines)
-
-
 def _csv_text(text: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
-    line = _one_line(text)
+    line = one_line(text)
     return f"'{line}" if line.lstrip().startswith(("=", "+", "-", "@")) else line
 
 
@@ -158,6 +118,3 @@ def to_csv(tables: Sequence[Table]) -> str:
     writer.writeheader()
     writer.writerows(rows.values())
     return sheet.getvalue()
-
-
-FORMATS = {"terminal": to_terminal, "markdown": to_markdown, "latex": to_latex, "csv": to_csv}

@@ -16,6 +16,7 @@ from mpc_bench.files import require_writable, slug, write_new
 from mpc_bench.models.opening import Wanted, open_model
 from mpc_bench.protocol.cameras import rotation_at
 from mpc_bench.protocol.catalogue import category_of, name_of
+from mpc_bench.records.models import ModelInfo
 from mpc_bench.records.names import Kind, kind_of, names_code, short_name
 from mpc_bench.records.runs import folder_of, read_run
 from mpc_bench.reports.figures import FigureRow, completions_figure, encode_figure
@@ -24,7 +25,8 @@ from mpc_bench.scans.cloud_files import encode_cloud
 from mpc_bench.shards.row_files import open_predictions
 from mpc_bench.workflows.choosing import default_task, task_of_predictions
 
-_MOST_ROWS = 40
+FIGURE_ROWS, _MOST_ROWS = 6, 40
+_CAMERA = 35.0, 20.0
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,10 @@ class Gallery:
     data: Path
     task: str | None = None
     names: Sequence[str] = ()  # of samples, as `<object>` or `<object>/<view>`
-    rows: int = 6  # without names
+    rows: int = FIGURE_ROWS  # without names
     labels: Sequence[str] = ()
     networks: Sequence[str] = ()  # the code of the users' own networks among the runs
-    camera: tuple[float, float] = (35, 20)  # the azimuth and elevation about the upright object
+    camera: tuple[float, float] = _CAMERA  # the azimuth and elevation about the upright object
 
     def draw(self, out: Path, world: World, ply: Path | None = None, overwrite: bool = False) -> None:
         """`out` ends in .pdf or .png. With `ply`, every cloud is also written under that folder."""
@@ -45,15 +47,7 @@ class Gallery:
         samples = Samples(dataset, self.task or self._task(dataset), "test")
         samples.require(())
         choices = choose_samples(samples, self.names, self.rows)
-        columns = self._columns(samples, choices, world)
-        rows = []
-        for position, choice in enumerate(choices):
-            partial, pixels, truth, _ = samples.read(choice)
-            predictions = {name: clouds[position] for name, clouds in columns.items()}
-            view = rotation_at(*self.camera) @ dataset.upright(choice)
-            rows.append(
-                FigureRow(f"{name_of(choice.id)[:26]}\nview {choice.view}", pixels, partial, predictions, truth, view)
-            )
+        rows = figure_rows(samples, choices, self._columns(samples, choices, world), self.camera)
         write_new(out, encode_figure(completions_figure(rows), out.suffix[1:].lower()), overwrite)
         if ply:
             for name, content in _ply_files(choices, rows):
@@ -75,12 +69,34 @@ class Gallery:
                     reader = PredictionReader(file, samples, world)
                     info, clouds = reader.info, reader.clouds(choices)
             else:
-                opened = open_model(Wanted(model, network=codes.get(model)), world.device, samples)
-                predictor = Predictor(opened.network, samples, world, 1)
-                info, clouds = admit(opened, predictor, choices).info, predictor.clouds(choices)
+                info, clouds = completions_of(Wanted(model, network=codes.get(model)), samples, choices, world)
             name = self.labels[number] if self.labels else info.label_on(samples.task)
             columns[f"{name} ({number + 1})" if name in columns else name] = clouds
         return columns
+
+
+def completions_of(
+    wanted: Wanted, samples: Samples, choices: Sequence[Choice], world: World
+) -> tuple[ModelInfo, np.ndarray]:
+    opened = open_model(wanted, world.device, samples)
+    predictor = Predictor(opened.network, samples, world, 1)
+    return admit(opened, predictor, choices).info, predictor.clouds(choices)
+
+
+def figure_rows(
+    samples: Samples,
+    choices: Sequence[Choice],
+    columns: Mapping[str, np.ndarray],
+    camera: tuple[float, float] = _CAMERA,
+) -> list[FigureRow]:
+    rows = []
+    for position, choice in enumerate(choices):
+        partial, pixels, truth, _ = samples.read(choice)
+        predictions = {name: clouds[position] for name, clouds in columns.items()}
+        view = rotation_at(*camera) @ samples.dataset.upright(choice)
+        label = f"{name_of(choice.id)[:26]}\nview {choice.view}"
+        rows.append(FigureRow(label, pixels, partial, predictions, truth, view))
+    return rows
 
 
 def choose_samples(samples: Samples, names: Sequence[str], count: int) -> list[Choice]:

@@ -21,7 +21,7 @@ from mpc_bench.files import refuse_existing, require_writable
 from mpc_bench.models.networks import Code
 from mpc_bench.models.opening import Model, OpenModel, Wanted, open_model
 from mpc_bench.records.models import ModelInfo
-from mpc_bench.records.results import RESULTS, Result, check_destination
+from mpc_bench.records.results import RESULTS, Result, Setup, check_destination
 from mpc_bench.runtime.world import World, alone
 from mpc_bench.shards import DEFAULT_DATA
 from mpc_bench.shards.row_files import open_predictions
@@ -103,6 +103,11 @@ class Job:
                 if world.leads:
                     _save(result, path, overwrite)
         return result, path
+
+    def setup(self, world: World) -> Setup:
+        """What a result would say of the model and the samples. It passes every check, but scores nothing."""
+        with self._evaluation(world) as evaluation:
+            return evaluation.setup
 
     def predict(self, out: Path, overwrite: bool, world: World) -> Selection:
         with _new_file(out, overwrite, world) as drafts:

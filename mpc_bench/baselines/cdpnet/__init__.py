@@ -14,7 +14,7 @@ from mpc_bench.baselines.cdpnet.losses import expansion_penalty, root_mean_squar
 from mpc_bench.baselines.cdpnet.second_phase import FeatureFusion, PatchGenerators, PlainGenerators
 from mpc_bench.baselines.network import BuiltIn, Needs, Share
 from mpc_bench.baselines.schedules import SMALL_SCHEDULE, stepwise
-from mpc_bench.blocks import ImageEncoder, max_over_neighbours, to_tokens
+from mpc_bench.blocks import ImageEncoder, farthest, max_over_neighbours, to_tokens
 from mpc_bench.datasets.batches import Batch
 from mpc_bench.documents import Record
 from mpc_bench.ops.distances import chamfer_l1, emd
@@ -88,10 +88,7 @@ class CDPNet(BuiltIn):
             self.image_encoder.load_pretrained(self.settings.image_weights)
 
     def generate(self, batch: Batch) -> Stages:
-        partial = batch.partial
-        if self.settings.encoder_points < partial.shape[1]:
-            partial = ops.merge(partial, count=self.settings.encoder_points)
-        point_features = self.point_encoder(partial)  # F^P
+        point_features = self.point_encoder(farthest(batch.partial, self.settings.encoder_points))  # F^P
         geometry = max_over_neighbours(point_features[:, None])
         if not self.settings.dual_phases:
             return Stages(self.generators(geometry, None), None, None)

@@ -8,12 +8,11 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from mpc_bench import ops
-from mpc_bench.baselines.duinnet.generator import PointGenerator
 from mpc_bench.baselines.duinnet.interactor import InteractorPath
 from mpc_bench.baselines.duinnet.point_encoder import PointEncoder
 from mpc_bench.baselines.network import BuiltIn, Needs, Share
 from mpc_bench.baselines.schedules import BENCHMARK_SCHEDULE, SMALL_SCHEDULE
-from mpc_bench.blocks import ImageEncoder, to_tokens
+from mpc_bench.blocks import ImageEncoder, PointGenerator, to_tokens
 from mpc_bench.datasets.batches import Batch
 from mpc_bench.documents import Record
 from mpc_bench.ops.distances import chamfer_l1
@@ -61,7 +60,8 @@ class DuInNet(BuiltIn):
             PointEncoder(width, settings.centers, settings.neighbours) if settings.inputs != "image" else None
         )
         block_points = math.ceil(points / (settings.point_blocks + settings.image_blocks))
-        widths = width, settings.hidden_width, settings.map_width, settings.weight_width
+        hidden, mapped = settings.hidden_width, settings.map_width
+        widths = (width, hidden, hidden, hidden, mapped), (mapped, settings.weight_width)
         self.interactor, self.generator = nn.ModuleDict(), nn.ModuleDict()
         for path, blocks in ("points", settings.point_blocks), ("image", settings.image_blocks):
             if blocks:

@@ -1,20 +1,23 @@
-"""Section III-D: the blocks of one path of the adaptive point generator."""
+"""The decoder of XMFNet, EGIInet and DuInNet: each block's points are weighted means over the tokens."""
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from mpc_bench.blocks import BlockLinear, block_layers, full_precision
+from mpc_bench.blocks.parallel import BlockLinear, block_layers
+from mpc_bench.blocks.pointwise import full_precision
 
 
 class PointGenerator(nn.Module):
-    """(B, T, width) tokens to (B, blocks * points, 3)."""
+    """(B, T, map_widths[0]) tokens to (B, blocks * points, 3). The comments follow DuInNet's Section III-D."""
 
-    def __init__(self, blocks: int, points: int, width: int, hidden: int, mapped: int, weights: int) -> None:
+    def __init__(self, blocks: int, points: int, map_widths: Sequence[int], weigh_widths: Sequence[int]) -> None:
         super().__init__()
-        self.map = block_layers(blocks, [width, hidden, hidden, hidden, mapped])  # LBR1 to LBR4
-        self.weigh = block_layers(blocks, [mapped, mapped, weights])  # LBR5 and LBR6
-        self.to_weights = BlockLinear(blocks, weights, points, bias=False)  # Linear1; the softmax would cancel a bias
-        self.to_points = BlockLinear(blocks, mapped, 3)  # Linear2
+        self.map = block_layers(blocks, map_widths)  # LBR1 to LBR4
+        self.weigh = block_layers(blocks, [map_widths[-1], *weigh_widths])  # LBR5 and LBR6
+        self.to_weights = BlockLinear(blocks, weigh_widths[-1], points, bias=False)  # the softmax would cancel a bias
+        self.to_points = BlockLinear(blocks, map_widths[-1], 3)  # Linear2
 
     def forward(self, tokens: Tensor) -> Tensor:
         per_sample = tokens.shape[:2]

@@ -1,0 +1,58 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mpc_bench.cli import options
+
+
+@click.command("benchmark")
+@click.option(
+    "--models",
+    multiple=True,
+    callback=options.split_commas,
+    metavar="A,B",
+    help="Built-in names, file.py:name, config files such as duinnet/G, run folders, or all.  [default: all]",
+)
+@click.option(
+    "--tasks", multiple=True, callback=options.split_commas, metavar="T,U", help="[default: all of the data's]"
+)
+@click.option("--seeds", multiple=True, callback=options.split_numbers, metavar="0,1", help="[default: 0]")
+@options.preset
+@options.settings
+@options.data
+@click.option("--out", type=options.PATH, default="benchmark", help="The folder for runs, results and tables.")
+@options.categories
+@click.option("--split", type=click.Choice(["test", "val"]), default="test", help="Score on val to choose a design.")
+@click.option("--limit", type=options.POSITIVE, help="Score only so many samples, spread over the objects.")
+@click.option("--dry-run", is_flag=True, help="Show the plan, and stop.")
+@options.laying_out_tables
+@options.loader_workers
+@options.device
+@options.overwrite
+def command(out: Path, dry_run: bool, paper: bool, workers: int | None, device: str | None, **given: Any) -> None:
+    """Train, score and tabulate models x tasks x seeds.
+
+    Run it again to go on. Several copies with one --out share the jobs.
+
+    \b
+    Examples:
+      mpc-bench benchmark --models mirror,pcn,duinnet,net.py:Net --tasks zeroshot --seeds 0,1 --preset small
+      mpc-bench benchmark --models duinnet/A,duinnet/B --tasks supervised --out ablation
+    """
+    from mpc_bench.runtime.world import alone
+    from mpc_bench.workflows.benchmarking import Benchmark, Grid
+    from mpc_bench.workflows.benchmarking.tabulating import Presentation
+
+    presentation, overwrite = Presentation(options.table_layout(given), paper), given.pop("overwrite")
+    with alone(device) as world:
+        benchmark = Benchmark(Grid(**given), out, presentation, overwrite)
+        options.print_tables([benchmark.plan()])
+        if dry_run:
+            return
+        outcome = benchmark.run(world, workers)
+    if outcome.tables:
+        click.echo()
+        options.print_tables(outcome.tables)
+    click.echo(outcome.summary())
+    outcome.raise_failures()

@@ -1,0 +1,14 @@
+"""Each way to write tables, by its name and by its files' suffix."""
+
+from collections.abc import Callable, Sequence
+
+from mpc_bench.reports.latex import to_latex
+from mpc_bench.reports.tables import Table, to_csv, to_markdown, to_terminal
+
+FORMATS: dict[str, Callable[[Sequence[Table]], str]] = {
+    "terminal": to_terminal,
+    "markdown": to_markdown,
+    "latex": to_latex,
+    "csv": to_csv,
+}
+BY_SUFFIX = {".md": "markdown", ".tex": "latex", ".csv": "csv"}

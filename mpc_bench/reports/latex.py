@@ -1,0 +1,85 @@
+"""Tables for a paper. They need the booktabs package, and a wide one graphicx too."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from mpc_bench.reports.tables import Cell, Column, Table, one_line
+
+# In letters, with two for each gap: what surely fits one column of a two-column paper, and what is worth both.
+_NARROW, _WIDE = 45, 65
+_SHRINK = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+_ESCAPES = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}",
+    ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$", "×": r"$\times$",
+    '"': r"\texttt{\char34}",
+}  # fmt: skip
+
+
+def _text(text: str) -> str:
+    return one_line(text).translate(str.maketrans(_ESCAPES))
+
+
+def to_latex(tables: Sequence[Table]) -> str:
+    return "\n".join(line for table in tables for line in _float(table))
+
+
+def _float(table: Table) -> Iterator[str]:
+    width = _width(table)
+    kind = "table*" if width > _WIDE else "table"
+    caption = [f"{table.title}.", *table.notes]
+    if any(cell.second for row in table.rows for cell in row):
+        caption.append("The best score is bold, and the second underlined.")
+    yield rf"\begin{{{kind}}}"
+    yield r"\centering"
+    yield rf"\caption{{{' '.join(map(_text, caption))}}}"
+    if table.label:
+        yield rf"\label{{{table.label}}}"
+    if width > _NARROW:
+        yield from [_SHRINK, *_tabular(table), "}"]
+    else:
+        yield from _tabular(table)
+    yield rf"\end{{{kind}}}"
+    yield ""
+
+
+def _width(table: Table) -> int:
+    lines = [[column.name for column in table.columns], *([cell.text for cell in row] for row in table.rows)]
+    widths = [2 + max(map(len, texts)) for texts in zip(*lines, strict=True)]
+    groups = groupby(zip(table.columns, widths, strict=True), lambda pair: pair[0].group)
+    return sum(max(len(name) + 2, sum(width for _, width in run)) for name, run in groups)
+
+
+def _tabular(table: Table) -> Iterator[str]:
+    alignments = "".join("r" if column.numeric else "l" for column in table.columns)
+    yield rf"\begin{{tabular}}{{{alignments}}}"
+    yield r"\toprule"
+    if any(column.group for column in table.columns):
+        yield from _groups(table.columns)
+    yield " & ".join(_text(column.name) for column in table.columns) + r" \\"
+    for section in table.sections:
+        yield r"\midrule"
+        for row in section:
+            yield " & ".join(map(_cell, row)) + r" \\"
+    yield r"\bottomrule"
+    yield r"\end{tabular}%"
+
+
+def _groups(columns: Sequence[Column]) -> Iterator[str]:
+    headings, rules, first = [], [], 1
+    for name, run in groupby(column.group for column in columns):
+        count = len(list(run))
+        headings.append(rf"\multicolumn{{{count}}}{{c}}{{{_text(name)}}}")
+        if name:
+            rules.append(rf"\cmidrule(lr){{{first}-{first + count - 1}}}")
+        first += count
+    yield " & ".join(headings) + r" \\"
+    yield " ".join(rules)
+
+
+def _cell(cell: Cell) -> str:
+    text = _text(cell.text)
+    if cell.values:
+        text = text.replace("-", "$-$")
+    if cell.bold:
+        return rf"\textbf{{{text}}}"
+    return rf"\underline{{{text}}}" if cell.second else text

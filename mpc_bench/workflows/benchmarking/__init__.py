@@ -1,0 +1,156 @@
+"""Training, scoring and tabulating models x tasks x seeds."""
+
+import os
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mpc_bench.datasets.samples import open_dataset
+from mpc_bench.errors import UserError, some_of
+from mpc_bench.evaluation.selection import Selection
+from mpc_bench.progress import say
+from mpc_bench.records.results import Result
+from mpc_bench.records.settings import BUDGETS
+from mpc_bench.reports.layout import Layout
+from mpc_bench.reports.tables import Cell, Column, Table, to_terminal
+from mpc_bench.runtime.world import World, alone
+from mpc_bench.shards import DEFAULT_DATA
+from mpc_bench.training.loop import Options
+from mpc_bench.workflows.arguments import PathLike, as_list
+from mpc_bench.workflows.benchmarking.folder import BenchmarkFolder, Stage
+from mpc_bench.workflows.benchmarking.grid import Grid, Item
+from mpc_bench.workflows.benchmarking.tabulating import Presentation, Tabulator
+from mpc_bench.workflows.benchmarking.working import Worker
+
+
+def benchmark(
+    models: str | Iterable[PathLike] = "all",
+    data: PathLike = DEFAULT_DATA,
+    tasks: str | Iterable[str] | None = None,
+    *,
+    seeds: Iterable[int] = (0,),
+    out: PathLike = "benchmark",
+    preset: str | None = None,
+    categories: Collection[str] | None = None,
+    split: str = "test",
+    limit: int | None = None,
+    rename: Mapping[str, str] | None = None,
+    workers: int | None = None,
+    device: str | torch.device | None = None,
+    overwrite: bool = False,
+    **settings: Any,
+) -> list[Result]:
+    """Train and score each model on each task with each seed, and write the tables, reports and figures to `out`.
+
+    A model is a built-in name, `file.py:name`, `__main__:name` in a notebook, a config file or a run's folder. Further
+    keywords are settings, such as `steps=500`. Call it again to go on. If jobs fail, it raises once the rest are done.
+    """
+    named = [models] if isinstance(models, str | os.PathLike) else list(models)
+    if not all(isinstance(model, str | os.PathLike) for model in named):
+        raise UserError('Each seed needs a new network, so name its class, as "file.py:Net" or "__main__:Net".')
+    grid = Grid(
+        data=Path(data),
+        models=list(map(os.fspath, named)),
+        tasks=as_list(tasks),
+        seeds=list(seeds),
+        preset=preset,
+        settings=settings,
+        categories=as_list(categories),
+        split=split,
+        limit=limit,
+    )
+    with alone(device) as world:
+        whole = Benchmark(grid, Path(out), Presentation(Layout(rename or {})), overwrite)
+        say(to_terminal([whole.plan()]))
+        outcome = whole.run(world, workers)
+    say(to_terminal(outcome.tables) + outcome.summary())
+    outcome.raise_failures()
+    return outcome.results
+
+
+@dataclass
+class Outcome:
+    results: list[Result]
+    failures: list[str]  # a line for each
+    elsewhere: Sequence[Item]  # the jobs that other copies are still on
+    tables: list[Table] = field(default_factory=list)
+    written: list[Path] = field(default_factory=list)
+
+    def summary(self) -> str:
+        if self.elsewhere:
+            return f"Other copies are still on {some_of(self.elsewhere)}. The last to finish writes the tables."
+        if not self.written:
+            return "No job has a result."
+        return f"Wrote to {self.written[0].parent}: {', '.join(path.name for path in self.written)} and results/."
+
+    def raise_failures(self) -> None:
+        if self.failures:
+            count = "One job" if len(self.failures) == 1 else f"{len(self.failures)} jobs"
+            raise UserError("\n".join([f"{count} failed. The same command tries again.", *self.failures]))
+
+
+class Benchmark:
+    def __init__(self, grid: Grid, out: Path, presentation: Presentation, overwrite: bool) -> None:
+        """Refuses now whatever can be known to be wrong, and writes nothing."""
+        self._grid, self._presentation, self._overwrite = grid, presentation, overwrite
+        self._folder, self._dataset = BenchmarkFolder(out), open_dataset(grid.data)
+        self._items = grid.items(self._dataset)
+        tasks = dict.fromkeys(item.task for item in self._items)
+        self._selections = {task: Selection(self._dataset, task, grid.subset()) for task in tasks}
+        self._states = {item.name: self._folder.state(item, self._selections[item.task]) for item in self._items}
+        if overwrite:
+            return
+        self._folder.refuse_strangers()
+        conflicts = [state.conflict for state in self._states.values() if state.conflict]
+        if conflicts:
+            lines = [f"{out} holds other work under the names of {len(conflicts)} of these jobs.", *conflicts[:3]]
+            raise UserError("\n".join([*lines, "Choose another --out, or pass --overwrite to replace it."]))
+
+    def plan(self) -> Table:
+        """Models in rows and tasks in columns, with what each seed needs next."""
+        rows = []
+        for entry in dict.fromkeys(item.entry for item in self._items):
+            own = [item for item in self._items if item.entry == entry]
+            stages = [
+                ", ".join(self._states[item.name].stage.value for item in own if item.task == task)
+                for task in self._selections
+            ]
+            rows.append([Cell(text) for text in (entry, _training_of(own[0]), *stages)])
+        counts = Counter(state.stage for state in self._states.values())
+        notes = [f"{len(self._items)} jobs: {', '.join(_counted(counts, stage) for stage in Stage if counts[stage])}."]
+        seeds = list(dict.fromkeys(str(item.settings.seed) for item in self._items if item.settings))
+        if len(seeds) > 1:
+            notes.append(f"A cell has a word for each of the seeds {', '.join(seeds)}.")
+        columns = [Column(name, numeric=False) for name in ("Model", "Training", *self._selections)]
+        return Table(f"The plan for {self._folder.path}, on {self._dataset.info.describe()}", columns, [rows], notes)
+
+    def run(self, world: World, workers: int | None) -> Outcome:
+        folder, options = self._folder, Options(workers=workers, overwrite=self._overwrite)
+        causes, elsewhere = Worker(self._grid, folder, self._selections, world, options).work_through(self._items)
+        failed = [item for item in self._items if item.name in causes]
+        settled = [item for item in self._items if item not in failed and item not in elsewhere]
+        scored = [(item, Result.read(folder.result(item))) for item in settled]
+        failures = [f"{item}: {causes[item.name]} See {folder.failure(item)}" for item in failed]
+        outcome = Outcome([result for _, result in scored], failures, elsewhere)
+        if scored and not elsewhere:
+            say("Timing the networks, and writing the tables, reports and figures.")
+            with folder.lock("tables"):
+                tabulator = Tabulator(folder, self._selections, world)
+                outcome.tables = tabulator.write(scored, failed, self._presentation)
+            outcome.written = tabulator.written
+        return outcome
+
+
+def _training_of(item: Item) -> str:
+    if not item.settings:
+        return "none"
+    budget = next(key for key in BUDGETS if getattr(item.settings, key))
+    return f"{item.settings.preset}, {getattr(item.settings, budget):,g} {budget}"
+
+
+def _counted(counts: Mapping[Stage, int], stage: Stage) -> str:
+    return f"{counts[stage]} done" if stage is Stage.DONE else f"{counts[stage]} to {stage.value}"

@@ -1,0 +1,126 @@
+"""A benchmark's folder: where each job's files lie, how far it has come, and which copy of the command has it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import Enum
+from pathlib import Path
+from typing import NamedTuple
+
+from filelock import FileLock, Timeout
+
+from mpc_bench.errors import UserError, some_of
+from mpc_bench.evaluation.selection import Selection
+from mpc_bench.files import write_atomically
+from mpc_bench.models.opening import Wanted
+from mpc_bench.models.presets import with_defaults
+from mpc_bench.records.results import Result, samples_path
+from mpc_bench.records.runs import RESUME, WEIGHTS, is_run, read_run
+from mpc_bench.records.settings import TrainSettings
+from mpc_bench.workflows.benchmarking.grid import Item
+
+_OUTPUTS = "table.*", "report*.html", "figure*.*"
+
+
+class Stage(Enum):
+    """What a job needs next, as the plan says it."""
+
+    TRAIN = "train"
+    RESUME = "resume"
+    SCORE = "score"
+    DONE = "done"
+    REPLACE = "replace"
+
+
+class State(NamedTuple):
+    stage: Stage
+    conflict: str = ""  # how the work that is there differs from the job
+
+
+class BenchmarkFolder:
+    def __init__(self, path: Path) -> None:
+        self.path, self._locks = path, path / ".locks"
+
+    def run(self, item: Item) -> Path:
+        return self.path / "runs" / item.name
+
+    def model(self, item: Item) -> Wanted:
+        if item.settings:
+            return Wanted(str(self.run(item)), network=item.code)
+        return Wanted(item.entry, item.arguments)
+
+    def result(self, item: Item) -> Path:
+        return self.path / "results" / f"{item.name}.json"
+
+    def failure(self, item: Item) -> Path:
+        return self.path / "failures" / f"{item.name}.txt"
+
+    def refuse_strangers(self) -> None:
+        """The tables are written anew each time, so they must not be someone else's."""
+        if self.path.is_file():
+            raise UserError(f"{self.path} is a file. Give --out the name of a folder.")
+        found = [path.name for pattern in _OUTPUTS for path in self.path.glob(pattern)]
+        if found and not self._locks.exists():
+            raise UserError(
+                f"{self.path} holds {some_of(found)}, which no benchmark wrote.\n"
+                "Choose another --out, or pass --overwrite."
+            )
+
+    def state(self, item: Item, selection: Selection) -> State:
+        """From the records alone. A result stays done when its run has been deleted."""
+        run, fingerprint = self.run(item), selection.dataset.info.fingerprint
+        stage = Stage.TRAIN if item.settings else Stage.SCORE
+        if item.settings and is_run(run) and ((run / RESUME).exists() or (run / WEIGHTS).exists()):
+            record = read_run(run)
+            conflict = _conflict(item, record.settings, record.fingerprint == fingerprint)
+            if conflict:
+                return State(Stage.REPLACE, f"{run}: {conflict}")
+            stage = Stage.SCORE if record.finished and not record.cut_short else Stage.RESUME
+        path = self.result(item)
+        if not path.exists() or not samples_path(path).exists():
+            return State(stage)
+        result = Result.read(path)
+        conflict = _conflict(item, result.training, result.fingerprint == fingerprint)
+        if not conflict and result.selection != selection.digest():
+            conflict = "it was scored on other samples"
+        return State(Stage.REPLACE, f"{path}: {conflict}") if conflict else State(Stage.DONE)
+
+    def forget_result(self, item: Item) -> None:
+        self.result(item).unlink(missing_ok=True)
+        samples_path(self.result(item)).unlink(missing_ok=True)
+
+    def failure_text(self, item: Item) -> str | None:
+        try:
+            return self.failure(item).read_text(encoding="utf-8")
+        except FileNotFoundError:
+            return None
+
+    def note_failure(self, item: Item, text: str) -> None:
+        write_atomically(self.failure(item), text.encode(errors="backslashreplace"))
+
+    @contextmanager
+    def claim(self, item: Item) -> Iterator[bool]:
+        """Whether this copy has got the job. The claim dies with its process."""
+        lock = self.lock(item.name)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            yield False
+            return
+        try:
+            yield True
+        finally:
+            lock.release()
+
+    def lock(self, name: str) -> FileLock:
+        self._locks.mkdir(parents=True, exist_ok=True)
+        return FileLock(self._locks / name)
+
+
+def _conflict(item: Item, stored: TrainSettings | None, has_same_data: bool) -> str:
+    if not has_same_data:
+        return "it is of other data"
+    if item.settings is None:
+        return ""
+    if stored is None:
+        return "it is of a model that was not trained"
+    return some_of(item.settings.changes_from(with_defaults(stored), ignored=("model",) if item.code else ()))

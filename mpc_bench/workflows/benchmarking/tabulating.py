@@ -1,0 +1,121 @@
+"""What a benchmark ends with: its tables, reports and figures."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypeVar
+
+from mpc_bench.datasets.batches import read_batch
+from mpc_bench.errors import some_of
+from mpc_bench.evaluation.selection import Selection
+from mpc_bench.files import write_atomically
+from mpc_bench.models.measuring import describe_device, measure_cost
+from mpc_bench.models.opening import open_model
+from mpc_bench.progress import say
+from mpc_bench.records.costs import Cost
+from mpc_bench.records.methods import row_names
+from mpc_bench.records.results import Result
+from mpc_bench.records.runs import WEIGHTS
+from mpc_bench.reports.comparison import Comparison
+from mpc_bench.reports.efficiency import cost_notes, efficiency_table
+from mpc_bench.reports.figures import completions_figure, encode_figure
+from mpc_bench.reports.formats import BY_SUFFIX, FORMATS
+from mpc_bench.reports.layout import Layout, title_called
+from mpc_bench.reports.pages import report_page
+from mpc_bench.reports.tables import Table
+from mpc_bench.runtime.world import World
+from mpc_bench.workflows.benchmarking.folder import BenchmarkFolder
+from mpc_bench.workflows.benchmarking.grid import Item
+from mpc_bench.workflows.benchmarking.working import cause_of
+from mpc_bench.workflows.drawing import FIGURE_ROWS, choose_samples, completions_of, figure_rows
+
+_T = TypeVar("_T")
+_Scored = Sequence[tuple[Item, Result]]
+
+
+@dataclass(frozen=True)
+class Presentation:
+    layout: Layout = field(default_factory=Layout)
+    paper: bool = False  # whether to add the papers' rows
+
+
+class Tabulator:
+    def __init__(self, folder: BenchmarkFolder, selections: Mapping[str, Selection], world: World) -> None:
+        self._folder, self._selections, self._world = folder, selections, world
+        self.written: list[Path] = []
+
+    def write(self, scored: _Scored, failed: Sequence[Item], presentation: Presentation) -> list[Table]:
+        results, layout = [result for _, result in scored], presentation.layout
+        names = row_names(results).names
+        missing = [old for old in layout.renames if title_called(old, names) is None]
+        if missing:  # its job may have failed, and that must not cost the others their tables
+            say(f"There is no row {some_of(missing)} to rename. The rows are {', '.join(names.values())}.")
+            layout = replace(layout, renames={old: new for old, new in layout.renames.items() if old not in missing})
+        comparison = Comparison(results, layout)
+        tables = comparison.overview(presentation.paper)
+        if failed:
+            tables[0].notes.append(f"These failed, and are left out: {'; '.join(map(str, failed))}.")
+        tables += self._efficiency(scored, comparison)
+        for suffix, kind in BY_SUFFIX.items():
+            self._write(f"table{suffix}", FORMATS[kind](tables).encode())
+
+        for number, task in enumerate(task for task in self._selections if task in comparison.tasks):
+            ending = f"-{task}" if number else ""
+            of_task = [(item, result) for item, result in scored if item.task == task]
+            best_first = sorted((result for _, result in of_task), key=lambda result: result.mean.cd_l2)
+            self._write(f"report{ending}.html", report_page(best_first).encode())
+            self._draw(f"figure{ending}", of_task, comparison.names)
+        return tables
+
+    def _efficiency(self, scored: _Scored, comparison: Comparison) -> list[Table]:
+        """Of each model with weights, as it is on the first of its tasks."""
+
+        def measure(item: Item) -> Cost:
+            samples = self._selections[item.task].samples
+            batch = read_batch(samples, samples.interleaved(1), self._world.device).batch
+            return measure_cost(open_model(self._folder.model(item), self._world.device).network, batch, self._world)
+
+        with_weights = [(item, result) for item, result in scored if result.parameters]
+        costs = self._for_each_row(with_weights, comparison.names, measure, "the efficiency table")
+        if not costs:
+            return []
+        points = next(iter(self._selections.values())).dataset.points
+        notes = cost_notes(points, describe_device(self._world))
+        sizes = {(result.title(), result.parameters) for _, result in with_weights}
+        if len(sizes) > len({title for title, _ in sizes}):
+            notes.append("A network whose size depends on the task is given as it is on the first of its tasks.")
+        return [efficiency_table(costs, notes, f"{comparison.layout.label}-efficiency")]
+
+    def _draw(self, stem: str, scored: _Scored, names: Mapping[str, str]) -> None:
+        samples = self._selections[scored[0][0].task].samples
+        choices = choose_samples(samples, (), FIGURE_ROWS)
+        drawn = [(item, result) for item, result in scored if result.builtin != "input"]  # it has a column anyway
+        columns = self._for_each_row(
+            drawn,
+            names,
+            lambda item: completions_of(self._folder.model(item), samples, choices, self._world)[1],
+            "the figure",
+        )
+        figure = completions_figure(figure_rows(samples, choices, columns))
+        for kind in "png", "pdf":
+            self._write(f"{stem}.{kind}", encode_figure(figure, kind))
+
+    def _for_each_row(
+        self, scored: _Scored, names: Mapping[str, str], work: Callable[[Item], _T], use: str
+    ) -> dict[str, _T]:
+        """`work` on the first job of each row whose model is still there. A failure costs only that row."""
+        firsts: dict[str, Item] = {}
+        for item, result in scored:
+            if not item.settings or (self._folder.run(item) / WEIGHTS).exists():
+                firsts.setdefault(names[result.title()], item)
+        found = {}
+        for name, item in firsts.items():
+            try:
+                found[name] = work(item)
+            except Exception as error:  # noqa: BLE001 - a user's code may raise anything
+                say(f"{name} is left out of {use}: {cause_of(error)}")
+        return found
+
+    def _write(self, name: str, content: bytes) -> None:
+        write_atomically(self._folder.path / name, content)
+        self.written.append(self._folder.path / name)

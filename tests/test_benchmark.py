@@ -1,0 +1,182 @@
+import csv
+import shutil
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import ROOT, assert_same_tensors, finish, own_network, run_cli, start, train, wait_until
+from PIL import Image
+
+import mpc_bench
+from mpc_bench.records.results import Result
+from mpc_bench.records.runs import read_run
+
+pytestmark = pytest.mark.usefixtures("no_curves")
+QUICK = "--preset small --set steps=4 --set batch_size=4 --device cpu --out b"
+# It says which process trains it, and waits in its third step for as long as there is a file named `hold`.
+WAITING = """
+    def loss(self, partial, image, complete, progress):
+        import os, pathlib, time
+        if torch.is_grad_enabled() and progress == 0.5:
+            pathlib.Path(f"training-{os.getpid()}-{time.monotonic_ns()}").touch()
+            while os.path.exists("hold"):
+                time.sleep(0.01)
+        return (self(partial, image) - complete).square()
+"""
+
+
+@pytest.fixture
+def no_pictures(monkeypatch):
+    monkeypatch.setattr("mpc_bench.workflows.benchmarking.tabulating.Tabulator._draw", lambda *_: None)
+
+
+def table():
+    return {row["Model"]: row for row in csv.DictReader(Path("b/table.csv").read_text().splitlines())}
+
+
+def stamps():
+    return {path: path.stat().st_mtime_ns for path in [*Path("b").glob("runs/*/*.*s"), *Path("b").glob("results/*")]}
+
+
+def test_every_kind_of_model_ends_in_one_table(data):
+    Path("wide.toml").write_text(f'model = "{own_network()}"\nname = "Wide"\nnetwork.width = 16\n')
+    models = f"mirror,pcn,net.py:Net,wide.toml,{ROOT}/examples/symmetry.py:make"
+    command = "benchmark --tasks zeroshot,denoise --seeds 0,1", QUICK, "--data", data, "--models", Path(models)
+    plan = run_cli(*command, "--dry-run")
+    assert "16 jobs: 12 to train, 4 to score." in plan
+    assert not Path("b").exists()
+
+    output = run_cli(*command)
+    assert output.startswith(plan)
+    rows = table()
+    assert list(rows) == ["mirror", "PCN", "Net", "Wide", "symmetry"]
+    alone = [mpc_bench.evaluate(train("pcn", data, f"{seed}", task="denoise", seed=seed), data) for seed in (0, 1)]
+    assert float(rows["PCN"]["denoise CD"]) == pytest.approx(1000 * np.mean([result.mean.cd_l2 for result in alone]))
+    assert float(rows["Wide"]["Parameters (M)"]) == (3 * 16 + 16 + 2 * 16 + 16 * 3 + 3) / 1e6
+    assert float(rows["Net"]["GFLOPs"]) == 2 * 256 * 2 * 3 * 8 / 1e9
+    assert (float(rows["PCN"]["Latency (ms)"]) > 0, rows["mirror"]["Latency (ms)"]) == (True, "")
+    assert "the small preset, steps=4, batch\\_size=4" in Path("b/table.md").read_text()
+    assert r"\label{tab:scores-efficiency}" in Path("b/table.tex").read_text()
+    assert len(list(Path("b/results").glob("*.json"))) == 16
+    assert "zeroshot" in Path("b/report.html").read_text()
+    assert "denoise" in Path("b/report-denoise.html").read_text()
+    assert Image.open("b/figure.png").width > 8 * 200  # the image, the input, five models and the truth
+
+
+def test_again_it_does_only_what_is_missing(data, no_pictures):
+    command = f"benchmark --tasks supervised --models mirror,pcn,{own_network()}", QUICK, "--data", data
+    run_cli(*command)
+    before = stamps()
+    assert "3 jobs: 3 done." in run_cli(*command, "--rename net=Ours --no-differences")
+    assert stamps() == before
+    assert list(table()) == ["mirror", "PCN", "Ours"]
+    assert "supervised CD difference" not in table()["PCN"]
+
+    shutil.rmtree("b/runs/pcn-supervised-seed0")  # to save space
+    Path("b/results/net.py-net-supervised-seed0.json").unlink()
+    assert "5 jobs: 2 to train, 1 to score, 2 done." in run_cli(*command, "--seeds 0,1")
+    assert not Path("b/runs/pcn-supervised-seed0").exists()
+    assert float(table()["PCN"]["supervised CD sd"]) > 0
+
+
+def test_other_work_is_never_taken_for_done(data, no_pictures):
+    Path("f.py").write_text("def make():\n    return lambda partial, image: partial * 0.9\n")
+    command = f"benchmark --tasks supervised --models f.py:make,{own_network()}", QUICK, "--data", data
+    run_cli(*command)
+    first, before = table(), stamps()
+    assert "steps was 4, now 5" in run_cli(*command, "--set steps=5", fails=True)
+    assert "other samples" in run_cli(*command, "--limit 3", fails=True)
+    assert stamps() == before
+
+    Path("f.py").write_text("def make():\n    return lambda partial, image: partial * 0.5\n")
+    Path("net.py").write_text(Path("net.py").read_text().replace("partial + self", "partial - self"))
+    assert "code has changed" in run_cli(*command, fails=True)
+    assert list(table()) == ["f"]
+    assert table()["f"]["supervised CD"] != first["f"]["supervised CD"]
+    run_cli(*command, "--overwrite")
+    assert table()["Net"]["supervised CD"] != first["Net"]["supervised CD"]
+
+    weights = Path("b/runs/net.py-net-supervised-seed0/weights.safetensors")
+    trained_at = weights.stat().st_mtime_ns
+    run_cli(*command, "--overwrite --limit 3")
+    assert Result.read(Path("b/results/net.py-net-supervised-seed0.json")).samples == 3
+    assert weights.stat().st_mtime_ns == trained_at
+
+
+def test_a_failure_is_named_and_the_rest_go_on(data, no_pictures):
+    own_network("    def loss(self, partial, image, complete, progress): return self(partial, image) / 0", "nan.py")
+    Path("broken.py").write_text("import os\nassert os.path.exists('mended'), 'not yet'\nfrom net import Net as Broken")
+    models = f"nan.py:Net,broken.py:Broken,{own_network()}"
+    command = f"benchmark --tasks supervised --rename Broken=B --models {models}", QUICK, "--data", data
+    output = run_cli(*command, fails=True)
+    assert all(text in output for text in ("2 jobs failed", "stopped being finite", "AssertionError: not yet"))
+    assert list(table()) == ["Net"]
+    assert "These failed" in Path("b/table.md").read_text()
+    assert 'broken.py", line 2' in Path("b/failures/broken.py-broken-supervised-seed0.txt").read_text()
+    Path("mended").touch()
+    assert "One job failed" in run_cli(*command, fails=True)
+    assert (list(table()), len(list(Path("b/failures").iterdir()))) == (["B", "Net"], 1)
+
+
+def test_a_signal_stops_all_of_it_and_it_resumes(data, no_pictures):
+    command = f"benchmark --tasks supervised --seeds 0,1 --models {own_network(WAITING)}", QUICK, "--data", data
+    Path("hold").touch()
+    process = start(*command)
+    wait_until(lambda: any(Path().glob("training-*")) or process.poll() is not None)
+    process.send_signal(signal.SIGTERM)
+    Path("hold").unlink()
+    assert "Stopped at step 3, and saved" in finish(process, 1)
+    assert [path.name for path in Path("b/runs").iterdir()] == ["net.py-net-supervised-seed0"]
+    assert not Path("b/failures").exists()
+    output = run_cli(*command)
+    assert all(text in output for text in ("resume, train", "Resuming from step 3"))
+    train("net.py:Net", data, "alone")
+    assert_same_tensors("alone/weights.safetensors", "b/runs/net.py-net-supervised-seed0/weights.safetensors")
+
+
+def test_two_copies_share_the_jobs(data):
+    command = f"benchmark --tasks supervised --seeds 0,1,2,3 --models {own_network(WAITING)}", QUICK, "--data", data
+    Path("hold").touch()
+    copies = [start(*command) for _ in range(2)]
+    wait_until(lambda: len(list(Path().glob("training-*"))) == 2 or any(copy.poll() is not None for copy in copies))
+    Path("hold").unlink()
+    outputs = [finish(copy) for copy in copies]
+    trained_by = [int(path.name.split("-")[1]) for path in Path().glob("training-*")]
+    assert (len(trained_by), set(trained_by)) == (4, {copy.pid for copy in copies})
+    assert any("Wrote to b" in output for output in outputs)
+    assert "over 4 seeds" in Path("b/table.md").read_text()
+
+
+def test_mistakes_are_refused_before_any_work(data):
+    own_network(path="net.py")
+    Path("other").mkdir()
+    own_network(path="other/net.py")
+    for words, message in {
+        "--models pcn,duinet": "Did you mean 'duinnet'",
+        "--models duinnet/Z": "Unknown config",
+        "--models net.py": "as net.py:Net",
+        "--models net.py:Nat": "Did you mean 'Net'",
+        "--models net.py:Net,other/net.py:Net": "would have one name",
+        "--models pcn --tasks zero": "zeroshot",
+        "--models duinnet,pcn --set network.heads=2": "pcn: Unknown setting 'heads'",
+        "--models pcn --set seed=3": "Use --seeds",
+        "--models pcn --columns cdd": "Did you mean 'cd'",
+        "--models pcn --categories sofa": "sofa",
+    }.items():
+        assert message in run_cli("benchmark", words, QUICK, "--data", data, fails=True)
+    assert not Path("b").exists()
+    Path("b").mkdir()
+    Path("b/table.tex").write_text("mine")
+    assert "which no benchmark wrote" in run_cli("benchmark --models mirror", QUICK, "--data", data, fails=True)
+    assert Path("b/table.tex").read_text() == "mine"
+
+
+def test_from_python_with_ablations_and_a_finished_run(data, run, no_pictures):
+    sizes = {"preset": "small", "steps": 1, "batch_size": 2, "network": {"width": 16, "image_size": 32}}
+    results = mpc_bench.benchmark(["duinnet/A", "duinnet/B", run], data, "zeroshot", out="b", split="val", **sizes)
+    assert [(result.model, result.split) for result in results[:2]] == [("DuInNet A", "val"), ("DuInNet B", "val")]
+    assert read_run(Path("b/runs/duinnet-a-zeroshot-seed0")).settings.network["inputs"] == "image"
+    assert results[2].mean == mpc_bench.evaluate(run, data, split="val").mean
+    with pytest.raises(mpc_bench.UserError, match="name its class"):
+        mpc_bench.benchmark([mpc_bench.load_model(run)], data)
