@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,21 @@ def arguments(description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--quick", action="store_true", help="a moment of each part, to see that it runs")
     return parser
+
+
+def add_networks(parser: argparse.ArgumentParser) -> None:
+    from mpc_bench.baselines import NETWORKS
+
+    parser.add_argument("--only", choices=NETWORKS, nargs="+", metavar="NETWORK", help="just these networks")
+
+
+def chosen_networks(given: argparse.Namespace, usual: Sequence[str] = ()) -> list[str]:
+    """Those of --only, or else the `usual` ones or all."""
+    from mpc_bench.baselines import NETWORKS
+
+    if given.only:
+        return given.only
+    return ["pcn"] if given.quick else list(usual or NETWORKS)
 
 
 def best_seconds(work: Callable[[], object], repeats: int) -> float:

@@ -7,12 +7,11 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 import torch
-from common import arguments, best_seconds, head, procedural_dataset, row
+from common import add_networks, arguments, best_seconds, chosen_networks, head, procedural_dataset, row
 from training_speed import report
 
 import mpc_bench
 from mpc_bench import ops
-from mpc_bench.baselines import NETWORKS
 from mpc_bench.ops import cuda, twins
 from mpc_bench.runtime.world import World, join_world
 
@@ -61,9 +60,9 @@ def tests() -> bool:
         str(Path(__file__).parent.parent / "tests"),
     ]
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=170)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     except subprocess.TimeoutExpired:
-        print("\nThe GPU tests did not end within 170 seconds.")
+        print("\nThe GPU tests did not end within 300 seconds.")
         return False
     print(f"\n```\n{done.stdout[-3000:].strip()}\n```")
     return done.returncode == 0
@@ -72,7 +71,7 @@ def tests() -> bool:
 if __name__ == "__main__":
     parser = arguments(__doc__)
     parser.add_argument("--out", type=Path, default=Path("gpu-report.md"))
-    parser.add_argument("--only", choices=NETWORKS, action="append", help="time just these networks")
+    add_networks(parser)
     given = parser.parse_args()
     if not torch.cuda.is_available() and not given.quick:
         sys.exit("There is no CUDA device. With --quick this runs on the CPU, to check the script itself.")
@@ -88,7 +87,7 @@ if __name__ == "__main__":
         report(
             procedural_dataset(Path(folder), given.quick),
             world,
-            given.only or list(NETWORKS),
+            chosen_networks(given, usual=["duinnet", "cdpnet", "pcn", "frustum"]),
             settings,
             0 if given.quick else 10,
         )

@@ -4,10 +4,9 @@ import time
 from pathlib import Path
 
 import numpy as np
-from common import arguments, head, row
+from common import add_networks, arguments, chosen_networks, head, row
 
 import mpc_bench
-from mpc_bench.baselines import NETWORKS
 from mpc_bench.datasets.batches import read_batch
 from mpc_bench.models.presets import resolve_settings
 from mpc_bench.models.running import evaluating
@@ -18,7 +17,7 @@ from mpc_bench.workflows.drawing import choose_samples
 if __name__ == "__main__":
     parser = arguments(__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--only", choices=NETWORKS)
+    add_networks(parser)
     parser.add_argument("--steps", type=int, default=400, help="the most that each may take")
     parser.add_argument("--device")
     given = parser.parse_args()
@@ -30,7 +29,7 @@ if __name__ == "__main__":
     head("Network", "Parameters", "Steps", "Minutes", "CD", "Times the resampling score")
     with join_world(given.device) as world:
         labelled = read_batch(samples, choices, world.device)
-        for name in [given.only] if given.only else NETWORKS:
+        for name in chosen_networks(given):
             schedule = {
                 "steps": given.steps,
                 "learning_rate": 5e-4,

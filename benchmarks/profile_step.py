@@ -5,10 +5,9 @@ from collections import Counter
 from pathlib import Path
 
 import torch
-from common import arguments, head, procedural_dataset, row
+from common import add_networks, arguments, chosen_networks, head, procedural_dataset, row
 
 import mpc_bench
-from mpc_bench.baselines import NETWORKS
 from mpc_bench.datasets.batches import read_batch
 from mpc_bench.models.presets import resolve_settings
 from mpc_bench.models.weights import load_tensors
@@ -26,12 +25,13 @@ KINDS = {
 if __name__ == "__main__":
     parser = arguments(__doc__)
     parser.add_argument("--work", type=Path, default=Path("runs/learning"))
+    add_networks(parser)
     given = parser.parse_args()
     torch.set_num_threads(1)
     dataset = mpc_bench.load(procedural_dataset(given.work, given.quick)).dataset
     head("Network", "ms a step", *KINDS, "Other torch ops", "Loading and Python")
     with join_world("cpu") as world:
-        for name in NETWORKS:
+        for name in chosen_networks(given, usual=["cdpnet", "duinnet", "pcn"]):
             trainer = Trainer(resolve_settings({"model": name, "preset": "small"}), dataset, world)
             if (given.work / name / "weights.safetensors").exists():  # an untrained network's auction is far longer
                 trainer.network.load_state_dict(load_tensors(given.work / name / "weights.safetensors"))

@@ -10,13 +10,12 @@ from dataclasses import dataclass
 from unittest import mock
 
 import torch
-from common import arguments, head, row
+from common import add_networks, arguments, chosen_networks, head, row
 from torch._inductor import compile_fx, scheduler
 from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from mpc_bench.baselines import NETWORKS
 from mpc_bench.datasets.batches import Batch
 from mpc_bench.models.networks import make_network
 from mpc_bench.models.presets import resolve_settings
@@ -154,7 +153,7 @@ def compiled(settings) -> Cost:
 
 if __name__ == "__main__":
     parser = arguments(__doc__)
-    parser.add_argument("--only", choices=NETWORKS)
+    add_networks(parser)
     given = parser.parse_args()
     head(
         "Network",
@@ -167,7 +166,7 @@ if __name__ == "__main__":
         "float32",
         "Host syncs",
     )
-    for name in [given.only] if given.only else ["pcn"] if given.quick else NETWORKS:
+    for name in chosen_networks(given, usual=["duinnet", "cdpnet", "pcn"]):
         settings = resolve_settings({"model": name})
         half, full, fused = uncompiled(settings, half=True), uncompiled(settings, half=False), compiled(settings)
         gigabytes = [f"{size / 1e9:.1f}" for size in (half.moved, fused.moved, half.peak, full.peak)]

@@ -11,9 +11,8 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-from common import arguments, head, procedural_dataset, row
+from common import add_networks, arguments, chosen_networks, head, procedural_dataset, row
 
-from mpc_bench.baselines import NETWORKS
 from mpc_bench.datasets.batches import reading_batches
 from mpc_bench.datasets.samples import open_dataset
 from mpc_bench.evaluation.predicting import Predictor
@@ -103,7 +102,7 @@ if __name__ == "__main__":
     parser.add_argument("--preset", default="small")
     parser.add_argument("--batch-size", type=int, help="in place of the preset's")
     parser.add_argument("--compile", action="store_true", help="also on a CPU")
-    parser.add_argument("--only", choices=NETWORKS)
+    add_networks(parser)
     parser.add_argument("--device")
     given = parser.parse_args()
     torch.set_num_threads(1)
@@ -114,4 +113,4 @@ if __name__ == "__main__":
         settings |= {"preset": "small", "compile": False}
     with alone(given.device) as world, tempfile.TemporaryDirectory() as folder:
         data = procedural_dataset(Path(folder), given.quick)
-        report(data, world, [given.only] if given.only else list(NETWORKS), settings, 0 if given.quick else 10)
+        report(data, world, chosen_networks(given), settings, 0 if given.quick else 10)

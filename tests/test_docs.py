@@ -27,7 +27,10 @@ from mpc_bench.shards.manifest import read_manifest
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # So that training and evaluation take a moment. The stand-in dataset also has only 2 views.
-SHORTENED = {"train": ["--max-steps", "2", "--set", "batch_size=2"]}
+SHORTENED = {
+    "train": ["--max-steps", "2", "--set", "batch_size=2"],
+    "benchmark": ["--set", "steps=2", "--set", "batch_size=2"],
+}
 
 
 @pytest.fixture(scope="module")
@@ -121,6 +124,17 @@ def test_the_slurm_script(workplace):
     )
     subprocess.run(["bash", "-c", one_node + script], env=os.environ | {"PATH": path}, check=True, timeout=120)
     assert len(read_manifest(Path("data/cluster")).objects) == 7
+
+
+@pytest.mark.slow
+def test_the_scripts_for_several_gpus(workplace):
+    """With two copies, and a model that needs no GPU."""
+    scripts = [block for block in blocks(ROOT / "docs/benchmarking.md", "sh") if block.startswith("#!")]
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    for number, script in enumerate(scripts):
+        script = script.replace("0 1 2 3", "0 1").replace("paper", f"{number} --models mirror --tasks supervised")
+        subprocess.run(["bash", "-c", script], env=os.environ | {"PATH": path}, check=True, timeout=120)
+    assert sorted(Path().glob("*/table.md")) == [Path("0/table.md"), Path("1/table.md")]
 
 
 def test_the_demo_runs_and_leaves_other_folders_alone():

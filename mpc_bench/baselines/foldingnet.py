@@ -26,7 +26,7 @@ class FoldingNet(FromOneCode):
 
     @staticmethod
     def preset(name: str, task: str) -> dict[str, Any]:
-        return common_preset(name, SMALL_ENCODER | {"fold_width": 48})
+        return common_preset(name, SMALL_ENCODER | {"code_width": 128, "fold_width": 48})
 
     def forward(self, batch: Batch) -> Tensor:
         return self.fold(self.encode(batch.partial))

@@ -118,5 +118,6 @@ class ViPC(BuiltIn):
 
 def is_confirmed(coarse: Tensor, partial: Tensor) -> Tensor:
     """(B, N, 1): whether a point lies nearer to the input than its cloud's points usually lie to each other."""
-    spacing = nearest_offsets(*coarse.chunk(2, dim=1))[0].square().sum(dim=2, keepdim=True).mean(dim=1, keepdim=True)
+    front, back = coarse.chunk(2, dim=1)
+    spacing = nearest_offsets(front, back)[0].square().sum(dim=2, keepdim=True).mean(dim=1, keepdim=True)
     return nearest_offsets(coarse, partial)[0].square().sum(dim=2, keepdim=True) <= spacing

@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from mpc_bench.blocks.pointwise import mlp, on_joined
 
+_COORDINATE_WEIGHT = 2.5  # the largest first weight
+
 
 def square_grid(count: int, half_side: float) -> Tensor:
     """(count, 2) points on a square about the origin, in a power of two of rows: 32 x 64 for 2,048."""
@@ -24,6 +26,9 @@ class Fold(nn.Module):
         super().__init__()
         self.first = mlp(2 + width, *hidden, 3, bias=False, exact=True)  # the second's norm would cancel a bias
         self.second = mlp(3 + width, *hidden, 3, exact=True)
+        # At the scale that torch gives a layer this wide, the code drowns the few coordinates, and learning stalls.
+        for layers, inputs in (self.first, 2), (self.second, 3):
+            nn.init.uniform_(layers.get_parameter("0.weight")[:, :inputs], -_COORDINATE_WEIGHT, _COORDINATE_WEIGHT)
         self.register_buffer("grid", square_grid(points, half_side), persistent=False)
 
     def forward(self, codes: Tensor) -> Tensor:

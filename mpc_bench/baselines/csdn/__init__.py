@@ -45,8 +45,8 @@ class CSDN(BuiltIn):
 
     @staticmethod
     def preset(name: str, task: str) -> dict[str, Any]:
-        sizes = {"width": 16, "code_width": 64, "image_width": 2, "image_size": 96}
-        return common_preset(name, sizes | {"refiner_width": 16, "neighbours": 3})
+        sizes = {"width": 16, "code_width": 48, "image_width": 6, "image_size": 64}
+        return common_preset(name, sizes | {"refiner_width": 32, "neighbours": 2})
 
     def generate(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The patches' points, and the output."""

@@ -47,6 +47,6 @@ def _mapped(linear: nn.Module, features: Tensor) -> Tensor:
 
 
 def _styled(features: Tensor, style: Tensor) -> Tensor:
-    """An instance norm over each patch's points, with a (2 C, B, 1) shift and scale."""
+    """An instance norm over each patch's points, with a (2 C, B, 1) shift and scale. The scale starts near 1."""
     shift, scale = style.chunk(2)
-    return torch.addcmul(shift, scale, functional.layer_norm(features, features.shape[-1:]))
+    return torch.addcmul(shift, 1 + scale, functional.layer_norm(features, features.shape[-1:]))

@@ -54,7 +54,7 @@ def benchmark(
         raise UserError('Each seed needs a new network, so name its class, as "file.py:Net" or "__main__:Net".')
     grid = Grid(
         data=Path(data),
-        models=list(map(os.fspath, named)),
+        models=[str(model) for model in named],
         tasks=as_list(tasks),
         seeds=list(seeds),
         preset=preset,
