@@ -78,6 +78,8 @@ def test_again_it_does_only_what_is_missing(data, no_pictures):
     assert "5 jobs: 2 to train, 1 to score, 2 done." in run_cli(*command, "--seeds 0,1")
     assert not Path("b/runs/pcn-supervised-seed0").exists()
     assert float(table()["PCN"]["supervised CD sd"]) > 0
+    shutil.rmtree("b/runs/net.py-net-supervised-seed0")  # perhaps because the code has changed
+    assert "3 jobs: 1 to train, 2 done." in run_cli(*command, "--dry-run")
 
 
 def test_other_work_is_never_taken_for_done(data, no_pictures):

@@ -55,7 +55,11 @@ class Comparison:
             for title, row in rows.items():
                 row += ranked.get(title, self._blank())
         whole = all(self._first_of(task).whole_test_set for task in self.tasks)
-        title = self.first.dataset.describe() + ("" if whole else ", not on the whole test set")
+        title = self.first.dataset.describe()
+        if all(self._first_of(task).split == "val" for task in self.tasks):
+            title += ", the val set"
+        elif not whole:
+            title += ", not on the whole test set"
         table = Table(title, columns, [list(rows.values())], self._notes(paper), self.layout.label)
         if paper:
             table.sections.append([])

@@ -149,7 +149,7 @@ def _training_of(item: Item) -> str:
     if not item.settings:
         return "none"
     budget = next(key for key in BUDGETS if getattr(item.settings, key))
-    return f"{item.settings.preset}, {getattr(item.settings, budget):,g} {budget}"
+    return f"{item.settings.preset}, {getattr(item.settings, budget):,.10g} {budget}"
 
 
 def _counted(counts: Mapping[Stage, int], stage: Stage) -> str:

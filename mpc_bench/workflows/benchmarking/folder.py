@@ -66,7 +66,7 @@ class BenchmarkFolder:
             )
 
     def state(self, item: Item, selection: Selection) -> State:
-        """From the records alone. A result stays done when its run has been deleted."""
+        """From the records alone. A built-in network's result stays done when its run has been deleted."""
         run, fingerprint = self.run(item), selection.dataset.info.fingerprint
         stage = Stage.TRAIN if item.settings else Stage.SCORE
         if item.settings and is_run(run) and ((run / RESUME).exists() or (run / WEIGHTS).exists()):
@@ -82,7 +82,11 @@ class BenchmarkFolder:
         conflict = _conflict(item, result.training, result.fingerprint == fingerprint)
         if not conflict and result.selection != selection.digest():
             conflict = "it was scored on other samples"
-        return State(Stage.REPLACE, f"{path}: {conflict}") if conflict else State(Stage.DONE)
+        if conflict:
+            return State(Stage.REPLACE, f"{path}: {conflict}")
+        # Without its run, nothing shows whether a user's code is still the one that was scored.
+        is_stale = stage is Stage.RESUME or (stage is Stage.TRAIN and item.code is not None)
+        return State(stage if is_stale else Stage.DONE)
 
     def forget_result(self, item: Item) -> None:
         self.result(item).unlink(missing_ok=True)

@@ -13,7 +13,6 @@ from mpc_bench.evaluation.selection import Selection
 from mpc_bench.progress import say
 from mpc_bench.records.names import TRAINING_FREE
 from mpc_bench.records.results import Result
-from mpc_bench.records.runs import is_run
 from mpc_bench.runtime.seeding import seeded
 from mpc_bench.runtime.world import World
 from mpc_bench.training.loop import Options
@@ -98,5 +97,5 @@ class Worker:
     def _may_have_changed(self, item: Item) -> bool:
         """No record shows an edit to a user's code, or that a run from elsewhere has trained on."""
         if item.settings:
-            return item.code is not None and is_run(self.folder.run(item))
+            return item.code is not None
         return item.entry not in TRAINING_FREE
