@@ -11,6 +11,7 @@ from PIL import Image
 import mpc_bench
 from mpc_bench.records.results import Result
 from mpc_bench.records.runs import read_run
+from mpc_bench.workflows.benchmarking.working import Worker
 
 pytestmark = pytest.mark.usefixtures("no_curves")
 QUICK = "--preset small --set steps=4 --set batch_size=4 --device cpu --out b"
@@ -101,9 +102,62 @@ def test_other_work_is_never_taken_for_done(data, no_pictures):
 
     weights = Path("b/runs/net.py-net-supervised-seed0/weights.safetensors")
     trained_at = weights.stat().st_mtime_ns
-    run_cli(*command, "--overwrite --limit 3")
+    assert "2 to rescore" in run_cli(*command, "--overwrite --limit 3")
     assert Result.read(Path("b/results/net.py-net-supervised-seed0.json")).samples == 3
     assert weights.stat().st_mtime_ns == trained_at
+
+
+def test_an_edit_that_few_steps_would_show_is_no_seed_of_the_old_code(data, no_pictures):
+    loss = "    def loss(self, p, i, c, progress): return (self(p, i) - (progress == 0.25) * {} - c).square()"
+    own_network(loss.format(0))
+    command = "benchmark --tasks supervised --models mirror,net.py:Net", QUICK, "--data", data
+    run_cli(*command)
+    first = table()["Net"]["supervised CD"]
+    own_network(loss.format(9))
+    assert "has been edited since it trained" in run_cli(*command, fails=True)
+    run_cli(*command, "--overwrite")
+    assert table()["Net"]["supervised CD"] != first
+
+
+def test_a_row_follows_its_config_and_spans_its_tasks(data, no_pictures):
+    Path("f.py").write_text("def make(scale):\n    return lambda partial, image: partial * scale\n")
+    Path("f.toml").write_text('model = "f.py:make"\nname = "Half"\nnetwork.scale = 0.5')
+    Path("a.toml").write_text(f'model = "{own_network()}"\nname = "Old"')
+    Path("d.toml").write_text("[network]\nmerge_input = false\nwidth = 16\nimage_size = 32")  # as denoise has anyway
+    command = "benchmark --models a.toml,d.toml,f.toml", QUICK, "--data", data
+    run_cli(*command, "--tasks supervised,denoise")
+    assert list(table()) == ["Old", "DuInNet (merge_input=False, width=16, image_size=32)", "Half"]
+    before = stamps()
+    Path("a.toml").write_text('model = "net.py:Net"\nname = "New"')
+    run_cli(*command, "--tasks denoise --rename Half=Shrunk")
+    assert (next(iter(table())), stamps()) == ("New", before)
+    assert "Shrunk" in Path("b/report.html").read_text()
+    assert not Path("b/report-denoise.html").exists()
+
+
+def test_results_that_are_no_seeds_cost_only_their_own_row(data, no_pictures):
+    train("pcn", data, "same")
+    assert "have one seed" in run_cli(
+        "benchmark --tasks supervised --models mirror,pcn,same", QUICK, "--data", data, fails=True
+    )
+    assert list(table()) == ["mirror"]
+
+
+def test_a_job_that_a_later_copy_mends_is_in_the_table(data, no_pictures, monkeypatch):
+    Path("flaky.py").write_text("import os\nassert os.path.exists('mended')\nfrom net import Net")
+    options = {"data": data, "tasks": "supervised", "out": "b", "preset": "small", "steps": 2}
+    train_job = Worker._train
+
+    def with_a_later_copy(worker, item):
+        if item.entry == "mirror" and not Path("mended").exists():
+            Path("mended").touch()
+            assert len(mpc_bench.benchmark(["flaky.py:Net", "mirror"], **options)) == 1
+        train_job(worker, item)
+
+    own_network()
+    monkeypatch.setattr(Worker, "_train", with_a_later_copy)
+    mpc_bench.benchmark(["flaky.py:Net", "mirror"], **options)
+    assert list(table()) == ["Net", "mirror"]
 
 
 def test_a_failure_is_named_and_the_rest_go_on(data, no_pictures):
@@ -164,6 +218,7 @@ def test_mistakes_are_refused_before_any_work(data):
         "--models duinnet,pcn --set network.heads=2": "pcn: Unknown setting 'heads'",
         "--models pcn --set seed=3": "Use --seeds",
         "--models pcn --columns cdd": "Did you mean 'cd'",
+        "--models pcn --tasks denoise --columns zeroshot": "none of the benchmark's tasks",
         "--models pcn --categories sofa": "sofa",
     }.items():
         assert message in run_cli("benchmark", words, QUICK, "--data", data, fails=True)

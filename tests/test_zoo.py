@@ -33,7 +33,7 @@ COUNTS = {
     "foldingnet": (2_407_430, 2_404_483),
     "topnet": (6_032_929, 6_025_392),
     "pointr": (30_981_606, 30_978_275),
-    "adapointr": (32_383_724, 32_441_324),
+    "adapointr": (32_383_724, 32_374_252),
     "snowflakenet": (19_284_844, 19_281_004),
     "seedformer": (3_177_548, 3_170_636),
     "xmfnet": (10_039_130, 10_022_490),
@@ -47,7 +47,8 @@ COUNTS = {
 def paper_size(model, **settings):
     kind = network_class(model)
     with torch.device("meta"):
-        return sum(weight.numel() for weight in kind(kind.Settings(**settings), 2048).parameters())
+        network = kind(kind.Settings(**settings), 2048)
+    return sum(weight.numel() for weight in network.parameters() if weight.requires_grad)
 
 
 @pytest.mark.parametrize("model", COUNTS)

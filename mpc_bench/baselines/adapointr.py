@@ -30,6 +30,7 @@ class AdaPoinTr(BuiltIn):
     needs = Needs(image=False)
 
     def __init__(self, settings: AdaPoinTrSettings, points: int) -> None:
+        settings = settings.model_copy(update={"queries": min(settings.queries, points)})
         super().__init__(settings, points)
         width, hidden = settings.width, 4 * settings.width // 3
         style = Style(
@@ -54,7 +55,7 @@ class AdaPoinTr(BuiltIn):
 
     def forward(self, batch: Batch) -> Tensor:
         encoded = self.translator.encode(batch.partial)
-        return self._patches(encoded, self._centers(encoded, batch.partial)).flatten(1, 2)[:, : self.points]
+        return self._cloud(self._patches(encoded, self._centers(encoded, batch.partial)))
 
     def loss(self, batch: Batch, complete: Tensor, progress: Share) -> dict[str, Tensor]:
         encoded = self.translator.encode(batch.partial)
@@ -65,9 +66,13 @@ class AdaPoinTr(BuiltIn):
         around_noisy = ops.gather(complete, nearest_to(noisy, complete, patches.shape[2]))
         return {
             "coarse": chamfer_l1(centers, complete).mean(),
-            "dense": chamfer_l1(dense.flatten(1, 2)[:, : self.points], complete).mean(),
+            "dense": chamfer_l1(self._cloud(dense), complete).mean(),
             "denoising": _DENOISING_WEIGHT * chamfer_l1(denoised.flatten(1, 2), around_noisy.flatten(1, 2)).mean(),
         }
+
+    def _cloud(self, patches: Tensor) -> Tensor:
+        """A surplus is cut from each patch in turn. In the scorer's order, whole ones would all go from one side."""
+        return patches.transpose(1, 2).flatten(1, 2)[:, : self.points]
 
     def _centers(self, encoded: Encoded, partial: Tensor) -> Tensor:
         """The best-scored of the predicted centres and half as many of the input's points."""

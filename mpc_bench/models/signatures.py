@@ -61,13 +61,13 @@ def fits(noted: Noted, network: Network, batch: Batch) -> bool:
     return not noted or Signature(**noted).fits_output(network, batch)
 
 
-def trial_loss(network: Network, labelled: Labelled) -> float | None:
+def trial_loss(network: Network, labelled: Labelled, progress: float) -> float | None:
     """As in a training step. None if it does not repeat, or needs more than these samples and no gradients."""
     device, losses = labelled.complete.device, []
     try:
         for _ in range(2):
             with leaving_no_trace(network), torch.no_grad(), exact_arithmetic(device), seeded(0, device):
-                terms = network.loss(labelled.batch.rows(slice(None)), labelled.complete.clone(), 0.5)
+                terms = network.loss(labelled.batch.rows(slice(None)), labelled.complete.clone(), progress)
             losses.append(sum(float(term) for term in terms.values()))
     except Exception:  # noqa: BLE001 - a real fault shows again in the first step, with its traceback
         return None

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from mpc_bench.records.names import names_code, short_name
@@ -31,11 +31,12 @@ METHODS = {
     "duinnet": Method("DuInNet", "Liu et al., arXiv 2024"),
     "frustum": Method("Frustum", "mpc-bench's own"),
 }
+_RECIPE = "batch_size", "optimizer", "learning_rate", "schedule"
 
 
 class RowNames(NamedTuple):
     names: dict[str, str]  # by `Setup.title()`
-    shared: str | None  # a sentence with the settings that the names leave out
+    shared: str | None  # sentences with the settings that the names leave out
 
 
 class _Label(NamedTuple):
@@ -74,7 +75,26 @@ def row_names(results: Sequence[Setup]) -> RowNames:
     uses = Counter(names.values())
     names = {title: name if uses[name] == 1 else title for title, name in names.items()}
     words = [_tidy(detail) if "=" in detail else f"the {detail} preset" for detail in shared]
-    return RowNames(names, f"Every run has {', '.join(words)}." if words else None)
+    sentences = [f"Every run has {', '.join(words)}."] if words else []
+    sentences += _unshown_recipes({names[result.title()]: result.training for result in results if result.training})
+    return RowNames(names, " ".join(sentences) or None)
+
+
+def _unshown_recipes(trainings: Mapping[str, TrainSettings]) -> list[str]:
+    """Presets and configs differ in their recipes, which a reader of plain names would take to be one."""
+    recipes = {
+        name: (_budget(settings), *(f"{key}={getattr(settings, key)}" for key in _RECIPE))
+        for name, settings in trainings.items()
+    }
+    counts = Counter(recipes.values())
+    usual = max(recipes, key=lambda name: counts[recipes[name]], default="")
+    sentences = []
+    for name, recipe in recipes.items():
+        unshown = [_tidy(item) for item in recipe if item not in recipes[usual] and _tidy(item) not in name]
+        if unshown:
+            others = "the others" if counts[recipes[usual]] == len(recipes) - 1 > 1 else usual
+            sentences.append(f"Unlike {others}, {name} has {', '.join(unshown)}.")
+    return sentences
 
 
 def _taken_apart(result: Setup) -> _Label:

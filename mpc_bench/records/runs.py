@@ -53,6 +53,7 @@ class LossMark(Record):
     platform: str  # the kind of device for a value, and the version of Python for code; only like compares with like
     frozen: tuple[str, ...] = ()  # the parameters that get no gradient
     value: float | None = None  # on made-up samples, with the weights that the seed gives
+    at_ends: tuple[float | None, ...] = ()  # the same at the start and the end of the schedule, for a user's network
     code: str | None = None  # for a Module that the user made, whose first weights no seed gives: a hash
 
     def differs_from(self, other: "LossMark") -> bool:
@@ -62,7 +63,10 @@ class LossMark(Record):
             return False
         if self.value is None or other.value is None:
             return self.code != other.code
-        return not math.isclose(self.value, other.value, rel_tol=1e-3)
+        pairs = zip((self.value, *self.at_ends), (other.value, *other.at_ends), strict=False)
+        return any(
+            one is not None and two is not None and not math.isclose(one, two, rel_tol=1e-3) for one, two in pairs
+        )
 
 
 class Run(Exposure, Document):

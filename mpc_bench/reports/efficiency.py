@@ -20,7 +20,7 @@ def cost_cells(cost: Cost) -> list[Cell]:
 def cost_notes(points: int, timed_on: str | None) -> list[str]:
     notes = [
         f"FLOPs are for one sample of {points:,} points: two for each multiply-add of a matrix product, convolution "
-        "or attention. Searches among points are not counted."
+        "or attention. Searches among coordinates are not counted."
     ]
     if timed_on:
         notes.append(

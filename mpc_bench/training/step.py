@@ -151,7 +151,9 @@ class Trainer:
             return LossMark(frozen=frozen, platform=sys.implementation.cache_tag, code=loss_digest(code))
         count, device = max(2, self.network.needs.smallest_batch), self.world.device
         labelled = specimens(count, self.dataset.points, self.dataset.images, device)
-        return LossMark(frozen=frozen, platform=device.type, value=trial_loss(self.network, labelled))
+        shares = (0.5, 0.0, 1.0) if self.network.is_foreign() else (0.5,)
+        value, *at_ends = (trial_loss(self.network, labelled, progress) for progress in shares)
+        return LossMark(frozen=frozen, platform=device.type, value=value, at_ends=tuple(at_ends))
 
     def _augmented(self, labelled: Labelled, number: int) -> Labelled:
         """A sample's draws follow from its place in the whole batch, however many processes share that."""

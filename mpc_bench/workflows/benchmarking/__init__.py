@@ -23,7 +23,7 @@ from mpc_bench.training.loop import Options
 from mpc_bench.workflows.arguments import PathLike, as_list
 from mpc_bench.workflows.benchmarking.folder import BenchmarkFolder, Stage
 from mpc_bench.workflows.benchmarking.grid import Grid, Item
-from mpc_bench.workflows.benchmarking.tabulating import Presentation, Tabulator
+from mpc_bench.workflows.benchmarking.tabulating import Presentation, Tabulator, read_results, unsound_rows
 from mpc_bench.workflows.benchmarking.working import Worker
 
 
@@ -85,7 +85,7 @@ class Outcome:
             return f"Other copies are still on {some_of(self.elsewhere)}. The last to finish writes the tables."
         if not self.written:
             return "No job has a result."
-        return f"Wrote to {self.written[0].parent}: {', '.join(path.name for path in self.written)} and results/."
+        return f"Wrote to {self.written[0].parent}: {', '.join(path.name for path in self.written)}."
 
     def raise_failures(self) -> None:
         if self.failures:
@@ -97,9 +97,11 @@ class Benchmark:
     def __init__(self, grid: Grid, out: Path, presentation: Presentation, overwrite: bool) -> None:
         """Refuses now whatever can be known to be wrong, and writes nothing."""
         self._grid, self._presentation, self._overwrite = grid, presentation, overwrite
-        self._folder, self._dataset = BenchmarkFolder(out), open_dataset(grid.data)
+        self._folder, self._dataset = BenchmarkFolder(out, grid.split), open_dataset(grid.data)
         self._items = grid.items(self._dataset)
         tasks = dict.fromkeys(item.task for item in self._items)
+        if not any(map(presentation.layout.keeps_task, tasks)):
+            raise UserError("--columns names none of the benchmark's tasks.")
         self._selections = {task: Selection(self._dataset, task, grid.subset()) for task in tasks}
         self._states = {item.name: self._folder.state(item, self._selections[item.task]) for item in self._items}
         if overwrite:
@@ -108,7 +110,9 @@ class Benchmark:
         conflicts = [state.conflict for state in self._states.values() if state.conflict]
         if conflicts:
             lines = [f"{out} holds other work under the names of {len(conflicts)} of these jobs.", *conflicts[:3]]
-            raise UserError("\n".join([*lines, "Choose another --out, or pass --overwrite to replace it."]))
+            raise UserError(
+                "\n".join([*lines, "Choose another --out. Or see with --overwrite --dry-run what would be replaced."])
+            )
 
     def plan(self) -> Table:
         """Models in rows and tasks in columns, with what each seed needs next."""
@@ -133,15 +137,22 @@ class Benchmark:
         causes, elsewhere = Worker(self._grid, folder, self._selections, world, options).work_through(self._items)
         failed = [item for item in self._items if item.name in causes]
         settled = [item for item in self._items if item not in failed and item not in elsewhere]
-        scored = [(item, Result.read(folder.result(item))) for item in settled]
         failures = [f"{item}: {causes[item.name]} See {folder.failure(item)}" for item in failed]
-        outcome = Outcome([result for _, result in scored], failures, elsewhere)
-        if scored and not elsewhere:
-            say("Timing the networks, and writing the tables, reports and figures.")
-            with folder.lock("tables"):
+        scored = read_results(settled, folder)
+        if elsewhere:
+            return Outcome([result for _, result in scored], failures, elsewhere)
+
+        unsound = unsound_rows(scored)
+        scored = [(item, result) for item, result in scored if (result.title(), result.task) not in unsound]
+        left_out = [*map(str, failed), *(f"{title} on {task}" for title, task in unsound)]
+        outcome = Outcome([result for _, result in scored], [*failures, *unsound.values()], elsewhere)
+        with folder.lock("tables"):
+            folder.clear_outputs()
+            if any(self._presentation.layout.keeps_task(item.task) for item, _ in scored):
+                say("Timing the networks, and writing the tables, reports and figures.")
                 tabulator = Tabulator(folder, self._selections, world)
-                outcome.tables = tabulator.write(scored, failed, self._presentation)
-            outcome.written = tabulator.written
+                outcome.tables = tabulator.write(scored, left_out, self._presentation)
+                outcome.written = [*tabulator.written, folder.results]
         return outcome
 
 

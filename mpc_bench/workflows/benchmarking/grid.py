@@ -33,15 +33,16 @@ class Item(NamedTuple):
 
     entry: str  # the model, as the user named it
     name: str  # of its files
+    model: str  # what that comes to, if it is a config
     task: str
     settings: TrainSettings | None = None  # None for a model that is only scored
     arguments: Mapping[str, Any] = {}  # of a user's function that is only scored
+    row: str | None = None  # a config's `name`
 
     @property
     def code(self) -> str | None:
         """The user's own, if it has any."""
-        model = self.settings.model if self.settings else self.entry
-        return model if names_code(model) else None
+        return self.model if names_code(self.model) else None
 
     def __str__(self) -> str:
         seed = f", seed {self.settings.seed}" if self.settings else ""
@@ -79,24 +80,26 @@ class Grid:
         if entry in NETWORKS or names_code(entry):
             stem, own = short_name(entry), {"model": entry}
         elif entry in TRAINING_FREE or is_run(folder_of(entry)):
-            yield from (Item(entry, _name(short_name(os.path.normpath(entry)), task), task) for task in tasks)
+            yield from (Item(entry, _name(short_name(os.path.normpath(entry)), task), entry, task) for task in tasks)
             return
         else:
             stem, own = _config_stem(entry), config_settings(entry)
         chosen = {"preset": self.preset, "categories": self.categories}
         given = stack_layers(own, self.settings, {key: value for key, value in chosen.items() if value})
-        if names_code(entry) and not _can_train(entry, given["network"]):
-            yield from (Item(entry, _name(stem, task), task, arguments=given["network"]) for task in tasks)
-            return
         if "task" in own and not self.tasks:
             tasks = [own["task"]]
+        model, arguments = str(given.get("model")), given["network"]
+        if names_code(model) and not _can_train(model, arguments):
+            row = str(own["name"]) if "name" in own else None
+            yield from (Item(entry, _name(stem, task), model, task, None, arguments, row) for task in tasks)
+            return
         for task in tasks:
             for seed in dict.fromkeys(self.seeds or [0]):
                 try:
                     settings = resolve_settings(given, {"task": task, "seed": seed})
                 except UserError as error:
                     raise UserError(f"{entry}: {error}") from None
-                yield Item(entry, _name(stem, task, f"seed{seed}"), task, settings)
+                yield Item(entry, _name(stem, task, f"seed{seed}"), settings.model, task, settings, row=settings.name)
 
 
 def _name(*parts: str) -> str:
@@ -132,7 +135,7 @@ def _can_train(code: str, arguments: Mapping[str, Any]) -> bool:
         model = call_named(code, arguments)
     except UserError:
         raise
-    except Exception:  # noqa: BLE001 - it fails again in its own job, and the others go on
+    except (Exception, SystemExit):  # noqa: BLE001 - it fails again in its own job, and the others go on
         return True
     return isinstance(model, nn.Module) and any(weight.requires_grad for weight in model.parameters())
 

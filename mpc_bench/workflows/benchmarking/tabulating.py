@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from mpc_bench.datasets.batches import read_batch
-from mpc_bench.errors import some_of
+from mpc_bench.errors import UserError, some_of
 from mpc_bench.evaluation.selection import Selection
 from mpc_bench.files import write_atomically
 from mpc_bench.models.measuring import describe_device, measure_cost
@@ -16,6 +16,7 @@ from mpc_bench.records.costs import Cost
 from mpc_bench.records.methods import row_names
 from mpc_bench.records.results import Result
 from mpc_bench.records.runs import WEIGHTS
+from mpc_bench.records.seeds import check_seeds
 from mpc_bench.reports.comparison import Comparison
 from mpc_bench.reports.efficiency import cost_notes, efficiency_table
 from mpc_bench.reports.figures import completions_figure, encode_figure
@@ -39,12 +40,38 @@ class Presentation:
     paper: bool = False  # whether to add the papers' rows
 
 
+def read_results(items: Sequence[Item], folder: BenchmarkFolder) -> list[tuple[Item, Result]]:
+    """With one label for each entry: its config's name of today, or else the fullest of its runs' labels.
+
+    Those can differ between tasks, since a label leaves out what the task's preset has anyway.
+    """
+    scored = [(item, Result.read(folder.result(item))) for item in items]
+    labels: dict[str, str] = {}
+    for item, result in scored:
+        labels[item.entry] = item.row or max(result.model, labels.get(item.entry, ""), key=len)
+    return [(item, result.model_copy(update={"model": labels[item.entry]})) for item, result in scored]
+
+
+def unsound_rows(scored: _Scored) -> dict[tuple[str, str], str]:
+    """By title and task, why a row's results may not be averaged as seeds."""
+    rows: dict[tuple[str, str], list[Result]] = {}
+    for _, result in scored:
+        rows.setdefault((result.title(), result.task), []).append(result)
+    causes = {}
+    for place, seeds in rows.items():
+        try:
+            check_seeds(seeds)
+        except UserError as error:
+            causes[place] = str(error).splitlines()[0]
+    return causes
+
+
 class Tabulator:
     def __init__(self, folder: BenchmarkFolder, selections: Mapping[str, Selection], world: World) -> None:
         self._folder, self._selections, self._world = folder, selections, world
         self.written: list[Path] = []
 
-    def write(self, scored: _Scored, failed: Sequence[Item], presentation: Presentation) -> list[Table]:
+    def write(self, scored: _Scored, failed: Sequence[str], presentation: Presentation) -> list[Table]:
         results, layout = [result for _, result in scored], presentation.layout
         names = row_names(results).names
         missing = [old for old in layout.renames if title_called(old, names) is None]
@@ -54,7 +81,7 @@ class Tabulator:
         comparison = Comparison(results, layout)
         tables = comparison.overview(presentation.paper)
         if failed:
-            tables[0].notes.append(f"These failed, and are left out: {'; '.join(map(str, failed))}.")
+            tables[0].notes.append(f"These failed, and are left out: {'; '.join(failed)}.")
         tables += self._efficiency(scored, comparison)
         for suffix, kind in BY_SUFFIX.items():
             self._write(f"table{suffix}", FORMATS[kind](tables).encode())
@@ -63,6 +90,9 @@ class Tabulator:
             ending = f"-{task}" if number else ""
             of_task = [(item, result) for item, result in scored if item.task == task]
             best_first = sorted((result for _, result in of_task), key=lambda result: result.mean.cd_l2)
+            for place, result in enumerate(best_first):
+                if comparison.names[result.title()] != names[result.title()]:  # by --rename
+                    best_first[place] = result.model_copy(update={"model": comparison.names[result.title()]})
             self._write(f"report{ending}.html", report_page(best_first).encode())
             self._draw(f"figure{ending}", of_task, comparison.names)
         return tables
