@@ -26,9 +26,7 @@ def chosen_networks(given: argparse.Namespace, usual: Sequence[str] = ()) -> lis
     """Those of --only, or else the `usual` ones or all."""
     from mpc_bench.baselines import NETWORKS
 
-    if given.only:
-        return given.only
-    return ["pcn"] if given.quick else list(usual or NETWORKS)
+    return ["pcn"] if given.quick and not given.only else list(given.only or usual or NETWORKS)
 
 
 def best_seconds(work: Callable[[], object], repeats: int) -> float:

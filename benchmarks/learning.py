@@ -18,8 +18,6 @@ from mpc_bench.records.runs import read_run
 FRUSTUM = resolve_settings({"model": "frustum", "preset": "small"})
 MUON = FRUSTUM.model_dump(include={"optimizer", "learning_rate", "weight_decay", "schedule"})
 RUNS: dict[str, dict[str, Any]] = {
-    "pcn": {"model": "pcn", "minutes": 5},
-    "cdpnet": {"model": "cdpnet", "minutes": 5},
     **{f"duinnet-{seed}": {"model": "duinnet", "seed": seed} for seed in (0, 1)},
     **{f"duinnet-muon-{seed}": {"model": "duinnet", "seed": seed, **MUON} for seed in (0, 1)},
     **{f"frustum-{seed}": {"model": "frustum", "seed": seed} for seed in (0, 1)},
