@@ -10,6 +10,7 @@ import torch
 from helpers import assert_same_tensors, own_network, run_cli, tiny, train
 
 from mpc_bench.baselines import NETWORKS
+from mpc_bench.baselines.frustum.grid import Grid
 from mpc_bench.datasets.batches import read_batch
 from mpc_bench.datasets.samples import open_dataset
 from mpc_bench.models.presets import resolve_settings
@@ -58,6 +59,9 @@ def same_indices(monkeypatch):
         return copy.deepcopy(answers[-1][2])
 
     monkeypatch.setattr(library, "_run", repeating)
+    # Untrained, frustum spreads its seeds over so many cells that a last digit would move one to the next.
+    spread = Grid.spread
+    monkeypatch.setattr(Grid, "spread", lambda grid, density: spread(grid, (density > 0).float()))
 
 
 def one_step(trainer, number=0, progress=0.5):
@@ -76,7 +80,7 @@ def torchs_random_numbers():
 
 
 def with_inductor(model):
-    """It takes up to a minute a network, so CI has time only for some that together use most blocks."""
+    """It takes a minute or two a network, so CI has time only for some that together use most blocks."""
     pace = pytest.mark.slow if model in ("cdpnet", "duinnet", "frustum", "adapointr") else pytest.mark.slowest
     return pytest.param(model, True, marks=[pace, needs_a_compiler])
 

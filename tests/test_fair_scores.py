@@ -227,7 +227,7 @@ def test_only_seeds_are_averaged(data):
         mpc_bench.evaluate(run, data, network=code, name="Mine", out=f"{run}.json")
         run_cli(f"predict --model {run} --network {code} --out {run}.h5 --data", data)
         run_cli(f"evaluate --predictions {run}.h5 --name Mine --out {run}-file.json --data", data)
-    assert "Mine: 2" in run_cli("compare full.json second-file.json")
+    assert "over 2 seeds" in run_cli("compare full.json second-file.json")
     not_seeds("stopped at step 1", "full.json short.json")
     not_seeds("stopped at step 1", "full-file.json short-file.json")
     mpc_bench.evaluate("full", data, network=code, name="Mine", seed=5, out="again.json")

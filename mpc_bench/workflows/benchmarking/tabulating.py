@@ -1,8 +1,9 @@
 """What a benchmark ends with: its tables, reports and figures."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import fmean
 from typing import TypeVar
 
 from mpc_bench.datasets.batches import read_batch
@@ -66,6 +67,12 @@ def unsound_rows(scored: _Scored) -> dict[tuple[str, str], str]:
     return causes
 
 
+def _best_first(rows: Iterable[Sequence[Result]]) -> list[Result]:
+    """By each model's mean over its seeds, which keep their order."""
+    ranked = sorted(rows, key=lambda seeds: fmean(result.mean.cd_l2 for result in seeds))
+    return [result for seeds in ranked for result in seeds]
+
+
 class Tabulator:
     def __init__(self, folder: BenchmarkFolder, selections: Mapping[str, Selection], world: World) -> None:
         self._folder, self._selections, self._world = folder, selections, world
@@ -89,7 +96,7 @@ class Tabulator:
         for number, task in enumerate(task for task in self._selections if task in comparison.tasks):
             ending = f"-{task}" if number else ""
             of_task = [(item, result) for item, result in scored if item.task == task]
-            best_first = sorted((result for _, result in of_task), key=lambda result: result.mean.cd_l2)
+            best_first = _best_first(comparison.tasks[task].values())
             for place, result in enumerate(best_first):
                 if comparison.names[result.title()] != names[result.title()]:  # by --rename
                     best_first[place] = result.model_copy(update={"model": comparison.names[result.title()]})
