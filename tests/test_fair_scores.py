@@ -245,7 +245,7 @@ def test_only_seeds_are_averaged(data):
     nets = [own_module(), own_module()]
     for seed, model in enumerate([lambda p, i: nets[0](p, i), lambda p, i: nets[1](p, i)]):
         mpc_bench.evaluate(model, data, training_seed=seed, out=f"own-{seed}.json")
-    assert "<lambda>: 2" in run_cli("compare own-0.json own-1.json")
+    assert "over 2 seeds" in run_cli("compare own-0.json own-1.json")
     for run in "full", "short":
         loaded = mpc_bench.load_model(run, network=code)
         mpc_bench.evaluate(lambda p, i, loaded=loaded: loaded(p, i), data, "denoise", out=f"wrapped-{run}.json")
