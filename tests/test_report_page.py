@@ -10,9 +10,10 @@ from pages import HOSTILE_NAME, WIDTHS, chromium, watched_page
 import mpc_bench
 from mpc_bench.records.averaging import ObjectTotals, combine
 from mpc_bench.records.results import Result
+from mpc_bench.reports.comparison import Comparison
 from mpc_bench.reports.findings import findings
 from mpc_bench.reports.pages import report_page
-from mpc_bench.reports.pooling import pool
+from mpc_bench.reports.pooling import Pooled
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +42,8 @@ def changed(result, added=0.0, **changes):
 
 
 def found(*results):
-    return findings(pool(results), {result.title(): result.title() for result in results})
+    models = [Pooled(seeds) for seeds in Comparison(results).tasks[results[0].task].values()]
+    return findings(models, {result.title(): result.title() for result in results})
 
 
 def open_report(page, *results):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from mpc_bench.records.names import names_code, short_name
 from mpc_bench.records.results import Setup
-from mpc_bench.records.settings import BUDGETS, TrainSettings
+from mpc_bench.records.settings import TrainSettings
 
 
 class Method(NamedTuple):
@@ -111,7 +111,7 @@ def _taken_apart(result: Setup) -> _Label:
 
 
 def _budget(settings: TrainSettings) -> str:
-    return next(f"{key}={getattr(settings, key)}" for key in BUDGETS if getattr(settings, key))
+    return f"{settings.budget_unit}={getattr(settings, settings.budget_unit)}"
 
 
 def _all_have(detail: str, trainings: Sequence[TrainSettings]) -> bool:

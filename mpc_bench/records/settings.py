@@ -91,6 +91,15 @@ class TrainSettings(Record):
             raise ValueError("give one of epochs, steps and minutes")
         return self
 
+    @property
+    def budget_unit(self) -> str:
+        """Which of BUDGETS it has."""
+        return next(unit for unit in BUDGETS if getattr(self, unit))
+
+    def budget_text(self) -> str:
+        """Such as "2,500 steps"."""
+        return f"{getattr(self, self.budget_unit):,.10g} {self.budget_unit}"
+
     def changes_from(self, old: "TrainSettings", ignored: tuple[str, ...] = ()) -> list[Difference]:
         left_out = {*EXECUTION, *ignored}
         return differences(old.model_dump(exclude=left_out), self.model_dump(exclude=left_out))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mpc_bench.errors import UserError
+from mpc_bench.protocol import METRICS
 from mpc_bench.protocol.published import Reported, reported
 from mpc_bench.protocol.tasks import TASKS
 from mpc_bench.records.averaging import ObjectTotals
@@ -13,6 +14,7 @@ from mpc_bench.records.results import Result
 from mpc_bench.records.seeds import check_seeds
 from mpc_bench.reports import scores
 from mpc_bench.reports.layout import Layout
+from mpc_bench.reports.pooling import Pooled
 from mpc_bench.reports.scores import Shown
 from mpc_bench.reports.tables import Cell, Column, Table
 
@@ -184,11 +186,9 @@ def _require_like(first: Result, first_of_task: Result, result: Result) -> None:
 
 
 def _paired(seeds: _Seeds, reference: _Seeds, shown: Sequence[Shown]) -> list[Cell]:
-    def per_sample(results: _Seeds) -> np.ndarray:
-        by_seed = [[score.factor * result.arrays[score.key] for score in shown] for result in results]
-        return np.mean(by_seed, axis=0).T
-
-    totals = ObjectTotals(reference[0].arrays["id"], per_sample(seeds) - per_sample(reference))
+    gaps = Pooled(seeds).per_sample - Pooled(reference).per_sample
+    shown_gaps = np.stack([score.factor * gaps[:, METRICS.index(score.key)] for score in shown], axis=1)
+    totals = ObjectTotals(reference[0].arrays["id"], shown_gaps)
     means, intervals = totals.headline(reference[0].dataset.average)
     cells = []
     for column, (score, mean) in enumerate(zip(shown, means.tolist(), strict=True)):

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpc_bench.errors import UserError
-from mpc_bench.records.methods import row_names
 from mpc_bench.records.results import Result
 from mpc_bench.reports import drawing
 from mpc_bench.reports.comparison import Comparison
 from mpc_bench.reports.findings import findings
-from mpc_bench.reports.pooling import Pooled, pool
+from mpc_bench.reports.pooling import Pooled
 from mpc_bench.reports.rendering import render_page
 from mpc_bench.reports.scores import (
     SHOWN,
@@ -53,17 +52,16 @@ def report_page(results: Sequence[Result]) -> str:
     first, comparison = results[0], Comparison(results)
     if any(result.task != first.task for result in results):
         raise UserError("A report is about one task. Make one for each, or use `mpc-bench compare`.")
-    models = pool(results)
+    models = [Pooled(seeds) for seeds in comparison.tasks[first.task].values()]
     main = models[0]
-    names = row_names(results).names
     return render_page(
         "mpc_bench.reports",
         "report.html",
         result=first,
-        name=names[first.title()],
+        name=comparison.names[first.title()],
         seeds=len(main.seeds),
         heading=heading(first),
-        findings=findings(models, names),
+        findings=findings(models, comparison.names),
         categories=[_score_row(main, f"categories/{name}") for name in first.categories],
         means=[_score_row(main, scope) for scope in mean_scopes(first)],
         has_intervals=bool(main.intervals),

@@ -65,11 +65,3 @@ class Pooled:
                 mean = float(np.mean([seed.extra[name].mean for seed in self.seeds]))
                 shared[name] = score.model_copy(update={"mean": mean, "interval": None})
         return shared
-
-
-def pool(results: Sequence[Result]) -> list[Pooled]:
-    """One for each title, in the order in which they come."""
-    by_title: dict[str, list[Result]] = {}
-    for result in results:
-        by_title.setdefault(result.title(), []).append(result)
-    return [Pooled(seeds) for seeds in by_title.values()]

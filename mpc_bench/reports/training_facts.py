@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from mpc_bench.records.settings import BUDGETS, EXECUTION, TrainSettings
+from mpc_bench.records.settings import EXECUTION, TrainSettings
 from mpc_bench.reports.commands import flattened, setting_text
 
 
@@ -14,10 +14,9 @@ class TrainingFacts(NamedTuple):
 
 def training_facts(settings: TrainSettings) -> TrainingFacts:
     """The seed is left out, since the pages show a model's seeds together."""
-    unit = next(unit for unit in BUDGETS if getattr(settings, unit))
     summary = (
         f"{settings.model} with the {settings.preset} preset, trained on {settings.task} for "
-        f"{getattr(settings, unit):,.10g} {unit}, in batches of {settings.batch_size}."
+        f"{settings.budget_text()}, in batches of {settings.batch_size}."
     )
     recipe = settings.model_dump(exclude={"model", "task", "preset", "name", "seed", "network", *EXECUTION})
     return TrainingFacts(summary, _as_text(recipe), _as_text(settings.network))

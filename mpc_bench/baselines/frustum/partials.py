@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from mpc_bench import ops
+from mpc_bench.blocks import nearest_to
 
 _FAR_AWAY = 9.0
 _FOR_NORMALS, _NEIGHBOURS = 96, 12
@@ -45,7 +46,7 @@ def distinct_points(partial: Tensor, most: int) -> Known:
 def normal_projections(known: Known) -> Tensor:
     """(B, n, 3, 3): the matrix n n' of the normal n at each of the first points. It has no sign to get wrong."""
     once = known.once
-    near = ops.gather(once, ops.knn(known.points[:, :_FOR_NORMALS], once, min(_NEIGHBOURS, once.shape[1])))
+    near = ops.gather(once, nearest_to(known.points[:, :_FOR_NORMALS], once, _NEIGHBOURS))
     near = near - near.mean(dim=2, keepdim=True)
     spread = _with_unit_trace(near.mT @ near)
     # That is the adjugate of a flat patch's covariance, so there are no eigenvectors to solve for.

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from mpc_bench import ops
 from mpc_bench.baselines.frustum.grid import PATCH
-from mpc_bench.blocks import ExactLinear, max_over_neighbours
+from mpc_bench.blocks import ExactLinear, max_over_neighbours, nearest_to
 from mpc_bench.blocks.pointwise import start_small
 
 _NEIGHBOURS = 8
@@ -42,7 +42,7 @@ class SurfaceNet(nn.Module):
         features = features + self.from_edges(max_over_neighbours(self.on_edges(edges)))
         features = features + self.mix(features)
         moved = seeds.points + _UNIT * self.move(features).float()
-        near = _nearest(seeds.points, seeds.points)
+        near = nearest_to(seeds.points, seeds.points, _NEIGHBOURS)
         for layer in self.among_seeds:
             features = layer(features, moved, near)
         children = moved[:, :, None] + _UNIT * self.to_children(features).float().unflatten(2, (-1, 3))
@@ -52,9 +52,9 @@ class SurfaceNet(nn.Module):
         """(B, S, k, 7) to the nearest known points or their mirror images: the offset, its length, and the planes."""
         own = seeds[:, :, None]
         if self.mirrors:  # without their signs, points stand for all eight of their images
-            theirs = ops.gather(known, _nearest(seeds.abs(), known.abs()))
+            theirs = ops.gather(known, nearest_to(seeds.abs(), known.abs(), _NEIGHBOURS))
         else:
-            theirs = ops.gather(known, _nearest(seeds, known))
+            theirs = ops.gather(known, nearest_to(seeds, known, _NEIGHBOURS))
         crossed = (theirs * own < 0) & self.mirrors
         offsets = ((torch.where(crossed, -theirs, theirs) - own) / _UNIT).clamp(-3, 3)
         return torch.cat([offsets, torch.linalg.vector_norm(offsets, dim=3, keepdim=True), crossed.float()], dim=3)
@@ -77,7 +77,3 @@ class _AmongSeeds(nn.Module):
 
 def _feed_forward(width: int, last: nn.Linear) -> nn.Sequential:
     return nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.ReLU(), last)
-
-
-def _nearest(queries: Tensor, points: Tensor) -> Tensor:
-    return ops.knn(queries, points, min(_NEIGHBOURS, points.shape[1]))

@@ -14,7 +14,6 @@ from mpc_bench.errors import UserError, some_of
 from mpc_bench.evaluation.selection import Selection
 from mpc_bench.progress import say
 from mpc_bench.records.results import Result
-from mpc_bench.records.settings import BUDGETS
 from mpc_bench.reports.layout import Layout
 from mpc_bench.reports.tables import Cell, Column, Table, to_terminal
 from mpc_bench.runtime.world import World, alone
@@ -159,8 +158,7 @@ class Benchmark:
 def _training_of(item: Item) -> str:
     if not item.settings:
         return "none"
-    budget = next(key for key in BUDGETS if getattr(item.settings, key))
-    return f"{item.settings.preset}, {getattr(item.settings, budget):,.10g} {budget}"
+    return f"{item.settings.preset}, {item.settings.budget_text()}"
 
 
 def _counted(counts: Mapping[Stage, int], stage: Stage) -> str:

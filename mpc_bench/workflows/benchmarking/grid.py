@@ -33,7 +33,7 @@ class Item(NamedTuple):
 
     entry: str  # the model, as the user named it
     name: str  # of its files
-    model: str  # what that comes to, if it is a config
+    model: str  # the entry, or a config's model
     task: str
     settings: TrainSettings | None = None  # None for a model that is only scored
     arguments: Mapping[str, Any] = {}  # of a user's function that is only scored

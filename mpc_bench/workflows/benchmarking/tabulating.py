@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import fmean
 from typing import TypeVar
 
 from mpc_bench.datasets.batches import read_batch
@@ -24,6 +23,7 @@ from mpc_bench.reports.figures import completions_figure, encode_figure
 from mpc_bench.reports.formats import BY_SUFFIX, FORMATS
 from mpc_bench.reports.layout import Layout, title_called
 from mpc_bench.reports.pages import report_page
+from mpc_bench.reports.pooling import Pooled
 from mpc_bench.reports.tables import Table
 from mpc_bench.runtime.world import World
 from mpc_bench.workflows.benchmarking.folder import BenchmarkFolder
@@ -69,7 +69,7 @@ def unsound_rows(scored: _Scored) -> dict[tuple[str, str], str]:
 
 def _best_first(rows: Iterable[Sequence[Result]]) -> list[Result]:
     """By each model's mean over its seeds, which keep their order."""
-    ranked = sorted(rows, key=lambda seeds: fmean(result.mean.cd_l2 for result in seeds))
+    ranked = sorted(rows, key=lambda seeds: Pooled(seeds).cd())
     return [result for seeds in ranked for result in seeds]
 
 
