@@ -23,6 +23,9 @@ def launches() -> list[mock._Call]:
     with mock.patch.object(cuda, "_launch") as launch:
         cuda.nearest(cloud, cloud)
         cuda.knn(cloud, cloud, 20)
+        cuda.smallest(torch.rand(1, 16, 2048), 20)
+        cuda.within(cloud, cloud, 0.1, 32)
+        cuda.sparsest(torch.rand(1, 4096, 3), torch.ones(1), 2048)
         cuda.fps(torch.rand(1, 4096, 3), 2048)
         cuda.spanning_tree(cloud[:, :256])
         cuda.match(cloud, cloud, 0.005, 1)

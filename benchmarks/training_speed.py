@@ -94,7 +94,7 @@ def report(data: Path, world: World, names: list[str], settings: dict, seconds: 
             cell for peer, ours in zip(*rates, strict=True) for cell in (f"{ours:,.1f}", f"{peer:,.1f}", ours / peer)
         ]
         peak = torch.cuda.max_memory_allocated() / 1e9 if on_gpu else ""
-        row(name, trainer.precision, "yes" if trainer.objective.is_compiled else "no", *cells, peak)
+        row(name, trainer.passes.precision, "yes" if trainer.passes.objective.is_compiled else "no", *cells, peak)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from helpers import SMALL, TINY_NETWORK, run_cli
 from mpc_bench.builder.build import build
 from mpc_bench.builder.shapes import write_shapes
 from mpc_bench.protocol.recipe import Recipe
+from mpc_bench.runtime.world import pick_device
 
 _TEST_DATA = os.environ.get("MPC_BENCH_TEST_DATA") and Path(os.environ["MPC_BENCH_TEST_DATA"]).absolute()
 
@@ -48,7 +49,7 @@ def no_curves(monkeypatch):
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
-    return torch.device(request.param)
+    return pick_device(request.param)
 
 
 @pytest.fixture(scope="session")

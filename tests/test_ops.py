@@ -94,6 +94,9 @@ def test_fast_ops_equal_their_twins(count, device):
     torch.testing.assert_close(ops.fps(a, count), twins.fps(a, count))
     torch.testing.assert_close(ops.spanning_tree(a), twins.spanning_tree(a))
     torch.testing.assert_close(ops.match(a, b, 0.005, 20), twins.match(a, b, 0.005, 20))
+    values, reach = a @ b.mT, torch.tensor([0.02, 0.1, 1.0], device=device)
+    torch.testing.assert_close(*(values.gather(2, pick(values, k)) for pick in (ops.smallest, twins.smallest)))
+    torch.testing.assert_close(ops.sparsest(a, count, reach), twins.sparsest(a, 1 / reach.square(), count))
     assert not cuda.failures
     assert (ops.knn(a, b, k)[0].cpu().numpy() == KDTree(b[0].cpu()).query(a[0].cpu(), range(1, k + 1))[1]).all()
 
@@ -103,6 +106,18 @@ def test_fps_gives_distinct_indices_on_repeated_points(fps, device):
     rows = fps(clouds(1, 50).repeat(1, 100, 1).to(device), 300)[0].cpu()
     assert len(rows.unique()) == 300
     assert sorted(rows[:50].tolist()) == list(range(50))
+
+
+def test_each_sparsest_point_has_the_least_gaussian_density():
+    points = clouds(1, 300)
+    rows = ops.sparsest(points, 200, torch.tensor([0.3]))[0].numpy()
+    falloff = np.exp(-((distance_matrix(points[0], points[0]) / 0.3) ** 2))
+    assert len(set(rows)) == 200
+    for step in range(1, 200):
+        densities = falloff[rows[:step]].sum(axis=0)
+        assert densities[rows[step]] <= densities[np.setdiff1d(range(300), rows[:step])].min() + 0.005
+    points[0, 5:] = torch.nan
+    assert len(ops.sparsest(points, 300, torch.tensor([0.0])).unique()) == 300
 
 
 def test_the_spanning_tree_is_scipys():
@@ -143,19 +158,20 @@ def test_the_twin_serves_with_one_notice_where_triton_cannot(monkeypatch, capsys
 def test_triton_kernels_equal_their_twins_in_the_interpreter(request):
     pytest.importorskip("triton", minversion="3.3")
     env = {"PYTHONPATH": str(request.path.parent), "TRITON_INTERPRET": "1"}  # read when Triton is imported
-    assert "6 kernels" in finish(start(module="triton_checks", env=env))
+    assert "9 kernels" in finish(start(module="triton_checks", env=env))
 
 
 def test_triton_kernels_compile_without_spilling(tmp_path):
     pytest.importorskip("triton", minversion="3.4")
     env = {"PYTHONPATH": str(ROOT / "benchmarks"), "TRITON_CACHE_DIR": str(tmp_path)}
     rows = [line.split(" | ") for line in finish(start(module="kernel_resources", env=env)).splitlines()[3:]]
-    assert [(row[2], row[4]) for row in rows] == 6 * [("0", "0 |")]
+    assert [(row[2], row[4]) for row in rows] == 9 * [("0", "0 |")]
 
 
 def test_every_op_is_a_sound_custom_op():
     a, b = clouds(2, 20), clouds(2, 20, seed=1)
     calls = {"nearest": (a, b), "knn": (a, b, 3), "fps": (a, 5), "spanning_tree": (a,), "match": (a, b, 0.01, 4)}
+    calls |= {"smallest": (a, 2), "within": (a, b, 0.5, 3), "sparsest": (a, torch.ones(2), 5)}
     for name, arguments in calls.items():
         report = torch.library.opcheck(getattr(torch.ops.mpc_bench, name), arguments)
         assert set(report.values()) == {"SUCCESS"}

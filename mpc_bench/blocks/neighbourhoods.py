@@ -59,7 +59,7 @@ def feature_neighbours(features: Tensor, k: int) -> Tensor:
     with full_precision(features):
         rows = features.float()
         gaps = torch.baddbmm(rows.square().sum(dim=2)[:, None], rows, rows.transpose(1, 2), alpha=-2)
-    return gaps.topk(k, dim=2, largest=False, sorted=False).indices
+    return ops.smallest(gaps, k)
 
 
 class EdgeLinear(nn.Module):

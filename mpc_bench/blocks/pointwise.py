@@ -121,11 +121,7 @@ def lift(linear: nn.Linear, norm: PointNorm, coordinates: Tensor) -> Tensor:
     with full_precision(rows):
         mean, scale = mean_and_scale(norm, statistics)
     weight, bias = linear.weight * scale[:, None], norm.bias - mean * scale
-    if not torch.compiler.is_compiling():
-        return functional.linear(coordinates, weight, bias).relu()
-    # As a sum, a compiler joins it to the ReLU. A product of matrices would be a kernel of its own.
-    padded = functional.pad(coordinates, (0, 1), value=1)
-    return (padded[..., None, :] * torch.cat([weight, bias[:, None]], dim=1)).sum(dim=-1).relu()
+    return functional.linear(coordinates, weight, bias).relu()
 
 
 def max_of_linear(linear: nn.Linear, features: Tensor) -> Tensor:

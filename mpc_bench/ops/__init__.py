@@ -24,6 +24,13 @@ def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
     return registered.knn(queries, points, k)
 
 
+def smallest(values: Tensor, k: int) -> Tensor:
+    """(B, N, k) indices of the k least in each row of (B, N, M) `values`, such as distances among features."""
+    if values.ndim != 3 or not 1 <= k <= values.shape[2]:
+        raise UserError(f"Cannot pick {k} from each row of {tuple(values.shape)}, which must be (B, N, M).")
+    return registered.smallest(values.detach().float(), k)
+
+
 def within(queries: Tensor, points: Tensor, radius: float, k: int) -> Tensor:
     """(B, Q, k) indices of the first k `points` nearer than `radius` to each query, filled up with the first, or 0."""
     queries, points = _prepare(queries, points)
@@ -36,6 +43,18 @@ def fps(points: Tensor, count: int) -> Tensor:
     (points,) = _prepare(points.float())
     _check_count(count, points)
     return registered.fps(points, count)
+
+
+def sparsest(points: Tensor, count: int, reach: Tensor) -> Tensor:
+    """(B, count) distinct indices: 0, then always the point at which those chosen are least dense, the lowest if tied.
+
+    The density is the sum of exp(-(distance / reach)²), to within 0.002 a term, with a (B,) `reach`.
+    """
+    (points,) = _prepare(points.float())
+    _check_count(count, points)
+    if reach.shape != points.shape[:1] or reach.device != points.device:
+        raise UserError(f"`reach` must have one value for each of the {len(points)} clouds, on their device.")
+    return registered.sparsest(points, reach.detach().float().square().clamp(min=1e-12).reciprocal(), count)
 
 
 def spanning_tree(points: Tensor) -> Tensor:

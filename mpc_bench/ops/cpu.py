@@ -17,6 +17,8 @@ from mpc_bench.kernels.fps import farthest_points
 from mpc_bench.kernels.knn import nearest_k
 from mpc_bench.kernels.nearest import nearest_rows
 from mpc_bench.kernels.spanning_tree import tree_parents
+from mpc_bench.kernels.sparsest import sparsest_points
+from mpc_bench.ops import twins
 
 
 def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -28,12 +30,19 @@ def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
     return _stack(_each(nearest_k, [queries, points], k))
 
 
+smallest = twins.smallest
+
+
 def within(queries: Tensor, points: Tensor, radius: float, k: int) -> Tensor:
     return _stack(_each(first_within, [queries, points], float(radius), k))
 
 
 def fps(points: Tensor, count: int) -> Tensor:
     return _stack(_each(farthest_points, [points], count))
+
+
+def sparsest(points: Tensor, sharpness: Tensor, count: int) -> Tensor:
+    return _stack(_each(sparsest_points, [points, sharpness], count))
 
 
 def spanning_tree(points: Tensor) -> Tensor:

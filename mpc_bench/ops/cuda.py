@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 
+from mpc_bench.kernels.sparsest import LEAST_BASE, SQUARINGS
 from mpc_bench.ops import twins
 from mpc_bench.progress import say
 
@@ -59,11 +60,17 @@ def _whole(points: Tensor) -> dict[str, int]:
     return {"COLUMNS": columns, "warps": min(16, max(1, columns // 512))}
 
 
+def _rows_of(count: int) -> dict[str, int]:
+    """The same for a kernel that holds a few rows of `count` values. Fewer warps agree sooner on the least."""
+    columns = max(32, 1 << (count - 1).bit_length())
+    return {"ROWS": max(1, 1024 // columns), "COLUMNS": columns, "warps": min(16, max(1, columns // 1024))}
+
+
 @_or_twin
 def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     def one_way(queries: Tensor, points: Tensor) -> Tensor:
         found, counts = _indices(queries, queries.shape[1]), (queries.shape[1], points.shape[1])
-        _launch("nearest", _blocks(queries, 128), queries, points, found, *counts, ROWS=128, COLUMNS=16)
+        _launch("nearest", _blocks(queries, 64), queries, points, found, *counts, ROWS=64, COLUMNS=32)
         return found
 
     return one_way(a, b), one_way(b, a)
@@ -73,13 +80,29 @@ def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
     if points.shape[1] > _MOST_IN_REGISTERS:
         return twins.knn(queries, points, k)
-    found, sizes = _indices(queries, queries.shape[1], k), _whole(points)
-    rows, counts = max(1, 1024 // sizes["COLUMNS"]), (queries.shape[1], points.shape[1])
-    _launch("knn", _blocks(queries, rows), queries, points, found, *counts, k, ROWS=rows, **sizes)
+    found, sizes = _indices(queries, queries.shape[1], k), _rows_of(points.shape[1])
+    counts = queries.shape[1], points.shape[1], k
+    _launch("knn", _blocks(queries, sizes["ROWS"]), queries, points, found, *counts, **sizes)
     return found
 
 
-within = twins.within  # it has no loop over points, so it needs no kernel of its own
+@_or_twin
+def smallest(values: Tensor, k: int) -> Tensor:
+    if values.shape[2] > _MOST_IN_REGISTERS:
+        return twins.smallest(values, k)
+    found, sizes = _indices(values, values.shape[1], k), _rows_of(values.shape[2])
+    _launch("smallest", _blocks(values, sizes["ROWS"]), values, found, *values.shape[1:], k, **sizes)
+    return found
+
+
+@_or_twin
+def within(queries: Tensor, points: Tensor, radius: float, k: int) -> Tensor:
+    if points.shape[1] > _MOST_IN_REGISTERS:
+        return twins.within(queries, points, radius, k)
+    found, sizes = _indices(queries, queries.shape[1], k), _rows_of(points.shape[1])
+    counts = queries.shape[1], points.shape[1], k
+    _launch("within", _blocks(queries, sizes["ROWS"]), queries, points, found, radius * radius, *counts, **sizes)
+    return found
 
 
 @_or_twin
@@ -88,6 +111,17 @@ def fps(points: Tensor, count: int) -> Tensor:
         return twins.fps(points, count)
     chosen = _indices(points, count)
     _launch("fps", len(points), points, chosen, points.shape[1], count, **_whole(points))
+    return chosen
+
+
+@_or_twin
+def sparsest(points: Tensor, sharpness: Tensor, count: int) -> Tensor:
+    if points.shape[1] > _MOST_IN_REGISTERS:
+        return twins.sparsest(points, sharpness, count)
+    chosen, sizes = _indices(points, count), _whole(points) | {"SQUARINGS": SQUARINGS}
+    _launch(
+        "sparsest", len(points), points, sharpness / 2**SQUARINGS, chosen, points.shape[1], count, LEAST_BASE, **sizes
+    )
     return chosen
 
 

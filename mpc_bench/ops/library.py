@@ -63,6 +63,8 @@ _define(
     "within(Tensor queries, Tensor points, float radius, SymInt k) -> Tensor",
     lambda queries, _, __, k: _indices(queries, queries.shape[1], k),
 )
+_define("smallest(Tensor values, SymInt k) -> Tensor", lambda values, k: _indices(values, values.shape[1], k))
+_define("sparsest(Tensor points, Tensor sharpness, SymInt count) -> Tensor", lambda points, _, n: _indices(points, n))
 _define("fps(Tensor points, SymInt count) -> Tensor", _indices)
 _define("spanning_tree(Tensor points) -> Tensor", lambda points: _indices(points, points.shape[1]))
 _define("match(Tensor a, Tensor b, float eps, int? rounds) -> Tensor", lambda a, *_: _indices(a, a.shape[1]))

@@ -45,16 +45,49 @@ def nearest(queries, points, found, query_count, point_count, ROWS: tl.constexpr
 
 
 @triton.jit
+def _to_all_points(queries, points, cloud, rows, columns, query_count, point_count):
+    """(ROWS, COLUMNS) squared distances, which are infinite past the cloud's end."""
+    x, y, z = _load(queries + cloud * query_count * 3, rows[:, None], query_count)
+    px, py, pz = _load(points + cloud * point_count * 3, columns, point_count)
+    return tl.where(columns < point_count, _squared(x, y, z, px, py, pz), float("inf"))
+
+
+@triton.jit
+def _store_least(values, columns, count, k, places, is_row):
+    for rank in range(k):
+        pick = tl.minimum(tl.argmin(values, 1), count - 1)
+        tl.store(places + rank, pick, is_row)
+        values = tl.where(columns == pick[:, None], float("inf"), values)
+
+
+@triton.jit
 def knn(queries, points, found, query_count, point_count, k, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
     cloud, rows = _place(query_count, ROWS)
     columns = tl.arange(0, COLUMNS)[None, :]
-    x, y, z = _load(queries + cloud * query_count * 3, rows[:, None], query_count)
-    px, py, pz = _load(points + cloud * point_count * 3, columns, point_count)
-    squared = tl.where(columns < point_count, _squared(x, y, z, px, py, pz), float("inf"))
+    squared = _to_all_points(queries, points, cloud, rows, columns, query_count, point_count)
+    _store_least(squared, columns, point_count, k, found + (cloud * query_count + rows) * k, rows < query_count)
+
+
+@triton.jit
+def smallest(values, found, row_count, count, k, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    cloud, rows = _place(row_count, ROWS)
+    columns, starts, is_row = tl.arange(0, COLUMNS)[None, :], cloud * row_count + rows, rows < row_count
+    own = tl.load(values + starts[:, None] * count + columns, is_row[:, None] & (columns < count), float("inf"))
+    _store_least(own, columns, count, k, found + starts * k, is_row)
+
+
+@triton.jit
+def within(queries, points, found, limit, query_count, point_count, k, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    cloud, rows = _place(query_count, ROWS)
+    columns = tl.arange(0, COLUMNS)[None, :]
+    hits = _to_all_points(queries, points, cloud, rows, columns, query_count, point_count) < limit
+    left = tl.where(hits, columns, point_count)
+    first = tl.min(left, 1) % point_count
     for rank in range(k):
-        pick = tl.minimum(tl.argmin(squared, 1), point_count - 1)
-        tl.store(found + (cloud * query_count + rows) * k + rank, pick, rows < query_count)
-        squared = tl.where(columns == pick[:, None], float("inf"), squared)
+        pick = tl.min(left, 1)
+        place = found + (cloud * query_count + rows) * k + rank
+        tl.store(place, tl.where(pick < point_count, pick, first), rows < query_count)
+        left = tl.where(left == pick[:, None], point_count, left)
 
 
 @triton.jit
@@ -71,6 +104,24 @@ def fps(points, chosen, point_count, count, COLUMNS: tl.constexpr):
         squared = _squared(px, py, pz, x, y, z)
         gaps = tl.where(columns == pick, -1.0, tl.where(squared < gaps, squared, gaps))
         pick = tl.argmax(gaps, 0).to(tl.int32)
+
+
+@triton.jit
+def sparsest(points, slopes, chosen, point_count, count, least_base, COLUMNS: tl.constexpr, SQUARINGS: tl.constexpr):
+    cloud, columns = tl.program_id(0).to(tl.int64), tl.arange(0, COLUMNS)
+    points += cloud * point_count * 3
+    x, y, z = _load(points, columns, point_count)
+    slope, densities = tl.load(slopes + cloud), tl.where(columns < point_count, 0.0, float("inf"))
+    pick = tl.zeros((), tl.int32)
+    for step in range(count):
+        tl.store(chosen + cloud * count + step, pick)
+        px, py, pz = _load(points, pick, point_count)
+        base = 1 - _squared(px, py, pz, x, y, z) * slope
+        falloff = tl.where(base > least_base, base, least_base)
+        for _ in tl.static_range(SQUARINGS):
+            falloff = falloff * falloff
+        densities = tl.where(columns == pick, float("inf"), densities + falloff)
+        pick = tl.argmin(densities, 0).to(tl.int32)
 
 
 @triton.jit

@@ -6,6 +6,8 @@ from itertools import repeat
 import torch
 from torch import Tensor
 
+from mpc_bench.kernels.sparsest import LEAST_BASE, SQUARINGS
+
 _MOST_PAIRS = 2**24  # in memory at once
 
 
@@ -17,9 +19,11 @@ def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
-    return torch.cat(
-        [squared.topk(k, dim=2, largest=False).indices for squared in _distance_blocks(queries, points)], 1
-    )
+    return torch.cat([smallest(squared, k) for squared in _distance_blocks(queries, points)], dim=1)
+
+
+def smallest(values: Tensor, k: int) -> Tensor:
+    return values.topk(k, dim=2, largest=False).indices
 
 
 def within(queries: Tensor, points: Tensor, radius: float, k: int) -> Tensor:
@@ -39,6 +43,20 @@ def fps(points: Tensor, count: int) -> Tensor:
         last = points.gather(1, chosen[-1][..., None].expand(-1, 1, 3))
         gaps = torch.fmin(gaps, _squared_distances(last, points)[:, 0]).scatter(1, chosen[-1], -1)
         chosen.append(gaps.argmax(dim=1, keepdim=True))
+    return torch.cat(chosen, dim=1)
+
+
+def sparsest(points: Tensor, sharpness: Tensor, count: int) -> Tensor:
+    densities = points.new_zeros(points.shape[:2])
+    chosen = [torch.zeros((len(points), 1), dtype=torch.int64, device=points.device)]
+    for _ in range(count - 1):
+        last = points.gather(1, chosen[-1][..., None].expand(-1, 1, 3))
+        base = 1 - _squared_distances(last, points)[:, 0] * (sharpness[:, None] / 2**SQUARINGS)
+        falloff = torch.where(base > LEAST_BASE, base, LEAST_BASE)
+        for _ in range(SQUARINGS):
+            falloff = falloff * falloff
+        densities = (densities + falloff).scatter(1, chosen[-1], torch.inf)
+        chosen.append(densities.argmin(dim=1, keepdim=True))
     return torch.cat(chosen, dim=1)
 
 

@@ -11,6 +11,9 @@ from mpc_bench.protocol.draws import draw, uniform
 from mpc_bench.records.settings import TrainSettings
 from mpc_bench.runtime.world import World
 
+# Compiling takes a minute or two. On a fast GPU, a run this long gets that back.
+_LONG_SAMPLES, _LONG_SECONDS = 500_000, 300
+
 
 class Budget:
     def __init__(self, settings: TrainSettings, samples: int) -> None:
@@ -19,6 +22,9 @@ class Budget:
         self.validate_every = settings.validate_every or self.epoch_steps
         self.steps = settings.epochs * self.epoch_steps if settings.epochs else settings.steps  # None for minutes
         self.seconds = 60 * (settings.minutes or 0)
+
+    def repays_compiling(self) -> bool:
+        return self.steps * self.batch_size >= _LONG_SAMPLES if self.steps else self.seconds >= _LONG_SECONDS
 
     def progress(self, step: int, seconds: float) -> float:
         """The share of the budget that is spent."""

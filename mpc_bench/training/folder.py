@@ -118,10 +118,10 @@ class RunFolder:
         else:
             raise OtherRunError(f"its {RESUME} is gone")
         if old.precision:
-            trainer.precision = old.precision
+            trainer.passes.precision = old.precision
         elif old.settings.precision == "auto" and self._world.device.type != "cuda":  # as in format version 1
-            trainer.precision = "float32"
-        self.record, self.saved_step = old.model_copy(update={"precision": trainer.precision}), position.step
+            trainer.passes.precision = "float32"
+        self.record, self.saved_step = old.model_copy(update={"precision": trainer.passes.precision}), position.step
         return position
 
     def _start(self) -> Position:
@@ -170,7 +170,7 @@ def _new_record(trainer: Trainer, parent: Parent | None) -> Run:
         train_ids={object_id: dataset.file_hash(object_id) for object_id in trainer.samples.ids},
         val_ids={object_id: dataset.file_hash(object_id) for object_id in trainer.held_out.ids},
         seen_views=seen_views,
-        precision=trainer.precision,
+        precision=trainer.passes.precision,
         loss=trainer.loss_mark,
         pretrained=public_name(pretrained) if pretrained else None,
         ancestors=parent.ancestors if parent else (),

@@ -141,7 +141,7 @@ class _Loop:
             action = f"Fine-tuning from {record.ancestors[0].start.model}"
         self._say(
             f"{action}: {record.settings.model}, {count_parameters([self.trainer.network]):,} parameters, "
-            f"on {self.world.size} x {self.world.device_name()}, in {self.trainer.precision}. "
+            f"on {self.world.size} x {self.world.device_name()}, in {self.trainer.passes.precision}. "
             f"Objects: {len(record.train_ids):,} to train on, {len(record.val_ids):,} to validate on."
         )
 

@@ -4,6 +4,7 @@ The other parameters get Adam. torch's own Muon came after the oldest torch that
 """
 
 import math
+from collections import defaultdict
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ _MOMENTUM = 0.9
 _MATRIX_RATE = 5  # times the learning rate
 _NARROWEST = 16  # a layer that reads or gives a few numbers, such as coordinates, is no matrix here
 _ROUNDS, _POLYNOMIAL = 5, (3.4445, -4.775, 2.0315)
+_Shape = tuple[int, int, int]  # how many matrices a weight holds, and their rows and columns
 
 
 class Muon(torch.optim.Optimizer):
@@ -29,27 +31,30 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         (group,) = self.param_groups
-        others = []
+        by_shape: dict[_Shape | None, list[Tensor]] = defaultdict(list)
         for weight in group["params"]:
-            if weight.grad is None:
-                continue
-            shape = self._shapes[weight]
+            if weight.grad is not None:
+                by_shape[self._shapes[weight]].append(weight)
+        for shape, weights in by_shape.items():
             if shape is None:
-                others.append(weight)
+                self._update_by_adam(weights, group["lr"])
             else:
-                self._update_matrices(weight, weight.grad, shape, group["lr"])
-        self._update_by_adam(others, group["lr"])
+                self._update_matrices(weights, shape, group["lr"])
 
-    def _update_matrices(self, weight: Tensor, gradient: Tensor, shape: tuple[int, int, int], rate: float) -> None:
-        state = self.state[weight]
-        if not state:
-            state["exp_avg"] = torch.zeros_like(weight)
-        momentum = state["exp_avg"].lerp_(gradient, 1 - _MOMENTUM)
-        ahead = gradient.lerp(momentum, _MOMENTUM).to(self._dtype)  # Nesterov's
-        direction = orthogonalised(ahead.reshape(shape)).reshape(weight.shape)
+    def _update_matrices(self, weights: list[Tensor], shape: _Shape, rate: float) -> None:
+        """All of one shape together, since a GPU would otherwise spend its time waiting for launches."""
+        for weight in weights:
+            if not self.state[weight]:
+                self.state[weight]["exp_avg"] = torch.zeros_like(weight)
+        momenta, gradients = [self.state[weight]["exp_avg"] for weight in weights], _gradients(weights)
+        torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+        ahead = torch._foreach_lerp(gradients, momenta, _MOMENTUM)  # Nesterov's
+        stacked = torch.cat([each.reshape(shape) for each in ahead])
+        parts = orthogonalised(stacked.to(self._dtype)).to(stacked.dtype).contiguous().chunk(len(weights))
+        directions = [part.view(weight.shape) for part, weight in zip(parts, weights, strict=True)]
         _, outputs, inputs = shape
-        weight.mul_(1 - rate * self._weight_decay)
-        weight.add_(direction, alpha=-rate * _MATRIX_RATE * math.sqrt(max(1, outputs / inputs)))
+        torch._foreach_mul_(weights, 1 - rate * self._weight_decay)
+        torch._foreach_add_(weights, directions, alpha=-rate * _MATRIX_RATE * math.sqrt(max(1, outputs / inputs)))
 
     def _update_by_adam(self, weights: list[Tensor], rate: float) -> None:
         states = [self.state[weight] for weight in weights]
@@ -60,7 +65,7 @@ class Muon(torch.optim.Optimizer):
                 )
         adamw(
             params=weights,
-            grads=[weight.grad for weight in weights if weight.grad is not None],
+            grads=_gradients(weights),
             exp_avgs=[state["exp_avg"] for state in states],
             exp_avg_sqs=[state["exp_avg_sq"] for state in states],
             max_exp_avg_sqs=[],
@@ -90,8 +95,11 @@ def orthogonalised(matrices: Tensor) -> Tensor:
     return matrices
 
 
-def _as_matrices(layer: nn.Module, weight: Tensor) -> tuple[int, int, int] | None:
-    """How many matrices a weight holds, and their rows and columns."""
+def _gradients(weights: list[Tensor]) -> list[Tensor]:
+    return [weight.grad for weight in weights if weight.grad is not None]
+
+
+def _as_matrices(layer: nn.Module, weight: Tensor) -> _Shape | None:
     if weight.ndim < 2 or isinstance(layer, nn.Embedding):
         return None
     if isinstance(layer, nn.modules.conv._ConvNd):

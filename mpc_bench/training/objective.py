@@ -1,11 +1,12 @@
 """A network's loss as one compiled graph, or uncompiled where that cannot be had."""
 
+import warnings
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
-from mpc_bench.baselines.network import Network
+from mpc_bench.baselines.network import Network, Share
 from mpc_bench.datasets.batches import Batch
 from mpc_bench.models.running import leaving_no_trace
 from mpc_bench.progress import say
@@ -24,15 +25,17 @@ class Objective(nn.Module):
         if compile:
             torch.compiler.reset()  # or this process's earlier runs would count towards torch's limit on recompiling
 
-    def forward(self, batch: Batch, complete: Tensor, progress: float) -> dict[str, Tensor]:
-        return self._loss(batch, complete, self._as_the_network_takes_it(progress, complete))
+    def forward(self, batch: Batch, complete: Tensor, progress: Share) -> dict[str, Tensor]:
+        return self._loss(batch, complete, progress)
 
-    def rehearse(self, batch: Batch, complete: Tensor, progress: float) -> None:
+    def rehearse(self, batch: Batch, complete: Tensor, progress: Share) -> None:
         """Both passes with no update, so that a failure to compile or to fit does not come in the middle of a step."""
         if self.is_compiled:
             try:
                 self._loss = self._compiled_loss()
-                return self._both_passes(batch, complete, progress)
+                with warnings.catch_warnings():  # its advice, such as to round coordinates to TF32, is not for users
+                    warnings.filterwarnings("ignore", module="torch._inductor")
+                    return self._both_passes(batch, complete, progress)
             except torch.cuda.OutOfMemoryError:
                 raise
             except Exception as error:  # noqa: BLE001 - no compiler, no Triton, an old GPU, an odd layer: all differ
@@ -46,12 +49,8 @@ class Objective(nn.Module):
             return torch.compile(self.network.loss)
         return torch.compile(self.network.loss, fullgraph=True, dynamic=False)
 
-    def _both_passes(self, batch: Batch, complete: Tensor, progress: float) -> None:
+    def _both_passes(self, batch: Batch, complete: Tensor, progress: Share) -> None:
         with leaving_no_trace(self.network):
             terms = self(batch.rows(slice(None)), complete.clone(), progress)
             with torch.autocast(complete.device.type, enabled=False):
                 torch.stack(list(terms.values())).sum().backward()
-
-    def _as_the_network_takes_it(self, progress: float, like: Tensor) -> float | Tensor:
-        """A graph would be compiled anew for every value of a float. Users' losses are promised one."""
-        return progress if self.network.is_foreign() else like.new_full((), progress)

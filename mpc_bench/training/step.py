@@ -5,15 +5,13 @@ What a step does follows from the seed and the step's number alone, so a resumed
 
 import math
 import sys
-from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from mpc_bench.datasets import augmentation
-from mpc_bench.datasets.batches import Batch, Labelled
+from mpc_bench.datasets.batches import Labelled
 from mpc_bench.datasets.dataset import Dataset
 from mpc_bench.datasets.samples import Samples
 from mpc_bench.datasets.specimen import specimens
@@ -24,16 +22,14 @@ from mpc_bench.evaluation.tally import Tally
 from mpc_bench.models.identity import loss_digest
 from mpc_bench.models.networks import Code, make_network
 from mpc_bench.models.signatures import trial_loss
-from mpc_bench.progress import say
 from mpc_bench.protocol.draws import draw, uniform
 from mpc_bench.records.runs import LossMark
 from mpc_bench.records.settings import TrainSettings
-from mpc_bench.runtime.precision import fastest_precision
 from mpc_bench.runtime.seeding import seed_all
 from mpc_bench.runtime.world import World
 from mpc_bench.training.budget import Budget
-from mpc_bench.training.objective import Objective
 from mpc_bench.training.optimiser import WeightAverage, learning_rate, make_optimiser
+from mpc_bench.training.passes import Passes
 
 
 class Trainer:
@@ -49,40 +45,16 @@ class Trainer:
         self.loss_mark = self._mark_loss(code)
         self.optimiser = make_optimiser(self.network, settings, world.device)
         self.average = WeightAverage(self.network.bare(), settings.ema)
-        self.precision = fastest_precision(world.device) if settings.precision == "auto" else settings.precision
-        compile = world.device.type == "cuda" if settings.compile == "auto" else settings.compile
-        self.objective = Objective(self.network, compile)
-        self.accumulate = settings.accumulate
-        self._needs_rehearsal = compile or world.device.type == "cuda"
-        self._shared_objective: nn.Module = self.objective
-        if world.size > 1:
-            devices = [world.device] if world.device.type == "cuda" else None
-            self._shared_objective = DistributedDataParallel(
-                self._shared_objective, devices, find_unused_parameters=self.network.is_foreign()
-            )
+        self.passes = Passes(self.network, settings, self.budget, world)
 
     def step(self, labelled: Labelled, number: int, progress: float) -> dict[str, Tensor]:
         """One update. Returns this process's share of each loss term, still on the device."""
         settings, world = self.settings, self.world
-        batch, complete = self._augmented(labelled, number)
-        if self._needs_rehearsal:
-            self._rehearse(batch, complete, progress)
+        labelled = self._augmented(labelled, number)
+        self.passes.prepare(labelled, progress)
         seed_all(draw("step", settings.seed, number, world.rank), world.device)
+        shares = self.passes(labelled, progress)
         self.optimiser.param_groups[0]["lr"] = learning_rate(settings, progress)
-        self.optimiser.zero_grad()
-
-        shares: dict[str, Tensor] = {}
-        pieces = zip(batch.split(self.accumulate), complete.tensor_split(self.accumulate), strict=True)
-        for count, (piece, truth) in enumerate(pieces, 1):
-            weight = len(truth) / self.budget.batch_size
-            with self._sharing_gradients(count == self.accumulate):
-                with self._precision():
-                    terms = self._shared_objective(piece, truth, progress)
-                loss = torch.stack(list(terms.values())).sum()
-                (loss * (weight * world.size)).backward()  # the processes' gradients are averaged
-            for name, term in terms.items():
-                shares[name] = shares.get(name, 0) + weight * term.detach()
-
         if settings.clip:
             nn.utils.clip_grad_norm_(self.network.parameters(), settings.clip)
         self.optimiser.step()
@@ -97,7 +69,7 @@ class Trainer:
             for buffer in self.network.buffers():
                 torch.distributed.broadcast(buffer, 0)
         choices = self.held_out.interleaved()
-        size = math.ceil(self.budget.batch_size / (self.world.size * self.accumulate))
+        size = math.ceil(self.budget.batch_size / (self.world.size * self.passes.accumulate))
         predictor, tally = Predictor(self.network, self.held_out, self.world, size), Tally(choices)
         with predictor.running(predictor.plan(choices)) as stream:
             for completed in stream:
@@ -121,30 +93,6 @@ class Trainer:
             )
         Predictor(self.network, self.samples, World(self.world.device), 1).clouds([self.samples.choose(0)])
 
-    def _rehearse(self, batch: Batch, complete: Tensor, progress: float) -> None:
-        """Before the first step: compile it, and cut the batch into more parts until one fits the GPU's memory."""
-        most = self.budget.batch_size // (self.world.size * max(2, self.network.needs.smallest_batch))
-        while not self._fits(batch, complete, progress):
-            if self.accumulate >= most:
-                raise UserError(
-                    "Out of GPU memory, however high `accumulate` is. Use a smaller network or a larger GPU."
-                )
-            self.accumulate = min(2 * self.accumulate, most)
-        self.accumulate = max(self.world.gather(self.accumulate))
-        self._needs_rehearsal = False
-        if self.accumulate > self.settings.accumulate and self.world.leads:
-            say(f"To fit the GPU's memory, each batch is cut into parts, as with accumulate={self.accumulate}.")
-
-    def _fits(self, batch: Batch, complete: Tensor, progress: float) -> bool:
-        try:
-            with self._precision():
-                self.objective.rehearse(
-                    batch.split(self.accumulate)[0], complete.tensor_split(self.accumulate)[0], progress
-                )
-        except torch.cuda.OutOfMemoryError:
-            return False
-        return True
-
     def _mark_loss(self, code: Code | None) -> LossMark:
         frozen = tuple(name for name, weight in self.network.bare().named_parameters() if not weight.requires_grad)
         if isinstance(code, nn.Module):
@@ -162,11 +110,3 @@ class Trainer:
         draws = uniform(draw("augment", self.settings.seed, number), self.budget.batch_size * augmentation.DRAWS)
         own = draws.reshape(-1, augmentation.DRAWS)[self.world.rank :: self.world.size]
         return augmentation.augment(labelled, self.settings.augment, own, self.dataset.images.background)
-
-    def _sharing_gradients(self, now: bool) -> AbstractContextManager:
-        if isinstance(self._shared_objective, DistributedDataParallel) and not now:
-            return self._shared_objective.no_sync()
-        return nullcontext()
-
-    def _precision(self) -> AbstractContextManager:
-        return torch.autocast(self.world.device.type, torch.bfloat16) if self.precision == "bfloat16" else nullcontext()
