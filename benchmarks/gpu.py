@@ -27,7 +27,7 @@ def kernels(world: World, quick: bool) -> bool:
     count, agreed = a.shape[1], True
 
     def milliseconds(function, *values) -> float:
-        return 1000 * best_seconds(lambda: (function(*values), world.synchronize()), 2)
+        return 1000 * best_seconds(lambda: (function(*values), world.synchronize()), 3)
 
     head("Op, batch of 32", "Equal to its twin", "Ours, ms", "Twin, ms", "Times as fast")
     for name, *values in [
@@ -50,20 +50,9 @@ def kernels(world: World, quick: bool) -> bool:
 
 def tests() -> bool:
     torch.cuda.empty_cache()
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-m",
-        "gpu and not slow",
-        str(Path(__file__).parent.parent / "tests"),
-    ]
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    except subprocess.TimeoutExpired:
-        print("\nThe GPU tests did not end within 300 seconds.")
-        return False
+    options = ["-q", "-n", "logical", "--maxprocesses", "8", "-m", "gpu and not slow and not slowest", "--tb", "short"]
+    command = [sys.executable, "-m", "pytest", *options, Path(__file__).parent.parent / "tests"]
+    done = subprocess.run(command, capture_output=True, text=True)
     print(f"\n```\n{done.stdout[-3000:].strip()}\n```")
     return done.returncode == 0
 
@@ -83,13 +72,13 @@ if __name__ == "__main__":
     ):
         print(f"# {world.device_name()}, torch {torch.__version__}")
         sound = kernels(world, given.quick)
-        settings = {"preset": "small", "batch_size": 2} if given.quick else {"preset": "paper"}
+        settings = {"preset": "small", "batch_size": 2} if given.quick else {"preset": "paper", "compile": True}
         report(
             procedural_dataset(Path(folder), given.quick),
             world,
             chosen_networks(given, usual=["duinnet", "cdpnet", "pcn", "frustum"]),
             settings,
-            0 if given.quick else 10,
+            0 if given.quick else 6,
         )
         print(f"\nKernels that fell back to their twins: {', '.join(cuda.failures) or 'none'}.")
         sound &= given.quick or tests()

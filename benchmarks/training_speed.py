@@ -1,11 +1,11 @@
 """Samples a second of each network, loading included, beside what a user would write.
 
-That peer is the same network, uncompiled, in float32, with each op as its plain torch twin.
+That peer is the same network, in float32, neither compiled nor replayed, with each op as its plain torch twin.
 """
 
 import tempfile
 import time
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from itertools import islice
 from pathlib import Path
 from unittest import mock
@@ -27,8 +27,13 @@ from mpc_bench.training.step import Trainer
 PLAIN = {"precision": "float32", "compile": False}
 
 
-def on_twins():
-    return mock.patch.object(library, "_run", lambda name, *values: getattr(twins, name)(*values))
+@contextmanager
+def as_the_peer():
+    with (
+        mock.patch.object(library, "_run", lambda name, *values: getattr(twins, name)(*values)),
+        mock.patch("mpc_bench.training.passes.has_room_to_replay", return_value=False),
+    ):
+        yield
 
 
 def rate(stream, work, world: World, seconds: float) -> float:
@@ -88,7 +93,7 @@ def report(data: Path, world: World, names: list[str], settings: dict, seconds: 
                 torch.cuda.reset_peak_memory_stats()
             chosen = resolve_settings({"model": name}, settings, PLAIN if is_peer else {})
             trainer = Trainer(chosen, open_dataset(data), world)
-            with on_twins() if is_peer else nullcontext():
+            with as_the_peer() if is_peer else nullcontext():
                 rates.append((training_rate(trainer, seconds), scoring_rate(trainer, seconds / 2)))
         cells = [
             cell for peer, ours in zip(*rates, strict=True) for cell in (f"{ours:,.1f}", f"{peer:,.1f}", ours / peer)

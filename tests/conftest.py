@@ -41,6 +41,13 @@ def _start_as_a_new_process_would(monkeypatch):
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _hide_the_gpu_unless_asked_for(request, monkeypatch):
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
 @pytest.fixture
 def no_curves(monkeypatch):
     """Drawing them takes longer than a test's training."""

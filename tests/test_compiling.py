@@ -32,7 +32,9 @@ def graphs(monkeypatch):
         traced.append(graph)
         return graph
 
-    monkeypatch.setattr(torch, "compile", lambda function, **options: compile(function, backend=backend, **options))
+    monkeypatch.setattr(
+        torch, "compile", lambda function, options=(), **more: compile(function, backend=backend, **more)
+    )
     return traced
 
 
@@ -59,6 +61,7 @@ def same_indices(monkeypatch):
         return copy.deepcopy(answers[-1][2])
 
     monkeypatch.setattr(library, "_run", repeating)
+    monkeypatch.setattr("mpc_bench.training.passes.has_room_to_replay", lambda device: False)  # comparing waits
     # Untrained, frustum spreads its seeds over so many cells that a last digit would move one to the next.
     spread = Grid.spread
     monkeypatch.setattr(Grid, "spread", lambda grid, density: spread(grid, (density > 0).float()))

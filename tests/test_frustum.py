@@ -11,6 +11,7 @@ from mpc_bench.baselines.frustum import pictures
 from mpc_bench.baselines.frustum.frames import candidate_frames, facing_the_partial, frame_scores
 from mpc_bench.baselines.frustum.grid import Grid
 from mpc_bench.baselines.frustum.partials import distinct_points, likely_viewpoint, normal_projections
+from mpc_bench.blocks.cells import splat
 from mpc_bench.datasets.batches import Batch, read_batch
 from mpc_bench.models.networks import make_network
 from mpc_bench.models.presets import resolve_settings
@@ -57,10 +58,10 @@ def test_padding_is_told_from_points():
 
 def test_splatting_keeps_mass_and_centroid():
     grid, points, weights = Grid(16, 4), 1.8 * torch.rand(2, 30, 3) - 0.9, torch.rand(2, 30)
-    volume = grid.splat(points, weights)
+    volume = splat(points, weights, grid.side)
     torch.testing.assert_close(volume.sum(dim=1), weights.sum(dim=1))
     torch.testing.assert_close(volume @ grid.centers, (points * weights[..., None]).sum(dim=1))
-    assert grid.splat(torch.full((1, 1, 3), 50.0), torch.ones(1, 1))[0, -1] > 0.99
+    assert splat(torch.full((1, 1, 3), 50.0), torch.ones(1, 1), grid.side)[0, -1] > 0.99
 
 
 def test_seeds_follow_the_density_in_any_prefix():

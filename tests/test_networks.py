@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 import mpc_bench
 from mpc_bench.baselines import NETWORKS
 from mpc_bench.baselines.cdpnet.first_phase import PatchSegmentation
-from mpc_bench.baselines.cdpnet.losses import expansion_penalty
+from mpc_bench.baselines.expansion import expansion_penalty, tree_edges
 from mpc_bench.blocks import (
     Attention,
     EdgeConvolution,
@@ -267,7 +267,7 @@ def test_mixed_precision_keeps_small_differences_of_coordinates():
 
 def test_the_expansion_penalty_charges_long_edges_their_length():
     line = torch.tensor([0.0, 1, 2, 3, 10])[None, None, :, None] * torch.tensor([1.0, 0, 0])
-    penalty = expansion_penalty(line.requires_grad_())
+    penalty = expansion_penalty(tree_edges(line.requires_grad_()))
     assert penalty.item() == pytest.approx(7 / 5)
     assert torch.autograd.grad(penalty, line)[0][0, 0, :, 0].tolist() == pytest.approx([0, 0, 0, -0.2, 0.2])
 

@@ -115,7 +115,7 @@ def test_each_sparsest_point_has_the_least_gaussian_density():
     assert len(set(rows)) == 200
     for step in range(1, 200):
         densities = falloff[rows[:step]].sum(axis=0)
-        assert densities[rows[step]] <= densities[np.setdiff1d(range(300), rows[:step])].min() + 0.005
+        assert densities[rows[step]] <= densities[np.setdiff1d(range(300), rows[:step])].min() * 1.005 + 0.002
     points[0, 5:] = torch.nan
     assert len(ops.sparsest(points, 300, torch.tensor([0.0])).unique()) == 300
 

@@ -12,16 +12,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import mpc_bench
 from mpc_bench.baselines import NETWORKS
-from mpc_bench.datasets.batches import read_batch
-from mpc_bench.datasets.samples import open_dataset
-from mpc_bench.models.presets import resolve_settings
-from mpc_bench.ops import cuda
 from mpc_bench.records.results import Result
 from mpc_bench.records.runs import read_run
 from mpc_bench.records.tensor_files import read_curves, read_notes
-from mpc_bench.runtime.world import World
 from mpc_bench.shards.reader import Store
-from mpc_bench.training.step import Trainer
 
 OWN = Path(f"{ROOT}/examples/tiny_network.py:TinyNetwork")
 OWN_OPTIONS = "--model", OWN, "--model-arg points=256 --model-arg width=16 --preset small --device cpu"
@@ -168,22 +162,6 @@ def test_each_task_trains_and_scores_on_the_real_sample(sample_data, task):
     assert result["samples"] == (43 * 32 if task == "zeroshot" else 50)
     again = mpc_bench.evaluate(next(Path("runs").glob("duinnet*")), sample_data, task, limit=32)
     assert (again.arrays["cd_l2"] == Result.read(Path("result.json")).arrays["cd_l2"][:32]).all()
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("model", NETWORKS)
-def test_a_step_never_waits_for_the_gpu(data, model):
-    world = World(torch.device("cuda", 0))
-    trainer = Trainer(resolve_settings({"model": model, "preset": "small"}), open_dataset(data), world)
-    batch = read_batch(trainer.samples, trainer.samples.interleaved(16), world.device)
-    trainer.step(batch, 0, 0.0)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        terms = trainer.step(batch, 1, 0.0)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert all(term.isfinite() for term in terms.values())
-    assert not cuda.failures
 
 
 RANDOM_NETWORK = """

@@ -14,7 +14,6 @@ from mpc_bench.baselines import NETWORKS, network_class
 from mpc_bench.baselines.egiinet import _Grouping
 from mpc_bench.baselines.pointr.proxies import _GroupedEdges
 from mpc_bench.baselines.schedules import BENCHMARK_SCHEDULE
-from mpc_bench.baselines.seedformer import interpolated
 from mpc_bench.baselines.snowflakenet.layers import SkipTransformer, Surroundings
 from mpc_bench.baselines.topnet import branching
 from mpc_bench.baselines.vipc import is_confirmed
@@ -228,7 +227,7 @@ def test_seed_features_are_mixed_by_inverse_squared_distance():
     seeds = torch.tensor([[[1.0, 0, 0], [0, 2, 0], [0, 0, 2], [9, 9, 9]]])
     points = torch.tensor([[[0.0, 0, 0], [0, 2, 0]]])
     expected = torch.tensor([[[4 / 6, 1 / 6, 1 / 6, 0], [0, 1, 0, 0]]])
-    torch.testing.assert_close(interpolated(points, seeds, torch.eye(4)[None]), expected)
+    torch.testing.assert_close(blocks.interpolated(points, seeds, torch.eye(4)[None], power=2), expected)
 
 
 def test_models_lists_every_network():

@@ -10,9 +10,14 @@ if TYPE_CHECKING:
 
 # Each built-in network's class, which is imported only when it is used. Tables list them in this order.
 NETWORKS = {
+    "atlasnet": "mpc_bench.baselines.atlasnet:AtlasNet",
     "foldingnet": "mpc_bench.baselines.foldingnet:FoldingNet",
     "pcn": "mpc_bench.baselines.pcn:PCN",
     "topnet": "mpc_bench.baselines.topnet:TopNet",
+    "pfnet": "mpc_bench.baselines.pfnet:PFNet",
+    "msn": "mpc_bench.baselines.msn:MSN",
+    "grnet": "mpc_bench.baselines.grnet:GRNet",
+    "vrcnet": "mpc_bench.baselines.vrcnet:VRCNet",
     "pointr": "mpc_bench.baselines.pointr:PoinTr",
     "snowflakenet": "mpc_bench.baselines.snowflakenet:SnowflakeNet",
     "seedformer": "mpc_bench.baselines.seedformer:SeedFormer",

@@ -1,11 +1,11 @@
-"""PCN's encoder, which FoldingNet and TopNet have too."""
+"""PCN's encoder, which FoldingNet, TopNet and VRC-Net have too."""
 
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from mpc_bench.baselines.network import BuiltIn, Needs
-from mpc_bench.blocks import PointNorm, max_of_linear, max_over_points, mlp
+from mpc_bench.blocks import hidden_layer, max_of_linear, max_over_points, mlp
 from mpc_bench.documents import Record
 
 SMALL_ENCODER = {"width": 16, "code_width": 256}
@@ -21,11 +21,11 @@ class FromOneCode(BuiltIn):
 
     needs = Needs(image=False)
 
-    def __init__(self, settings: OneCodeSettings, points: int) -> None:
+    def __init__(self, settings: OneCodeSettings, points: int, norm: bool = True) -> None:
         super().__init__(settings, points)
         width = settings.width
-        self.local = mlp(3, width, 2 * width, bias=False)
-        self.overall = nn.Sequential(nn.Linear(4 * width, 4 * width, bias=False), PointNorm(4 * width), nn.ReLU())
+        self.local = mlp(3, width, 2 * width, bias=not norm, norm=norm)
+        self.overall = nn.Sequential(*hidden_layer(4 * width, 4 * width, norm))
         self.to_code = nn.Linear(4 * width, settings.code_width)
 
     def encode(self, partial: Tensor) -> Tensor:

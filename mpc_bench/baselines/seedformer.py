@@ -5,7 +5,6 @@ from typing import Any
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from mpc_bench import ops
 from mpc_bench.baselines.schedules import common_preset
 from mpc_bench.baselines.snowflakenet.growing import SMALL_GROWING, Growing, GrowingSettings
 from mpc_bench.baselines.snowflakenet.layers import (
@@ -16,10 +15,9 @@ from mpc_bench.baselines.snowflakenet.layers import (
     SkipTransformer,
     Surroundings,
 )
-from mpc_bench.blocks import nearest_to
+from mpc_bench.blocks import interpolated, nearest_to
 
 _SEEDS_PER_CENTER = 2
-_NEAREST_SEEDS = 3
 
 
 class SeedFormerSettings(GrowingSettings):
@@ -64,15 +62,7 @@ class SeedFormer(Growing):
         of_seeds, seeds = self.seed_head(features, code)
         clouds, points, keys = [seeds], self.first_parents(seeds, partial), None
         for stage in self.stages:
-            guides = interpolated(points, seeds, of_seeds)
+            guides = interpolated(points, seeds, of_seeds, power=2)
             points, keys = stage(Surroundings(points, nearest_to(points, points, k), guides), keys)
             clouds.append(points)
         return clouds
-
-
-def interpolated(points: Tensor, seeds: Tensor, of_seeds: Tensor) -> Tensor:
-    """(B, N, C): the mean of the nearest seeds' features, by inverse squared distance."""
-    near = nearest_to(points, seeds, _NEAREST_SEEDS)
-    squared = (ops.gather(seeds, near) - points[:, :, None]).square().sum(dim=3, keepdim=True)
-    weights = 1 / (squared.detach() + 1e-8)
-    return (ops.gather(of_seeds, near) * (weights / weights.sum(dim=2, keepdim=True))).sum(dim=2)

@@ -3,14 +3,24 @@
 from mpc_bench.blocks.attention import Attention, MultiHeadAttention, NormedAttention, PointTransformer, attend
 from mpc_bench.blocks.folding import Fold
 from mpc_bench.blocks.generator import PointGenerator
-from mpc_bench.blocks.neighbourhoods import EdgeConvolution, EdgeLinear, SetAbstraction, farthest, nearest_to
+from mpc_bench.blocks.neighbourhoods import (
+    EdgeConvolution,
+    EdgeLinear,
+    SetAbstraction,
+    farthest,
+    interpolated,
+    nearest_to,
+)
 from mpc_bench.blocks.parallel import BlockLinear, block_layers
+from mpc_bench.blocks.patches import Patches
 from mpc_bench.blocks.pointnet import PointNet
 from mpc_bench.blocks.pointwise import (
     ExactLinear,
     PointNorm,
     Residual,
+    flagged,
     full_precision,
+    hidden_layer,
     max_of_linear,
     max_over_neighbours,
     max_over_points,
@@ -36,6 +46,7 @@ __all__ = [
     "ImagePyramid",
     "MultiHeadAttention",
     "NormedAttention",
+    "Patches",
     "PointGenerator",
     "PointNet",
     "PointNorm",
@@ -46,7 +57,10 @@ __all__ = [
     "block_layers",
     "farthest",
     "features_at",
+    "flagged",
     "full_precision",
+    "hidden_layer",
+    "interpolated",
     "max_of_linear",
     "max_over_neighbours",
     "max_over_points",

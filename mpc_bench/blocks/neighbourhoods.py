@@ -27,6 +27,14 @@ def nearest_to(queries: Tensor, points: Tensor, k: int) -> Tensor:
     return ops.knn(queries, points, min(k, points.shape[1]))
 
 
+def interpolated(points: Tensor, sources: Tensor, features: Tensor, power: int) -> Tensor:
+    """(B, N, C): the mean of the 3 nearest `sources`' features, by the inverse of that power of their distance."""
+    near = nearest_to(points, sources, 3)
+    squared = (ops.gather(sources, near) - points[:, :, None]).detach().square().sum(dim=3, keepdim=True)
+    weights = 1 / (squared ** (power / 2) + 1e-8)
+    return (ops.gather(features, near) * (weights / weights.sum(dim=2, keepdim=True))).sum(dim=2)
+
+
 class SetAbstraction(nn.Module):
     """PointNet++'s (Qi et al. 2017): from points and their features to fewer centres and theirs."""
 
@@ -58,7 +66,9 @@ def feature_neighbours(features: Tensor, k: int) -> Tensor:
         return ops.knn(features, features, k)
     with full_precision(features):
         rows = features.float()
-        gaps = torch.baddbmm(rows.square().sum(dim=2)[:, None], rows, rows.transpose(1, 2), alpha=-2)
+        # |b|² - 2 a·b as one product. Adding the first term afterwards would be another pass over all pairs.
+        others = torch.cat([-2 * rows, rows.square().sum(dim=2, keepdim=True)], dim=2)
+        gaps = functional.pad(rows, (0, 1), value=1) @ others.mT
     return ops.smallest(gaps, k)
 
 

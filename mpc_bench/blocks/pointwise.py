@@ -40,6 +40,15 @@ def leaky() -> nn.Module:
     return nn.LeakyReLU(0.2)
 
 
+def hidden_layer(
+    inputs: int, outputs: int, norm: bool = True, activation: Callable[[], nn.Module] = nn.ReLU
+) -> list[nn.Module]:
+    """Linear, batch norm and activation."""
+    if not norm:
+        return [nn.Linear(inputs, outputs), activation()]
+    return [nn.Linear(inputs, outputs, bias=False), PointNorm(outputs), activation()]
+
+
 def mlp(
     *widths: int,
     bias: bool = True,
@@ -53,12 +62,14 @@ def mlp(
     """
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths[:-1]):
-        layers.append(nn.Linear(inputs, outputs, bias=not norm))
-        if norm:
-            layers.append(PointNorm(outputs))
-        layers.append(activation())
+        layers += hidden_layer(inputs, outputs, norm, activation)
     last = ExactLinear if exact else nn.Linear
     return nn.Sequential(*layers, last(widths[-2], widths[-1], bias=bias))
+
+
+def flagged(made: Tensor, given: Tensor) -> Tensor:
+    """Both clouds as one, with a fourth channel that is 1 for the given points."""
+    return torch.cat([functional.pad(made, (0, 1)), functional.pad(given, (0, 1), value=1)], dim=1)
 
 
 def joined_linear(linear: nn.Linear, *parts: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 _DEEPEST_SEARCH = 8  # references to follow from a user's function
@@ -15,6 +16,12 @@ _LIBRARIES = "torch", "numpy", "mpc_bench", "builtins"
 
 def held_modules(root: object) -> list[nn.Module]:
     return [item for item in _held(root) if issubclass(type(item), nn.Module)]
+
+
+def held_device(root: object) -> torch.device | None:
+    """Where the parameters of its Modules are, if that is one place."""
+    devices = {weight.device for module in held_modules(root) for weight in module.parameters(recurse=False)}
+    return devices.pop() if len(devices) == 1 else None
 
 
 def held_bytes(root: object) -> int:

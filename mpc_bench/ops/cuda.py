@@ -63,14 +63,14 @@ def _whole(points: Tensor) -> dict[str, int]:
 def _rows_of(count: int) -> dict[str, int]:
     """The same for a kernel that holds a few rows of `count` values. Fewer warps agree sooner on the least."""
     columns = max(32, 1 << (count - 1).bit_length())
-    return {"ROWS": max(1, 1024 // columns), "COLUMNS": columns, "warps": min(16, max(1, columns // 1024))}
+    return {"ROWS": max(1, 1024 // columns), "COLUMNS": columns, "warps": min(16, max(1, columns // 2048))}
 
 
 @_or_twin
 def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     def one_way(queries: Tensor, points: Tensor) -> Tensor:
         found, counts = _indices(queries, queries.shape[1]), (queries.shape[1], points.shape[1])
-        _launch("nearest", _blocks(queries, 64), queries, points, found, *counts, ROWS=64, COLUMNS=32)
+        _launch("nearest", _blocks(queries, 32), queries, points, found, *counts, ROWS=32, COLUMNS=32)
         return found
 
     return one_way(a, b), one_way(b, a)

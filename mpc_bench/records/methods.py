@@ -16,9 +16,14 @@ class Method(NamedTuple):
 
 
 METHODS = {
+    "atlasnet": Method("AtlasNet", "Groueix et al., CVPR 2018"),
     "foldingnet": Method("FoldingNet", "Yang et al., CVPR 2018"),
     "pcn": Method("PCN", "Yuan et al., 3DV 2018"),
     "topnet": Method("TopNet", "Tchapmi et al., CVPR 2019"),
+    "pfnet": Method("PF-Net", "Huang et al., CVPR 2020"),
+    "msn": Method("MSN", "Liu et al., AAAI 2020"),
+    "grnet": Method("GRNet", "Xie et al., ECCV 2020"),
+    "vrcnet": Method("VRC-Net", "Pan et al., CVPR 2021"),
     "pointr": Method("PoinTr", "Yu et al., ICCV 2021"),
     "snowflakenet": Method("SnowflakeNet", "Xiang et al., ICCV 2021"),
     "seedformer": Method("SeedFormer", "Zhou et al., ECCV 2022"),

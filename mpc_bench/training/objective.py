@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,9 @@ from mpc_bench.baselines.network import Network, Share
 from mpc_bench.datasets.batches import Batch
 from mpc_bench.models.running import leaving_no_trace
 from mpc_bench.progress import say
+
+# A maximum over a point's 16 or 20 neighbours is written out, so that adjacent threads read adjacent channels.
+_ON_A_GPU: dict[str, Any] = {"unroll_reductions_threshold": 21}
 
 
 class Objective(nn.Module):
@@ -47,7 +51,8 @@ class Objective(nn.Module):
     def _compiled_loss(self) -> Callable[..., dict[str, Tensor]]:
         if self.network.is_foreign():  # its graph may break, and its shapes and floats may vary
             return torch.compile(self.network.loss)
-        return torch.compile(self.network.loss, fullgraph=True, dynamic=False)
+        options = _ON_A_GPU if next(self.network.parameters()).is_cuda else {}
+        return torch.compile(self.network.loss, fullgraph=True, dynamic=False, options=options)
 
     def _both_passes(self, batch: Batch, complete: Tensor, progress: Share) -> None:
         with leaving_no_trace(self.network):

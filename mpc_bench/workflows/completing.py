@@ -13,6 +13,7 @@ from PIL import Image
 
 from mpc_bench.errors import UserError
 from mpc_bench.files import refuse_existing, require_writable, write_atomically
+from mpc_bench.models.holdings import held_device
 from mpc_bench.models.networks import Code
 from mpc_bench.models.opening import Model, Wanted, open_model
 from mpc_bench.models.stored import TrainedModel
@@ -60,8 +61,8 @@ def complete(
 
     With `keep_scan` the result is every measured point, and then the points that were hidden.
     """
-    if device is None and isinstance(model, torch.nn.Module):  # it stays where the caller has it
-        device = next((parameter.device for parameter in model.parameters()), None)
+    if device is None and callable(model):  # it stays where the caller has it
+        device = held_device(model)
     capture = Capture(camera, up, frame, intrinsics, depth_scale, None if mask is None else _path_or_array(mask))
     job = Job(model, network=network, image=image, capture=capture, keep_scan=keep_scan)
     scan, completer = capture.read(_path_or_array(points)), job.completer(pick_device(device))

@@ -18,6 +18,7 @@ from mpc_bench.evaluation.prediction_files import PredictionReader, write_inputs
 from mpc_bench.evaluation.resuming import discarding_on_refusal, drafting_beside
 from mpc_bench.evaluation.selection import Selection, Subset
 from mpc_bench.files import refuse_existing, require_writable
+from mpc_bench.models.holdings import held_device
 from mpc_bench.models.networks import Code
 from mpc_bench.models.opening import Model, OpenModel, Wanted, open_model
 from mpc_bench.records.models import ModelInfo
@@ -67,6 +68,8 @@ def evaluate(
         batch_size=batch_size,
         metrics=as_list(metrics),
     )
+    if device is None and callable(model) and not isinstance(model, torch.nn.Module):  # which cannot be moved
+        device = held_device(model)
     with alone(device) as world:
         return job.score_to(Path(out), overwrite, world)[0] if out else job.score(world)
 

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from mpc_bench import ops
 from mpc_bench.baselines.cdpnet.dgcnn import DGCNN
 from mpc_bench.baselines.cdpnet.first_phase import CoarseDecoder, PatchSegmentation
-from mpc_bench.baselines.cdpnet.losses import expansion_penalty, root_mean_square
 from mpc_bench.baselines.cdpnet.second_phase import FeatureFusion, PatchGenerators, PlainGenerators
+from mpc_bench.baselines.expansion import expansion_penalty, tree_edges
 from mpc_bench.baselines.network import BuiltIn, Needs, Share
 from mpc_bench.baselines.schedules import SMALL_SCHEDULE, stepwise
 from mpc_bench.blocks import ImageEncoder, farthest, max_over_neighbours, to_tokens
@@ -116,6 +116,11 @@ class CDPNet(BuiltIn):
             **terms,
             "coarse": alpha * emd(coarse, target, rounds=rounds).mean(),
             "key_points": _ETA * chamfer_l1(key_points, target).mean(),
-            "consistency": _LAMBDA * root_mean_square(key_points - patches.mean(dim=2)).mean(),
-            "expansion": _XI * expansion_penalty(patches).mean(),
+            "consistency": _LAMBDA * _root_mean_square(key_points - patches.mean(dim=2)).mean(),
+            "expansion": _XI * expansion_penalty(tree_edges(patches)).mean(),
         }
+
+
+def _root_mean_square(errors: Tensor) -> Tensor:
+    """(B,) for (B, ...). As a norm, it has a gradient of 0 and not NaN where all errors are 0."""
+    return torch.linalg.vector_norm(errors.flatten(1), dim=1) / errors[0].numel() ** 0.5

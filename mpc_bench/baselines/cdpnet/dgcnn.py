@@ -5,7 +5,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from mpc_bench.blocks import EdgeConvolution, PointNorm
+from mpc_bench.blocks import EdgeConvolution, hidden_layer
+from mpc_bench.blocks.pointwise import leaky
 
 
 class DGCNN(nn.Module):
@@ -15,7 +16,7 @@ class DGCNN(nn.Module):
         super().__init__()
         widths = 3, width // 4, width // 4, width // 2, width
         self.layers = nn.ModuleList(EdgeConvolution(*pair, neighbours) for pair in pairwise(widths))
-        self.join = nn.Sequential(nn.Linear(2 * width, 4 * width, bias=False), PointNorm(4 * width), nn.LeakyReLU(0.2))
+        self.join = nn.Sequential(*hidden_layer(2 * width, 4 * width, activation=leaky))
 
     def forward(self, points: Tensor) -> Tensor:
         levels = [points]

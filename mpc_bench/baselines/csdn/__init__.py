@@ -7,11 +7,10 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from mpc_bench import ops
-from mpc_bench.baselines.csdn.patches import StyledPatches
 from mpc_bench.baselines.csdn.refiner import Refiner
 from mpc_bench.baselines.network import BuiltIn, Needs, Share
 from mpc_bench.baselines.schedules import common_preset, stepwise
-from mpc_bench.blocks import ImagePyramid, PointNet, features_at, mlp
+from mpc_bench.blocks import ImagePyramid, Patches, PointNet, features_at, mlp
 from mpc_bench.datasets.batches import Batch
 from mpc_bench.documents import Record
 from mpc_bench.ops.distances import chamfer
@@ -39,7 +38,7 @@ class CSDN(BuiltIn):
         width, code = settings.width, settings.code_width
         self.point_encoder = PointNet(width, width, width, 2 * width, code)
         self.pyramid = ImagePyramid(settings.image_width, settings.image_size)
-        self.patches = StyledPatches(settings.patches, math.ceil(points / settings.patches), code)
+        self.patches = Patches(settings.patches, math.ceil(points / settings.patches), code, random=True)
         self.to_style = mlp(self.pyramid.channels[-1], code, self.patches.style_width, norm=False)
         self.refiner = Refiner(settings.refiner_width, sum(self.pyramid.channels), settings.neighbours)
 
@@ -52,7 +51,8 @@ class CSDN(BuiltIn):
         """The patches' points, and the output."""
         assert batch.camera is not None
         maps = self.pyramid(batch.image)
-        folded = self.patches(self.point_encoder(batch.partial), self.to_style(maps[-1].mean(dim=(2, 3))))
+        style = self.to_style(maps[-1].mean(dim=(2, 3)))
+        folded = self.patches(self.point_encoder(batch.partial), style).flatten(1, 2)
         coarse = ops.merge(folded, batch.partial, count=self.points)
         return folded, self.refiner(coarse, batch.partial, features_at(maps, coarse, batch.camera, batch.image))
 

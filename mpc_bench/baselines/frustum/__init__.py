@@ -17,6 +17,7 @@ from mpc_bench.baselines.frustum.surface import Seeds, SurfaceNet
 from mpc_bench.baselines.frustum.volume import VolumeNet
 from mpc_bench.baselines.network import BuiltIn, Needs, Share
 from mpc_bench.blocks import full_precision
+from mpc_bench.blocks.cells import splat
 from mpc_bench.datasets.batches import Batch
 from mpc_bench.documents import Record
 from mpc_bench.ops.distances import nearest_offsets
@@ -120,7 +121,7 @@ class Frustum(BuiltIn):
             if self.training:
                 box = box.distorted()
 
-            measured = self.grid.splat(box.to_grid(known.points), known.is_distinct.float())
+            measured = splat(box.to_grid(known.points), known.is_distinct.float(), self.grid.side)
             seen = picture.look_up(box.cells_through(picture.camera, self.grid.ticks))
             volumes = [2 * measured[:, None].clamp(max=1), seen]
             directions = torch.cat([camera_axes[:, 2:] @ axes.mT, sensor @ axes.mT], dim=2)
@@ -159,4 +160,4 @@ class Frustum(BuiltIn):
                 gaps = nearest_offsets(complete, scene.known.points)[0]
                 missing = (gaps.square().sum(dim=2) / _COVERED**2).clamp(max=1)
             shares = missing / missing.sum(dim=1, keepdim=True).clamp(min=1)
-            return self.grid.splat(scene.box.to_grid(complete), shares)
+            return splat(scene.box.to_grid(complete), shares, self.grid.side)

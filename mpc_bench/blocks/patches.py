@@ -1,4 +1,4 @@
-"""CSDN's coarse stage: patches that fold by the cloud's code, in a style that the image gives."""
+"""AtlasNet's decoder (Groueix et al. 2018): each patch bends a square into a piece of the surface."""
 
 from itertools import pairwise
 
@@ -6,32 +6,42 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mpc_bench.blocks import BlockLinear, full_precision
-from mpc_bench.blocks.parallel import BlockNorm
+from mpc_bench.blocks.folding import square_grid
+from mpc_bench.blocks.parallel import BlockLinear, BlockNorm
+from mpc_bench.blocks.pointwise import full_precision
 
 
-class StyledPatches(nn.Module):
-    """A (B, code) code and a (B, style_width) style to (B, patches * points, 3). Inside, features are (G, C, B, n)."""
+class Patches(nn.Module):
+    """(B, code) codes to (B, patches, points, 3). Inside, features are (patches, C, B, points).
+
+    Each square is sampled on a grid, or at `random`: anew in training, and by one stored draw in scoring.
+    """
 
     fixed_samples: Tensor
 
-    def __init__(self, patches: int, points: int, code: int) -> None:
+    def __init__(self, patches: int, points: int, code: int, random: bool) -> None:
         super().__init__()
-        self.widths = code + 2, (code + 2) // 2, (code + 2) // 4
+        self.is_random, self.widths = random, (code + 2, (code + 2) // 2, (code + 2) // 4)
         self.style_width = 2 * sum(self.widths)
-        # An instance norm or a batch norm follows each, and would cancel a bias.
+        # A norm follows each, and would cancel a bias.
         self.from_samples = BlockLinear(patches, 2, self.widths[0], bias=False)
         self.from_code = BlockLinear(patches, code, self.widths[0], bias=False)
         self.linears = nn.ModuleList(BlockLinear(patches, *pair, bias=False) for pair in pairwise(self.widths))
         self.norms = nn.ModuleList(BlockNorm(patches * width) for width in self.widths)
         self.to_points = BlockLinear(patches, self.widths[-1], 3)
-        self.register_buffer("fixed_samples", torch.rand(patches, 2, 1, points))  # so that scoring repeats
+        if random:
+            samples = torch.rand(patches, 2, 1, points)
+        else:
+            samples = (square_grid(points, 0.5) + 0.5).T[None, :, None].repeat(patches, 1, 1, 1)
+        self.register_buffer("fixed_samples", samples)
 
-    def forward(self, code: Tensor, style: Tensor) -> Tensor:
+    def forward(self, code: Tensor, style: Tensor | None = None) -> Tensor:
+        """A (B, style_width) `style` is CSDN's: the shifts and scales of an instance norm in each layer."""
         samples = self.fixed_samples
-        if self.training:
+        if self.training and self.is_random:
             samples = torch.rand(len(samples), 2, len(code), samples.shape[3], device=code.device)
-        first_style, *other_styles = style.T[..., None].split([2 * width for width in self.widths])
+        widths = [2 * width for width in self.widths]
+        first_style, *other_styles = [None] * len(widths) if style is None else style.T[..., None].split(widths)
         # The code is the same for all points of a patch, so it joins after the instance norm, which would erase it.
         hidden = _styled(_mapped(self.from_samples, samples), first_style) + self.from_code(code.T)[..., None]
         first_norm, *other_norms = self.norms
@@ -39,14 +49,16 @@ class StyledPatches(nn.Module):
         for linear, norm, layer_style in zip(self.linears, other_norms, other_styles, strict=True):
             hidden = norm(_styled(_mapped(linear, hidden), layer_style))
         with full_precision(hidden):
-            return _mapped(self.to_points, hidden.float()).tanh().permute(2, 0, 3, 1).flatten(1, 2)
+            return _mapped(self.to_points, hidden.float()).tanh().permute(2, 0, 3, 1)
 
 
 def _mapped(linear: nn.Module, features: Tensor) -> Tensor:
     return linear(features.flatten(2)).unflatten(2, features.shape[2:])
 
 
-def _styled(features: Tensor, style: Tensor) -> Tensor:
+def _styled(features: Tensor, style: Tensor | None) -> Tensor:
     """An instance norm over each patch's points, with a (2 C, B, 1) shift and scale. The scale starts near 1."""
+    if style is None:
+        return features
     shift, scale = style.chunk(2)
     return torch.addcmul(shift, 1 + scale, functional.layer_norm(features, features.shape[-1:]))

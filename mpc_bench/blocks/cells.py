@@ -1,0 +1,44 @@
+"""Points in a cube from -1 to 1 that is cut into cells. Volumes are flat, (..., side ** 3), the last axis fastest."""
+
+import torch
+from torch import Tensor
+
+_ONE = 2.0**40
+
+
+def splat(points: Tensor, weights: Tensor, side: int) -> Tensor:
+    """(B, side ** 3) sums of (B, N) `weights`, each shared among its point's 8 nearest cells. It has no gradient."""
+    places = _places(points, side)
+    x, y, z = (torch.stack([1 - share, share], dim=1) for share in (places - places.floor()).unbind(dim=2))
+    shares = (x * weights[:, None])[:, :, None, None] * y[:, None, :, None] * z[:, None, None]
+    cells = nearest_cells(points, side).mT
+    sums = cells.new_zeros(len(points), side**3).scatter_add(1, cells.flatten(1), whole(shares.flatten(1)))
+    return sums.to(points.dtype) / _ONE
+
+
+def nearest_cells(points: Tensor, side: int) -> Tensor:
+    """(B, N, 8): the cells whose centres are the corners of the small cube that holds each point."""
+    return flat_index(_places(points, side).long(), side)[..., None] + flat_index(cube(2, points.device), side)
+
+
+def cube(side: int, device: torch.device | None = None) -> Tensor:
+    """(side ** 3, 3): each cell's three indices."""
+    return three_indices(torch.arange(side**3, device=device), side)
+
+
+def flat_index(indices: Tensor, side: int) -> Tensor:
+    return (indices[..., 0] * side + indices[..., 1]) * side + indices[..., 2]
+
+
+def three_indices(cells: Tensor, side: int) -> Tensor:
+    return torch.stack([cells // side**2, cells // side % side, cells % side], dim=-1)
+
+
+def whole(shares: Tensor) -> Tensor:
+    """In fixed point. A GPU adds in any order, and only in whole numbers is the sum then always the same."""
+    return (shares * _ONE).long()
+
+
+def _places(points: Tensor, side: int) -> Tensor:
+    """In cells, from the first one's centre. A point outside the cube goes to its wall."""
+    return ((points.nan_to_num() + 1) * (side / 2) - 0.5).clamp(0, side - 1.001)

@@ -1,0 +1,82 @@
+"""What only a CUDA device does. Tests of what any device does take the `device` fixture."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import own_module, own_network, train
+
+import mpc_bench
+from mpc_bench.baselines import NETWORKS
+from mpc_bench.datasets.batches import read_batch
+from mpc_bench.datasets.samples import open_dataset
+from mpc_bench.models.presets import resolve_settings
+from mpc_bench.ops import cuda
+from mpc_bench.runtime.world import World
+from mpc_bench.training.step import Trainer
+
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("no_curves")]
+
+
+def trainer_of(data, model, **settings):
+    chosen = resolve_settings({"model": model, "preset": "small", "batch_size": 8}, settings)
+    return Trainer(chosen, open_dataset(data), World(torch.device("cuda", 0)))
+
+
+def batch_of(trainer, number):
+    return read_batch(trainer.samples, trainer.samples.interleaved()[number : number + 8], trainer.world.device)
+
+
+@pytest.mark.parametrize("model", NETWORKS)
+def test_a_replayed_step_is_an_ordinary_one_and_never_waits(data, model, monkeypatch):
+    still = {"learning_rate": 1e-30, "precision": "float32", "accumulate": 2}  # so that last digits do not grow
+    replayed, plain = trainer_of(data, model, **still), trainer_of(data, model, **still)
+    for trainer, has_room in (replayed, True), (plain, False):
+        monkeypatch.setattr("mpc_bench.training.passes.has_room_to_replay", lambda device, room=has_room: room)
+        trainer.step(batch_of(trainer, 0), 0, 0.0)
+        trainer.step(batch_of(trainer, 1), 1, 0.0)
+        trainer.validate()
+    labelled = batch_of(plain, 9)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        ours, theirs = replayed.step(labelled, 2, 0.9), plain.step(labelled, 2, 0.9)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert (bool(replayed.passes.replay), plain.passes.replay, cuda.failures) == (True, None, {})
+    torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-6)
+    ours, theirs = (
+        torch.cat([weight.grad.flatten() for weight in trainer.network.parameters() if weight.requires_grad])
+        for trainer in (replayed, plain)
+    )
+    assert (ours - theirs).norm() < 0.02 * theirs.norm()
+    torch.testing.assert_close(
+        *(dict(each.network.named_buffers()) for each in (replayed, plain)), rtol=1e-3, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("model", [*NETWORKS, "own"])
+def test_a_run_from_the_gpu_resumes_and_scores_alike_on_the_cpu(data, model):
+    code = own_network() if model == "own" else None
+    settings = {"device": "cuda", "steps": 40, "validate_every": 20, "workers": 1, "ema": 0.9, "augment": "flip"}
+    train(code or model, data, max_steps=20, **settings)
+    run = train(code or model, data, **settings)
+    first, again, on_cpu = (
+        mpc_bench.evaluate(run, data, network=code, device=device, limit=12).mean for device in ("cuda", "cuda", "cpu")
+    )
+    assert first == again
+    assert first.cd_l2 == pytest.approx(on_cpu.cd_l2, rel=0.01)
+
+
+def test_a_function_runs_where_its_module_is(data):
+    network = own_module()
+    scores = []
+    for device in "cpu", "cuda":
+        network.to(device)
+        scores.append(mpc_bench.evaluate(lambda partial, image: network(partial, image), data).mean.cd_l2)
+    assert scores[0] == pytest.approx(scores[1], rel=1e-5)
+
+
+def test_a_scan_is_completed_as_on_the_cpu(data):
+    points = mpc_bench.load(data, "supervised", "test")[0]["partial"].numpy()
+    ours, theirs = (mpc_bench.complete(points, device=device) for device in ("cuda", "cpu"))
+    assert np.isfinite(ours).all()
+    assert mpc_bench.chamfer(ours, theirs) < 1e-4
