@@ -50,7 +50,8 @@ def kernels(world: World, quick: bool) -> bool:
 
 def tests() -> bool:
     torch.cuda.empty_cache()
-    options = ["-q", "-n", "logical", "--maxprocesses", "8", "-m", "gpu and not slow and not slowest", "--tb", "short"]
+    options = ["-q", "--disable-warnings", "--tb=line", "-n", "logical", "--maxprocesses=8"]
+    options += ["-m", "gpu and not slow and not slowest"]
     command = [sys.executable, "-m", "pytest", *options, Path(__file__).parent.parent / "tests"]
     done = subprocess.run(command, capture_output=True, text=True)
     print(f"\n```\n{done.stdout[-3000:].strip()}\n```")

@@ -19,6 +19,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     add_networks(parser)
     parser.add_argument("--steps", type=int, default=400, help="the most that each may take")
+    parser.add_argument("--copies", type=int, default=1, help="of each sample in the batch")
     parser.add_argument("--device")
     given = parser.parse_args()
     samples = mpc_bench.load(given.data, "zeroshot", "train")
@@ -28,7 +29,7 @@ if __name__ == "__main__":
     print(f"{', '.join(map(str, choices))}: resampling score {reference:.2f}")
     head("Network", "Parameters", "Steps", "Minutes", "CD", "Times the resampling score")
     with join_world(given.device) as world:
-        labelled = read_batch(samples, choices, world.device)
+        labelled = read_batch(samples, choices * given.copies, world.device)
         for name in chosen_networks(given):
             schedule = {
                 "steps": given.steps,
@@ -40,7 +41,7 @@ if __name__ == "__main__":
             names = {
                 "model": name,
                 "task": "zeroshot",
-                "batch_size": len(choices),
+                "batch_size": len(labelled.complete),
                 "preset": "small" if given.quick else "paper",
             }
             trainer, began = Trainer(resolve_settings(schedule, names), samples.dataset, world), time.monotonic()

@@ -16,6 +16,7 @@ from mpc_bench.datasets.samples import open_dataset
 from mpc_bench.models.presets import resolve_settings
 from mpc_bench.ops import library
 from mpc_bench.records.runs import read_run
+from mpc_bench.runtime.precision import exact_arithmetic
 from mpc_bench.runtime.world import World
 from mpc_bench.training.step import Trainer
 
@@ -103,7 +104,8 @@ def test_a_compiled_step_gives_the_eager_steps_loss_and_gradients(data, model, i
         if weight.ndim == 1 and name.endswith("weight"):
             weight.data[::3] *= -1  # a norm's, where pooling and the norm do not commute
     compiled.network.load_state_dict(copy.deepcopy(eager.network.state_dict()))
-    (terms, gradients), (our_terms, our_gradients) = one_step(eager), one_step(compiled)
+    with exact_arithmetic(device):  # a GPU's convolutions are otherwise in TF32
+        (terms, gradients), (our_terms, our_gradients) = one_step(eager), one_step(compiled)
     assert "uncompiled" not in capsys.readouterr().err
     torch.testing.assert_close(our_terms, terms, rtol=1e-4, atol=1e-6)
     whole = torch.cat([gradient.flatten() for gradient in gradients.values()]).norm()
@@ -113,7 +115,8 @@ def test_a_compiled_step_gives_the_eager_steps_loss_and_gradients(data, model, i
         *(dict(side.network.named_buffers()) for side in (compiled, eager)), rtol=1e-3, atol=1e-4
     )
     if not inductor:
-        one_step(compiled, number=1, progress=0.001)
+        with exact_arithmetic(device):
+            one_step(compiled, number=1, progress=0.001)
         assert len(graphs) == 1
 
 

@@ -39,7 +39,7 @@ class AtlasNet(BuiltIn):
 
     @staticmethod
     def preset(name: str, task: str) -> dict[str, Any]:
-        return common_preset(name, {"width": 16, "code_width": 96})
+        return common_preset(name, {"width": 32, "code_width": 64})
 
     def forward(self, batch: Batch) -> Tensor:
         return self.patches(self.encoder(batch.partial)).flatten(1, 2)[:, : self.points]

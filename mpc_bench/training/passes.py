@@ -50,12 +50,12 @@ class Passes:
         if self.accumulate > asked and world.leads:
             say(f"To fit the GPU's memory, each batch is cut into parts, as with accumulate={self.accumulate}.")
         if world.device.type == "cuda" and not self._network.is_foreign() and has_room_to_replay(world.device):
-            self.replay = Replay(self._run, self._network.parameters())
+            self.replay = Replay(self._network.parameters())
 
     def __call__(self, labelled: Labelled, progress: float) -> dict[str, Tensor]:
         """Sets the gradients. Returns this process's share of each loss term, still on the device."""
         share = self._as_the_network_takes_it(progress)
-        terms = self.replay(labelled, torch.as_tensor(share)) if self.replay else self._run(labelled, share)
+        terms = self.replay(self._run, labelled, torch.as_tensor(share)) if self.replay else self._run(labelled, share)
         if self._world.size > 1 and not self._network.is_foreign():
             self._average_gradients()
         return terms

@@ -3,6 +3,7 @@
 Python takes longer to launch the thousand kernels of a step than a fast GPU takes to run them.
 """
 
+import gc
 from collections.abc import Callable, Iterable
 
 import torch
@@ -22,16 +23,16 @@ def has_room_to_replay(device: torch.device) -> bool:
 class Replay:
     """For passes that launch the same kernels every time, and never wait for the GPU."""
 
-    def __init__(self, passes: Passes, weights: Iterable[nn.Parameter]) -> None:
-        self._passes, self._weights = passes, list(weights)
+    def __init__(self, weights: Iterable[nn.Parameter]) -> None:
+        self._weights = list(weights)
         self._stream = torch.cuda.Stream()
         self._is_warm = False
         self._graph: torch.cuda.CUDAGraph | None = None
 
-    def __call__(self, labelled: Labelled, progress: Tensor) -> dict[str, Tensor]:
+    def __call__(self, passes: Passes, labelled: Labelled, progress: Tensor) -> dict[str, Tensor]:
         if not self._is_warm:
-            return self._warm_up(labelled, progress)
-        graph = self._graph or self._record(labelled, progress)
+            return self._warm_up(passes, labelled, progress)
+        graph = self._graph or self._record(passes, labelled, progress)
         for own, given in zip(self._inputs, _tensors(labelled, progress), strict=True):
             own.copy_(given)
         graph.replay()
@@ -39,23 +40,24 @@ class Replay:
             weight.grad = gradient
         return {name: term.clone() for name, term in self._terms.items()}
 
-    def _warm_up(self, labelled: Labelled, progress: Tensor) -> dict[str, Tensor]:
+    def _warm_up(self, passes: Passes, labelled: Labelled, progress: Tensor) -> dict[str, Tensor]:
         """An ordinary step, in which torch sets up for the stream all that it cannot while recording."""
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
-            terms = self._passes(labelled, progress)
+            terms = passes(labelled, progress)
         torch.cuda.current_stream().wait_stream(self._stream)
         self._is_warm = True
         return terms
 
-    def _record(self, labelled: Labelled, progress: Tensor) -> torch.cuda.CUDAGraph:
+    def _record(self, passes: Passes, labelled: Labelled, progress: Tensor) -> torch.cuda.CUDAGraph:
         """Nothing runs. The graph will read these very tensors, and write these very terms and gradients."""
         labelled, progress = Labelled(labelled.batch.rows(slice(None)), labelled.complete.clone()), progress.clone()
         self._inputs = _tensors(labelled, progress)
+        gc.collect()  # or an earlier run's graph might be freed in the middle, which spoils a recording
         self._graph = torch.cuda.CUDAGraph()
         # The loader's own thread pins memory meanwhile, which the default mode forbids.
         with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
-            self._terms = self._passes(labelled, progress)
+            self._terms = passes(labelled, progress)
         self._gradients = [weight.grad for weight in self._weights]
         return self._graph
 
