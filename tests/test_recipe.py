@@ -32,7 +32,9 @@ EVERYTHING = {
 }
 
 
-@pytest.mark.parametrize(("name", "optimiser"), [("adam", torch.optim.Adam), ("adamw", torch.optim.AdamW)])
+@pytest.mark.parametrize(
+    ("name", "optimiser"), [("adam", torch.optim.Adam), ("adamw", torch.optim.AdamW), ("adagrad", torch.optim.Adagrad)]
+)
 def test_the_recipe_is_what_torch_would_do(data, name, optimiser):
     ours, theirs = own_module(), own_module()
     theirs.load_state_dict(ours.state_dict())

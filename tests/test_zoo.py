@@ -1,4 +1,4 @@
-"""The ten networks of docs/zoo.md, against their published sizes and against plain versions of their layers."""
+"""The networks of docs/zoo.md, against their published sizes and against plain versions of their layers."""
 
 import csv
 
@@ -7,16 +7,21 @@ import pytest
 import torch
 from helpers import batch, network_for, own_module, run_cli
 from torch import nn
+from torch.distributions import Normal, kl_divergence
 from torch.nn import functional
 
 from mpc_bench import blocks
 from mpc_bench.baselines import NETWORKS, network_class
 from mpc_bench.baselines.egiinet import _Grouping
+from mpc_bench.baselines.grnet import corner_features, drawn_points
 from mpc_bench.baselines.pointr.proxies import _GroupedEdges
 from mpc_bench.baselines.schedules import BENCHMARK_SCHEDULE
 from mpc_bench.baselines.snowflakenet.layers import SkipTransformer, Surroundings
 from mpc_bench.baselines.topnet import branching
 from mpc_bench.baselines.vipc import is_confirmed
+from mpc_bench.baselines.vrcnet import Gaussian, divergence
+from mpc_bench.baselines.vrcnet.relations import PointAttention
+from mpc_bench.blocks import cells
 from mpc_bench.blocks.folding import square_grid
 from mpc_bench.errors import UserError
 from mpc_bench.models.adapter import UserModel
@@ -29,6 +34,12 @@ from mpc_bench.workflows.training import config_settings
 
 # The parameters that get a gradient in each network's published code, and ours.
 COUNTS = {
+    "atlasnet": (8_060_744, 8_051_324),
+    "msn": (30_324_978 - 799_119, 29_492_787),
+    "grnet": (76_705_253, 76_704_773),
+    "pfnet": (76_576_828 + 197_505, 76_767_276),
+    # Without the head that follows folding, which is not called at this size, and the softmax over one kernel.
+    "vrcnet": (17_221_879 - 280_481 - 16_643 - 349_600, 16_572_595),
     "foldingnet": (2_407_430, 2_404_483),
     "topnet": (6_032_929, 6_025_392),
     "pointr": (30_981_606, 30_978_275),
@@ -69,6 +80,11 @@ def test_other_published_sizes_follow_from_the_settings():
 @pytest.mark.parametrize(
     ("model", "size", "epochs", "rates"),
     [
+        ("atlasnet", 32, 300, {0: 1e-2, 299: 1e-2}),
+        ("msn", 32, 100, {19: 1e-3, 20: 1e-4, 99: 1e-5}),
+        ("grnet", 32, 150, {49: 1e-4, 149: 5e-5}),
+        ("pfnet", 24, 201, {39: 1e-4, 81: 4e-6}),
+        ("vrcnet", 32, 100, {39: 1e-4, 80: 4.9e-5}),
         ("foldingnet", 32, 150, {49: 1e-4, 50: 5e-5, 149: 2.5e-5}),
         ("topnet", 32, 150, {49: 1e-3, 100.1: 2.5e-4}),
         ("pointr", 48, 300, {20: 5e-4, 210: 5e-4 * 0.9**10}),
@@ -228,6 +244,84 @@ def test_seed_features_are_mixed_by_inverse_squared_distance():
     points = torch.tensor([[[0.0, 0, 0], [0, 2, 0]]])
     expected = torch.tensor([[[4 / 6, 1 / 6, 1 / 6, 0], [0, 1, 0, 0]]])
     torch.testing.assert_close(blocks.interpolated(points, seeds, torch.eye(4)[None], power=2), expected)
+
+
+def test_patches_are_separate_mlps_of_a_grid_point_and_the_code():
+    patches, code = blocks.Patches(2, 8, 6, random=False), torch.randn(3, 6)
+    grid = torch.cartesian_prod(torch.linspace(0, 1, 2), torch.linspace(0, 1, 4))
+    for number, ours in enumerate(patches(code).unbind(1)):
+        rows = torch.cat([grid.repeat(3, 1), code.repeat_interleave(8, dim=0)], dim=1)
+        first = torch.cat([patches.from_samples.weight, patches.from_code.weight], dim=2)
+        for weight in first, *(linear.weight for linear in patches.linears):
+            rows = functional.batch_norm(rows @ weight[number].T, None, None, training=True).relu()
+        plain = functional.linear(rows, patches.to_points.weight[number], patches.to_points.bias[number, :, 0]).tanh()
+        torch.testing.assert_close(ours.flatten(0, 1), plain, atol=1e-4, rtol=1e-4)
+
+
+def test_gridding_is_the_transpose_of_trilinear_sampling():
+    points, volume = 1.7 * torch.rand(2, 50, 3) - 0.85, torch.zeros(2, 1, 8, 8, 8, requires_grad=True)
+    functional.grid_sample(volume, points.flip(2)[:, None, None], align_corners=False).sum().backward()
+    torch.testing.assert_close(cells.splat(points, torch.ones(2, 50), 8), volume.grad.flatten(1))
+
+
+def test_gridding_reverse_finds_a_gridded_point_and_skips_empty_cubes():
+    point, partial = torch.tensor([[[0.3, -0.45, 0.1]]]), torch.full((1, 30, 3), 9.0)
+    grid = cells.splat(point, torch.ones(1, 1), 8).view(1, 8, 8, 8)
+    drawn = drawn_points(grid, partial, torch.linspace(1, 0, 7**3 + 30)[None])[0]  # the cubes first
+    assert (drawn[27:] == 9).all()  # only 27 cubes touch the point's 8 cells
+    torch.testing.assert_close(drawn[13], point[0, 0])  # the middle one holds all 8
+    assert (drawn[:27] - point[0]).abs().max() < 0.25
+
+
+def test_corner_features_are_those_of_the_cells_about_a_point():
+    volume = torch.randn(1, 5, 4, 4, 4)
+    ours = corner_features(volume, torch.tensor([[[-0.5, 0.0, 0.6]]]))  # the centres are at ±0.25 and ±0.75
+    torch.testing.assert_close(ours[0, 0], volume[0, :, 0:2, 1:3, 2:4].movedim(0, 3).flatten())
+
+
+def test_grnets_convolutions_have_sound_gradients_in_bfloat16():
+    unet = network_for("grnet").unet
+    for level, (down, up) in enumerate(zip(unet.down, unet.up, strict=True)):
+        for layer, side in (down[0], 32 >> level), (up[0], 16 >> level):
+            volume, gradients = torch.randn(2, layer.in_channels, side, side, side), []
+            for half in False, True:
+                with torch.autocast("cpu", torch.bfloat16, enabled=half):
+                    output = layer(volume.contiguous(memory_format=torch.channels_last_3d))
+                gradients += torch.autograd.grad(output.float().square().sum(), layer.weight)
+            assert (gradients[1] - gradients[0]).norm() < 0.05 * gradients[0].norm()
+
+
+def test_pfnets_two_sides_get_the_gradients_of_two_separate_losses():
+    network, (inputs, complete) = network_for("pfnet", points=256), batch(4, 256)
+    terms = network.loss(inputs, complete, 0.5)
+    (terms["adversarial"] + terms["critic"]).backward()
+    made, yes = network(inputs), torch.ones(4, 1)
+    judge = functional.binary_cross_entropy_with_logits
+    fooling = 0.05 * judge(network.critic(made), yes)
+    judging = judge(network.critic(complete), yes) + judge(network.critic(made), 0 * yes)
+    for part, loss in (network.pyramid, fooling), (network.critic, judging):
+        weights = list(part.parameters())
+        expected = torch.autograd.grad(loss, weights, retain_graph=True)
+        torch.testing.assert_close([weight.grad for weight in weights], list(expected), atol=1e-5, rtol=1e-3)
+
+
+def test_vrcnets_divergence_is_torchs_and_its_second_path_is_only_for_training():
+    p, q = (Gaussian(torch.randn(3, 5), torch.rand(3, 5) + 0.1) for _ in range(2))
+    torch.testing.assert_close(divergence(p, q), kl_divergence(Normal(*p), Normal(*q)).mean())
+    network = network_for("vrcnet", points=256).eval()
+    network(batch(2, 256)[0]).sum().backward()
+    assert {name.partition(".")[0] for name, weight in network.named_parameters() if weight.grad is None} == {
+        "from_truth"
+    }
+
+
+def test_vrcnets_attention_shares_each_weight_among_eight_channels():
+    layer, points, features = PointAttention(64, 4), torch.randn(1, 10, 3), torch.randn(1, 10, 64)
+    theirs = of_neighbours(features.relu(), torch.cdist(points, points).argsort(dim=2)[..., :4])
+    relations = torch.cat([layer.own(features.relu()), layer.theirs(theirs).flatten(2)], dim=2)
+    weights = layer.weigh(relations.relu()).view(1, 10, 4, 2).repeat(1, 1, 1, 8)
+    plain = features + layer.out((weights * layer.value(theirs)).sum(dim=2).relu())
+    torch.testing.assert_close(layer(points, features), plain)
 
 
 def test_models_lists_every_network():

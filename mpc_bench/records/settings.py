@@ -42,7 +42,7 @@ class TrainSettings(Record):
     epochs: PositiveInt | None = None
     steps: PositiveInt | None = None
     minutes: PositiveFloat | None = None
-    optimizer: Literal["adam", "adamw", "muon"] = "adam"
+    optimizer: Literal["adam", "adamw", "adagrad", "muon"] = "adam"
     learning_rate: PositiveFloat
     weight_decay: NonNegativeFloat = 0
     schedule: Literal["steps", "cosine"] = "steps"
