@@ -26,6 +26,6 @@ if __name__ == "__main__":
     head("Variant", "CD", "FS")
     for name, change in list(CHANGES.items())[: 1 if given.quick else None]:
         settings = {"preset": "small", "steps": 1 if given.quick else 500, "device": "cpu"} | change
-        run = mpc_bench.train("frustum", given.data, out=given.work / name, **settings)
+        run = mpc_bench.train("frustum", given.data, out=given.work / ("quick" if given.quick else name), **settings)
         mean = mpc_bench.evaluate(run, given.data, split="val", device="cpu").mean
         row(name, 1000 * mean.cd_l2, f"{mean.fscore:.3f}")

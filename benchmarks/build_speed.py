@@ -73,8 +73,9 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
         shutil.unpack_archive(given.meshes, work / "meshes")
-        for path in sorted((work / "meshes").rglob("*.off"))[1 if given.quick else 10**9 :]:
-            path.unlink()
+        if given.quick:
+            for path in sorted((work / "meshes").rglob("*.off"))[1:]:
+                path.unlink()
         builds = [
             mpc_bench("build", work / "meshes", "--workers", 1, "--out", work / str(n), cores=1)
             for n in range(1 if given.quick else 4)

@@ -75,8 +75,7 @@ def procedural_dataset(folder: Path, quick: bool) -> Path:
 
     for category in ["chair"] if quick else DESIGNS:
         write_shapes(folder / "meshes", category, *((3, 2) if quick else (30, 5)))
-    if not (folder / "data/manifest.json").exists():
-        build(folder / "meshes", folder / "data", Recipe(views=2) if quick else Recipe())
+    build(folder / "meshes", folder / "data", Recipe(views=2) if quick else Recipe())
     return folder / "data"
 
 

@@ -23,7 +23,11 @@ def kd_chamfer(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def each(function, pairs, repeats: int) -> float:
-    return 1000 * best_seconds(lambda: [function(*pair) for pair in pairs], repeats) / len(pairs)
+    def work() -> None:
+        for pair in pairs:
+            function(*pair)
+
+    return 1000 * best_seconds(work, repeats) / len(pairs)
 
 
 def read_text_sample(stem: Path, rotation: np.ndarray) -> tuple[torch.Tensor, ...]:
@@ -67,6 +71,6 @@ if __name__ == "__main__":
             np.savetxt(f"{stem}-partial.xyz", store.partial(sample["id"], sample["view"]), "%.8f")
             Image.fromarray(store.image(sample["id"], sample["image_view"])[..., 0]).convert("RGB").save(f"{stem}.png")
             files.append((stem, store.rig.rotations[sample["image_view"]]))
-        theirs = each(lambda *file: read_text_sample(*file) and None, files, repeats)
-        ours = each(lambda index: samples[index] and None, [(index,) for index in indices], repeats)
+        theirs = each(read_text_sample, files, repeats)
+        ours = each(samples.__getitem__, [(index,) for index in indices], repeats)
     row("Reading a sample", ours, ".xyz text and PNG", theirs, theirs / ours)

@@ -22,7 +22,7 @@ def cdist_chamfer(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
 
 
 def kernels(world: World, quick: bool) -> bool:
-    """Whether every kernel gave its twin's values."""
+    """Whether these five gave their twins' values at full size. The tests hold the other kernels to theirs."""
     a, b = torch.rand(2, *((2, 64) if quick else (32, 2048)), 3, device=world.device)
     count, agreed = a.shape[1], True
 

@@ -1,5 +1,6 @@
-"""Where one CPU training step of each small network goes, on one thread. Starts from learning.py's runs if present."""
+"""Where one CPU training step of each small network goes, on one thread."""
 
+import tempfile
 import time
 from collections import Counter
 from pathlib import Path
@@ -10,7 +11,6 @@ from common import add_networks, arguments, chosen_networks, head, procedural_da
 import mpc_bench
 from mpc_bench.datasets.batches import read_batch
 from mpc_bench.models.presets import resolve_settings
-from mpc_bench.models.weights import load_tensors
 from mpc_bench.runtime.world import join_world
 from mpc_bench.training.budget import plan_steps
 from mpc_bench.training.step import Trainer
@@ -22,23 +22,26 @@ KINDS = {
     "Copies and fills": ("copy", "fill", "cat", "zero", "clone"),
 }
 
+
+def kind_of(op: str) -> str | None:
+    name = op.replace("scatter", "")  # which has "cat" in it
+    return next((kind for kind, words in KINDS.items() if any(word in name for word in words)), None)
+
+
 if __name__ == "__main__":
     parser = arguments(__doc__)
-    parser.add_argument("--work", type=Path, default=Path("runs/learning"))
     add_networks(parser)
     given = parser.parse_args()
     torch.set_num_threads(1)
-    dataset = mpc_bench.load(procedural_dataset(given.work, given.quick)).dataset
     head("Network", "ms a step", *KINDS, "Other torch ops", "Loading and Python")
-    with join_world("cpu") as world:
+    with join_world("cpu") as world, tempfile.TemporaryDirectory() as folder:
+        dataset = mpc_bench.load(procedural_dataset(Path(folder), given.quick)).dataset
         for name in chosen_networks(given, usual=["cdpnet", "duinnet", "pcn"]):
             trainer = Trainer(resolve_settings({"model": name, "preset": "small"}), dataset, world)
-            if (given.work / name / "weights.safetensors").exists():  # an untrained network's auction is far longer
-                trainer.network.load_state_dict(load_tensors(given.work / name / "weights.safetensors"))
             plan, steps = plan_steps(trainer.samples, trainer.budget, 0, world), 1 if given.quick else 5
             batches = (read_batch(trainer.samples, choices, world.device) for choices in plan)
-            for step in range(steps):
-                trainer.step(next(batches), step, 0.95)
+            for step in range(1 if given.quick else 200):  # an untrained network's auction is far longer
+                trainer.step(next(batches), step, 0.5)
             with torch.profiler.profile() as profile:
                 began = time.perf_counter()
                 for step in range(steps):
@@ -46,14 +49,6 @@ if __name__ == "__main__":
                 seconds = time.perf_counter() - began
             shares: Counter[str | None] = Counter()
             for event in profile.key_averages():
-                kind = next(
-                    (
-                        kind
-                        for kind, words in KINDS.items()
-                        if any(word in event.key.replace("scatter", "") for word in words)
-                    ),
-                    None,
-                )
-                shares[kind] += event.self_cpu_time_total / 1e6 / seconds
+                shares[kind_of(event.key)] += event.self_cpu_time_total / 1e6 / seconds
             parts = [*(shares[kind] for kind in [*KINDS, None]), 1 - shares.total()]
             row(name, round(1000 * seconds / steps), *(f"{part:.0%}" for part in parts))

@@ -5,7 +5,7 @@ That peer is the same network, in float32, neither compiled nor replayed, with e
 
 import tempfile
 import time
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
 from unittest import mock
@@ -27,13 +27,8 @@ from mpc_bench.training.step import Trainer
 PLAIN = {"precision": "float32", "compile": False}
 
 
-@contextmanager
-def as_the_peer():
-    with (
-        mock.patch.object(library, "_run", lambda name, *values: getattr(twins, name)(*values)),
-        mock.patch("mpc_bench.training.passes.has_room_to_replay", return_value=False),
-    ):
-        yield
+def on_twins():
+    return mock.patch.object(library, "_run", lambda name, *values: getattr(twins, name)(*values))
 
 
 def rate(stream, work, world: World, seconds: float) -> float:
@@ -67,8 +62,13 @@ def scoring_rate(trainer: Trainer, seconds: float) -> float:
         Predictor(trainer.network, trainer.samples, trainer.world, trainer.budget.batch_size),
         Tally(choices),
     )
+
+    def score(completed) -> int:
+        tally.add(completed)
+        return len(completed.truth)
+
     with predictor.running(predictor.plan(choices) * 4) as stream:
-        return rate(stream, lambda completed: tally.add(completed) or len(completed.truth), trainer.world, seconds)
+        return rate(stream, score, trainer.world, seconds)
 
 
 def report(data: Path, world: World, names: list[str], settings: dict, seconds: float) -> None:
@@ -93,7 +93,7 @@ def report(data: Path, world: World, names: list[str], settings: dict, seconds: 
                 torch.cuda.reset_peak_memory_stats()
             chosen = resolve_settings({"model": name}, settings, PLAIN if is_peer else {})
             trainer = Trainer(chosen, open_dataset(data), world)
-            with as_the_peer() if is_peer else nullcontext():
+            with on_twins() if is_peer else nullcontext():
                 rates.append((training_rate(trainer, seconds), scoring_rate(trainer, seconds / 2)))
         cells = [
             cell for peer, ours in zip(*rates, strict=True) for cell in (f"{ours:,.1f}", f"{peer:,.1f}", ours / peer)

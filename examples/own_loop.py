@@ -4,7 +4,7 @@ python examples/own_loop.py data/modelnet-mpc 100
 """
 
 import sys
-from itertools import islice
+from itertools import chain, islice, repeat
 
 import torch
 from tiny_network import TinyNetwork
@@ -18,7 +18,8 @@ if __name__ == "__main__":
     network = TinyNetwork()
     optimizer = torch.optim.Adam(network.parameters())
     loader = DataLoader(mpc_bench.load(data, task="zeroshot", split="train", seed=seed), batch_size=16, shuffle=True)
-    for batch in islice(loader, steps):
+    epochs = chain.from_iterable(repeat(loader))
+    for batch in islice(epochs, steps):
         optimizer.zero_grad()
         mpc_bench.chamfer_l1(network(batch["partial"], batch["image"]), batch["complete"]).mean().backward()
         optimizer.step()

@@ -29,7 +29,7 @@ RECIPE = {
 @click.command(help=__doc__.partition("\n")[0])
 @click.argument("furniture", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--work", type=click.Path(path_type=Path), default="runs/pretraining", help="For the data and the run.")
-@click.option("--steps", default=7000)
+@click.option("--steps", default=20_000)
 def main(furniture: Path, work: Path, steps: int) -> None:
     meshes = shutil.copytree(furniture, work / "meshes", dirs_exist_ok=True)
     for kind in DESIGNS:

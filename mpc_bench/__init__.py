@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from mpc_bench.workflows.plotting import plot
     from mpc_bench.workflows.training import load_model, train
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
 __all__ = [
     "UserError",
     "benchmark",

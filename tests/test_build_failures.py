@@ -56,6 +56,15 @@ def test_a_bad_mesh_in_the_archive_moves_neither_the_key_nor_the_other_objects(b
     assert "mend" not in said
 
 
+def test_trying_a_bad_mesh_again_from_another_source_does_not_change_the_key(build_archive):
+    holed = build_archive("holed", ["chair/chair_0002"])
+    assert build(Path("holed.zip"), Path("holed"), SMALL) == holed
+    zipfile.ZipFile("holed.zip").extractall("unpacked")
+    with pytest.raises(UserError, match="another source"):
+        build(Path("unpacked"), Path("holed"), SMALL)
+    assert Store("holed").manifest == holed
+
+
 def test_an_export_keeps_those_failures_but_excuses_no_others(build_archive):
     holed = build_archive("holed", ["chair/chair_0002"])
     run_cli("export holed --out exported")

@@ -39,6 +39,7 @@ def ids_by_path(*include):
         {"bed/1/mesh.ply": "bed/1", "bed/2/mesh.ply": "bed/2", "sofa/1/mesh.ply": "sofa/1"},
         {"bed/train/a/raw.obj": "bed/a", "bed/test/b/raw.obj": "bed/b", "sofa/test/c/raw.obj": "sofa/c"},
         # Here the files' own names do.
+        {"bed/valid/a.obj": "bed/a", "bed/validation/b.obj": "bed/b", "bed/test/c.obj": "bed/c"},
         {"bed/model.obj": "bed/model", "sofa/model.obj": "sofa/model"},
         {"all/bed/train/1.off": "bed/1", "all/sofa/test/1.off": "sofa/1"},
         {"home/bed/model.obj": "bed/model", "work/desk/model.obj": "desk/model", "work/desk/b.obj": "desk/b"},

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 import trimesh
 from helpers import finish, run_cli, start, true_scores, turn
 from PIL import Image
@@ -135,7 +136,7 @@ def save(path, array):
     if path.endswith(".npy"):
         np.save(path, array)
     elif path.endswith(".tif"):
-        Path(path).write_bytes(imagecodecs.tiff_encode(array))
+        tifffile.imwrite(path, array)
     else:
         Image.fromarray(array).save(path)
     return Path(path)
@@ -150,7 +151,7 @@ def test_depths_and_masks_as_people_save_them(view):
     Image.fromarray(white).convert("RGB").quantize(2).save("palette.png")
     cases = [
         (save("a.png", millimetres), 1000, save("m.png", white)),
-        (save("b.pgm", millimetres), 0.001, save("one-bit.png", inside)),
+        (save("b.pgm", millimetres.astype(np.int32)), 0.001, save("one-bit.png", inside)),
         (save("c.tif", metres), 1, save("ones.png", inside.astype(np.uint8))),
         (save("d.npy", metres.astype(np.float32)[..., None]), 1, save("m.jpg", white)),
         (

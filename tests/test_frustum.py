@@ -53,7 +53,7 @@ def test_padding_is_told_from_points():
     padded = torch.stack([points[0, :7].repeat(20, 1)[:100], points[1].repeat_interleave(2, dim=0)])
     known = distinct_points(padded, 40)
     assert known.distinct.flatten().tolist() == [7, 40]
-    torch.testing.assert_close(known.mean[0, 0], points[0, :7].mean(dim=0))
+    torch.testing.assert_close(known.mean()[0, 0], points[0, :7].mean(dim=0))
 
 
 def test_splatting_keeps_mass_and_centroid():

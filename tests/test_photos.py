@@ -3,6 +3,7 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from mpc_bench.errors import UserError
@@ -13,6 +14,11 @@ SMALL = ImageFormat(size=32, channels=3)
 COLOURS = np.ones((32, 32, 3))  # from 0 to 1
 COLOURS[8:20, 4:24] = 0.2, 0.4, 0.8
 GREYS = COLOURS[..., 1]
+
+
+def write_image(name, array):
+    write = tifffile.imwrite if name.endswith(".tif") else imagecodecs.imwrite
+    write(name, array)
 
 
 def assert_shows(pixels, truth):
@@ -39,7 +45,7 @@ def test_any_ordinary_image():
 @pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
 @pytest.mark.parametrize("suffix", [".png", ".tif"])
 def test_any_depth_in_16_bits_keeps_its_brightness(truth, bits, suffix, capsys):
-    imagecodecs.imwrite(f"deep{suffix}", np.rint(truth * (2**bits - 1)).astype(np.uint16))
+    write_image(f"deep{suffix}", np.rint(truth * (2**bits - 1)).astype(np.uint16))
     assert_shows(fit_photo(Path(f"deep{suffix}"), SMALL), truth)
     assert (f"{2**bits - 1:,} is taken to be white" in capsys.readouterr().err) == (8 < bits < 16)
 
@@ -50,13 +56,13 @@ def test_any_depth_in_16_bits_keeps_its_brightness(truth, bits, suffix, capsys):
 )
 def test_floats_and_wide_integers_keep_their_brightness(truth, dtype, white):
     photometric = "rgb" if truth.ndim == 3 else "minisblack"
-    imagecodecs.imwrite("wide.tif", (truth * white).astype(dtype), photometric=photometric)
+    tifffile.imwrite("wide.tif", (truth * white).astype(dtype), photometric=photometric)
     assert_shows(fit_photo(Path("wide.tif"), SMALL), truth)
 
 
 def test_colours_that_a_tiff_keeps_in_planes():
     planes = np.rint(COLOURS * 4095).astype(np.uint16).transpose(2, 0, 1)
-    Path("planes.tif").write_bytes(imagecodecs.tiff_encode(planes.copy(), photometric="rgb", planarconfig="separate"))
+    tifffile.imwrite("planes.tif", planes, photometric="rgb", planarconfig="separate")
     assert_shows(fit_photo(Path("planes.tif"), SMALL), COLOURS)
 
 
@@ -116,7 +122,7 @@ def test_a_photo_past_the_limit_is_refused_before_it_is_decoded():
 @pytest.mark.parametrize("name", ["a.png", "a.tif"])
 @pytest.mark.parametrize("share", [0, 0.5])
 def test_a_cut_photo_is_refused(name, share):
-    imagecodecs.imwrite(name, np.random.default_rng(0).integers(0, 2**16, (32, 32, 3), np.uint16))
+    write_image(name, np.random.default_rng(0).integers(0, 2**16, (32, 32, 3), np.uint16))
     content = Path(name).read_bytes()
     Path(name).write_bytes(content[: int(share * len(content))])
     with pytest.raises(UserError, match="Cannot read"):

@@ -40,7 +40,9 @@ def test_the_unseen_test_set_is_the_authors_list(reference_files):
 def averaged_like_ours(row):
     sizes = Counter(map(category_of, full_lists()[row.task].test))
     rows = {
-        c: CountedScores(cd_l2=row.scores[c][0], cd_l1=0, fscore=row.scores[c][1], samples=32 * n)
+        c: CountedScores(
+            cd_l2=row.scores[f"categories/{c}"][0], cd_l1=0, fscore=row.scores[f"categories/{c}"][1], samples=32 * n
+        )
         for c, n in sizes.items()
     }
     return combine(rows, UNSEEN if row.task == "zeroshot" else None, "samples")

@@ -108,6 +108,7 @@ def test_rows_keep_only_the_settings_that_tell_them_apart(data, no_curves):
     save("d", "mirror", data, name="Net")
     save("e", train(code, data, "run-e", name="Mine", optimizer="muon"), data)
     assert "Unlike Net, Mine has optimizer=muon." in run_cli("compare a e")
+    assert "Unlike Net, Ours has optimizer=muon." in run_cli("compare a e --rename Mine=Ours")
     assert rows("a") == ["Net"]
     assert "Every run has the small preset, steps=4, batch_size=4." in run_cli("compare a b")
     assert rows("a b") == ["Net", "Net (decay_at=(0.2, 0.4), width=4)"]

@@ -39,6 +39,8 @@ def test_scans_of_a_ball_are_its_near_side_with_noise():
     assert 0.05 < min(rims) < 0.3 < max(rims) < 0.7
     assert max(noises) < 0.02
     assert read_batch(samples, samples.interleaved(2), torch.device("cpu")).batch.rows([0]).is_scan
+    with pytest.raises(mpc_bench.UserError, match="needs other views"):
+        mpc_bench.evaluate("mirror", data, control="random-view")
 
 
 def test_views_stay_between_their_elevations(meshes):

@@ -114,6 +114,12 @@ def test_any_number_of_points(model, points):
             assert network.eval()(inputs).shape == (2, count, 3)
 
 
+@pytest.mark.parametrize("model", ["grnet", "vrcnet"])
+def test_networks_that_draw_from_the_input_take_one_of_another_size(model):
+    network = network_for(model, points=64).eval()
+    assert [network(batch(2, rows)[0]).shape for rows in (20, 100)] == 2 * [(2, 64, 3)]
+
+
 def test_egiinet_refuses_fewer_points_than_patches():
     with pytest.raises(UserError, match=r"64 image patches.*only 48"):
         network_for("egiinet", points=48)
@@ -161,7 +167,7 @@ def test_adapointrs_real_queries_do_not_attend_to_the_noisy_ones():
     translator.decoder[-1].register_forward_hook(lambda _, __, output: outputs.append(output))
     encoded = translator.encode(inputs.partial)
     translator.decode(encoded, complete[:, :40])
-    translator.decode(encoded, complete[:, :50], hidden=10)
+    translator.decode(encoded, complete[:, :50], masked=10)
     torch.testing.assert_close(outputs[1][:, :40], outputs[0], atol=1e-5, rtol=1e-4)
 
 
@@ -247,7 +253,7 @@ def test_seed_features_are_mixed_by_inverse_squared_distance():
 
 
 def test_patches_are_separate_mlps_of_a_grid_point_and_the_code():
-    patches, code = blocks.Patches(2, 8, 6, random=False), torch.randn(3, 6)
+    patches, code = blocks.Patches(2, 8, 6, 8, random=False), torch.randn(3, 6)
     grid = torch.cartesian_prod(torch.linspace(0, 1, 2), torch.linspace(0, 1, 4))
     for number, ours in enumerate(patches(code).unbind(1)):
         rows = torch.cat([grid.repeat(3, 1), code.repeat_interleave(8, dim=0)], dim=1)

@@ -61,7 +61,7 @@ class AdaPoinTr(BuiltIn):
         encoded = self.translator.encode(batch.partial)
         centers, noisy = self._centers(encoded, batch.partial), farthest(batch.partial, self.settings.noisy_queries)
         noisy = noisy + (_NOISE * torch.randn_like(noisy)).clamp(-_MOST_NOISE, _MOST_NOISE)
-        patches = self._patches(encoded, torch.cat([centers, noisy], dim=1), hidden=noisy.shape[1])
+        patches = self._patches(encoded, torch.cat([centers, noisy], dim=1), masked=noisy.shape[1])
         dense, denoised = patches.split([centers.shape[1], noisy.shape[1]], dim=1)
         around_noisy = ops.gather(complete, nearest_to(noisy, complete, patches.shape[2]))
         return {
@@ -82,8 +82,8 @@ class AdaPoinTr(BuiltIn):
             scores = self.scorer(candidates.detach())[..., 0]
         return ops.gather(candidates, scores.topk(queries, dim=1).indices)
 
-    def _patches(self, encoded: Encoded, centers: Tensor, hidden: int = 0) -> Tensor:
+    def _patches(self, encoded: Encoded, centers: Tensor, masked: int = 0) -> Tensor:
         """(B, Q, S, 3)."""
-        features = self.translator.decode(encoded, centers, hidden)
+        features = self.translator.decode(encoded, centers, masked)
         offsets = on_joined(self.to_offsets, features, max_over_points(features)[:, None])
         return centers[:, :, None] + offsets.unflatten(2, (-1, 3))

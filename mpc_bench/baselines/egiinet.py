@@ -16,6 +16,7 @@ from mpc_bench.blocks import (
     BlockShape,
     EncoderBlock,
     NormedAttention,
+    farthest_rows,
     full_precision,
     max_over_neighbours,
     mlp,
@@ -58,7 +59,7 @@ class _Grouping(nn.Module):
         self.third, self.fourth = nn.Linear(2 * width, 2 * width, bias=False), nn.Linear(2 * width, width, bias=False)
 
     def forward(self, points: Tensor, features: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        kept = ops.fps(points, min(count, points.shape[1]))
+        kept = farthest_rows(points, count)
         centers, joined = ops.gather(points, kept), torch.cat([points, features], dim=2)
         near = ops.within(centers, points, self.radius, min(self.neighbours, points.shape[1]))
         edges = ops.gather(joined, near) - ops.gather(joined, kept)[:, :, None]

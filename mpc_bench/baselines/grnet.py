@@ -11,7 +11,8 @@ from torch.nn import functional
 from mpc_bench import ops
 from mpc_bench.baselines.network import BuiltIn, Needs, Share
 from mpc_bench.baselines.schedules import common_preset
-from mpc_bench.blocks import cells, mlp
+from mpc_bench.blocks import cells, exactly, mlp
+from mpc_bench.blocks.pointwise import leaky
 from mpc_bench.datasets.batches import Batch
 from mpc_bench.documents import Record
 from mpc_bench.ops.distances import chamfer
@@ -37,12 +38,12 @@ class _UNet(nn.Module):
         for fine, coarse in pairwise([1, *channels]):
             # LeakyReLU keeps the order of values, so it may follow the pooling, which leaves it an eighth of them.
             convolution = nn.Conv3d(fine, coarse, 4, padding=2, bias=False)
-            self.down.append(nn.Sequential(convolution, nn.BatchNorm3d(coarse), nn.MaxPool3d(2), nn.LeakyReLU(0.2)))
+            self.down.append(nn.Sequential(convolution, nn.BatchNorm3d(coarse), nn.MaxPool3d(2), leaky()))
             transposed = nn.ConvTranspose3d(coarse, fine, 4, 2, 1, bias=False)
             self.up.append(nn.Sequential(transposed, nn.BatchNorm3d(fine), nn.ReLU()))
         values = channels[-1] * _COARSEST**3
         self.middle = mlp(values, code, values, norm=False).append(nn.ReLU())
-        self.to(memory_format=torch.channels_last_3d)
+        self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     def forward(self, grid: Tensor) -> list[Tensor]:
         volumes = [grid]
@@ -80,7 +81,7 @@ class GRNet(BuiltIn):
         draw = self.fixed_draw
         if self.training:
             draw = torch.rand(len(partial), draw.shape[1], device=draw.device)
-        coarse = drawn_points(grid[:, 0], partial, draw)
+        coarse = drawn_points(grid[:, 0], exactly(partial, self.points), draw)
         features = [corner_features(volume, coarse) for volume in volumes[:_SAMPLED_LEVELS]]
         return coarse, coarse + self.to_offsets(torch.cat(features, dim=2))
 

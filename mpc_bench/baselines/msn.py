@@ -7,11 +7,11 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from mpc_bench import ops
-from mpc_bench.baselines.atlasnet import AtlasNetSettings, atlas_encoder
+from mpc_bench.baselines.atlasnet import AtlasNetSettings, FromPatches
 from mpc_bench.baselines.expansion import expansion_penalty, mean_edge, tree_edges
-from mpc_bench.baselines.network import BuiltIn, Needs, Share
+from mpc_bench.baselines.network import Share
 from mpc_bench.baselines.schedules import common_preset
-from mpc_bench.blocks import Patches, PointNorm, flagged, hidden_layer, max_over_points, mlp, on_joined
+from mpc_bench.blocks import PointNorm, flagged, hidden_layer, max_over_points, mlp, on_joined
 from mpc_bench.blocks.pointwise import start_small
 from mpc_bench.datasets.batches import Batch
 from mpc_bench.ops.distances import emd
@@ -47,22 +47,20 @@ class _Refiner(nn.Module):
         return on_joined(self.to_offsets, local, max_over_points(self.overall(local))[:, None]).tanh()
 
 
-class MSN(BuiltIn):
+class MSN(FromPatches):
     Settings = MSNSettings
-    needs = Needs(image=False, smallest_batch=2)  # the code is normalised over the batch
 
     def __init__(self, settings: MSNSettings, points: int) -> None:
-        super().__init__(settings, points)
-        self.encoder = atlas_encoder(settings)
-        self.patches = Patches(settings.patches, math.ceil(points / settings.patches), settings.code_width, random=True)
+        super().__init__(settings, points, random=True)
         self.refiner = _Refiner(settings.width, settings.refiner_width)
 
     @staticmethod
     def preset(name: str, task: str) -> dict[str, Any]:
-        return common_preset(name, {"width": 16, "code_width": 64, "refiner_width": 64, "emd_rounds": 8})
+        sizes = {"width": 16, "code_width": 256, "encoder_points": 256, "patch_width": 64}
+        return common_preset(name, sizes | {"refiner_width": 64, "emd_rounds": 8})
 
     def generate(self, batch: Batch) -> Stages:
-        patches = self.patches(self.encoder(batch.partial))
+        patches = self.fold(batch.partial)
         coarse, edges = patches.flatten(1, 2)[:, : self.points], tree_edges(patches)
         joined = flagged(coarse, batch.partial)
         reach = _REACH * mean_edge(edges).mean(dim=1)

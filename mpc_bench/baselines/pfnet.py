@@ -14,7 +14,7 @@ from torch.nn import functional
 from mpc_bench import ops
 from mpc_bench.baselines.network import BuiltIn, Needs, Share
 from mpc_bench.baselines.schedules import common_preset, stepwise
-from mpc_bench.blocks import ExactLinear, farthest, hidden_layer, max_over_points, mlp
+from mpc_bench.blocks import ExactLinear, farthest, farthest_rows, hidden_layer, max_over_points, mlp
 from mpc_bench.datasets.batches import Batch
 from mpc_bench.documents import Record
 from mpc_bench.ops.distances import chamfer
@@ -37,7 +37,7 @@ class _Maxima(nn.Module):
 
     def __init__(self, widths: Sequence[int], kept: int) -> None:
         super().__init__()
-        self.kept, self.width = kept, sum(widths[-kept:])
+        self.kept = kept
         self.layers = nn.ModuleList(nn.Sequential(*hidden_layer(*pair)) for pair in pairwise([3, *widths]))
 
     def forward(self, points: Tensor) -> Tensor:
@@ -96,8 +96,9 @@ class PFNet(BuiltIn):
 
     def generate(self, batch: Batch) -> list[Tensor]:
         """The three levels. The last is the output."""
-        count = min(self.settings.encoder_points, batch.partial.shape[1])
-        ordered = ops.merge(batch.partial, count=count)  # any first few are the farthest few
+        # Any first few of these are the farthest few.
+        ordered = ops.gather(batch.partial, farthest_rows(batch.partial, self.settings.encoder_points))
+        count = ordered.shape[1]
         codes = [scale(ordered[:, : math.ceil(count / 2**level)]) for level, scale in enumerate(self.scales)]
         *coarse, fine = self.pyramid(self.mix(torch.stack(codes, dim=2)))
         return [*coarse, fine[:, : self.points]]

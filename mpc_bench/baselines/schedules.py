@@ -18,7 +18,7 @@ BENCHMARK_SCHEDULE = {
     "decay": 0.1,
     "decay_at": (25 / 120, 75 / 120),
 }
-# Short, with a high rate that warms up and drops twice. The same for every network, so that they can be compared.
+# Short, with a high rate that warms up and drops twice. Every published network has it, so that they compare.
 SMALL_SCHEDULE = {
     "batch_size": 16,
     "steps": 2500,

@@ -13,7 +13,7 @@ from mpc_bench.baselines.schedules import common_preset
 from mpc_bench.blocks import ExactLinear, ImagePyramid, PointNet, features_at, full_precision, mlp, on_joined, to_tokens
 from mpc_bench.datasets.batches import Batch
 from mpc_bench.documents import Record
-from mpc_bench.ops.distances import chamfer, nearest_offsets
+from mpc_bench.ops.distances import AUCTION_EPS, chamfer, nearest_offsets
 
 _GRID = [[-0.2, 0.2], [0.2, -0.2]]
 _MOST_SHIFT = 0.02  # of a point that the input confirms
@@ -108,7 +108,7 @@ class ViPC(BuiltIn):
 
     def loss(self, batch: Batch, complete: Tensor, progress: Share) -> dict[str, Tensor]:
         guess, output = self.generate(batch)
-        partners = ops.gather(complete, ops.match(output, complete, 0.005, self.settings.emd_rounds))
+        partners = ops.gather(complete, ops.match(output, complete, AUCTION_EPS, self.settings.emd_rounds))
         return {
             "from_image": chamfer(guess, complete).mean(),
             "cd_l2": chamfer(output, complete).mean(),

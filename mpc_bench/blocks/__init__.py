@@ -1,4 +1,4 @@
-"""The layers that networks share. Clouds are (B, N, 3), and features are channels-last: (..., C)."""
+"""The layers that networks share. Clouds are (B, N, 3), and features are (..., C) unless a block says otherwise."""
 
 from mpc_bench.blocks.attention import Attention, MultiHeadAttention, NormedAttention, PointTransformer, attend
 from mpc_bench.blocks.folding import Fold
@@ -7,7 +7,9 @@ from mpc_bench.blocks.neighbourhoods import (
     EdgeConvolution,
     EdgeLinear,
     SetAbstraction,
+    exactly,
     farthest,
+    farthest_rows,
     interpolated,
     nearest_to,
 )
@@ -55,7 +57,9 @@ __all__ = [
     "SetAbstraction",
     "attend",
     "block_layers",
+    "exactly",
     "farthest",
+    "farthest_rows",
     "features_at",
     "flagged",
     "full_precision",

@@ -12,7 +12,7 @@ def splat(points: Tensor, weights: Tensor, side: int) -> Tensor:
     x, y, z = (torch.stack([1 - share, share], dim=1) for share in (places - places.floor()).unbind(dim=2))
     shares = (x * weights[:, None])[:, :, None, None] * y[:, None, :, None] * z[:, None, None]
     cells = nearest_cells(points, side).mT
-    sums = cells.new_zeros(len(points), side**3).scatter_add(1, cells.flatten(1), whole(shares.flatten(1)))
+    sums = cells.new_zeros(len(points), side**3).scatter_add(1, cells.flatten(1), fixed_point(shares.flatten(1)))
     return sums.to(points.dtype) / _ONE
 
 
@@ -34,8 +34,8 @@ def three_indices(cells: Tensor, side: int) -> Tensor:
     return torch.stack([cells // side**2, cells // side % side, cells % side], dim=-1)
 
 
-def whole(shares: Tensor) -> Tensor:
-    """In fixed point. A GPU adds in any order, and only in whole numbers is the sum then always the same."""
+def fixed_point(shares: Tensor) -> Tensor:
+    """A GPU adds in any order, and only in whole numbers is the sum then always the same."""
     return (shares * _ONE).long()
 
 

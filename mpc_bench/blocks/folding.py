@@ -17,6 +17,11 @@ def square_grid(count: int, half_side: float) -> Tensor:
     return torch.cartesian_prod(down, across)[:count]
 
 
+def start_large(weight: Tensor) -> None:
+    """For the weights of a few coordinates beside a wide code, which at torch's scale drowns them."""
+    nn.init.uniform_(weight, -_COORDINATE_WEIGHT, _COORDINATE_WEIGHT)
+
+
 class Fold(nn.Module):
     """FoldingNet's two folds (Yang et al. 2018): (..., width) codes to (..., points, 3)."""
 
@@ -26,9 +31,8 @@ class Fold(nn.Module):
         super().__init__()
         self.first = mlp(2 + width, *hidden, 3, bias=False, exact=True)  # the second's norm would cancel a bias
         self.second = mlp(3 + width, *hidden, 3, exact=True)
-        # At the scale that torch gives a layer this wide, the code drowns the few coordinates, and learning stalls.
         for layers, inputs in (self.first, 2), (self.second, 3):
-            nn.init.uniform_(layers.get_parameter("0.weight")[:, :inputs], -_COORDINATE_WEIGHT, _COORDINATE_WEIGHT)
+            start_large(layers.get_parameter("0.weight")[:, :inputs])
         self.register_buffer("grid", square_grid(points, half_side), persistent=False)
 
     def forward(self, codes: Tensor) -> Tensor:

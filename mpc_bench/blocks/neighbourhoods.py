@@ -1,5 +1,7 @@
 """Layers that pool over each point's nearest neighbours."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -20,6 +22,16 @@ from mpc_bench.blocks.pointwise import (
 def farthest(points: Tensor, most: int) -> Tensor:
     """The cloud's `most` farthest points, or the whole of a cloud that has no more."""
     return ops.merge(points, count=most) if most < points.shape[1] else points
+
+
+def exactly(points: Tensor, count: int) -> Tensor:
+    """The cloud's `count` farthest points, or a cloud with fewer repeated."""
+    return farthest(points, count).repeat(1, math.ceil(count / points.shape[1]), 1)[:, :count]
+
+
+def farthest_rows(points: Tensor, most: int) -> Tensor:
+    """`ops.fps`, with all the rows of a cloud that has fewer than `most`."""
+    return ops.fps(points, min(most, points.shape[1]))
 
 
 def nearest_to(queries: Tensor, points: Tensor, k: int) -> Tensor:
@@ -44,7 +56,7 @@ class SetAbstraction(nn.Module):
         self.mlp = mlp(3 + inputs, outputs // 2, outputs, norm=norm)
 
     def forward(self, points: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
-        centers = ops.gather(points, ops.fps(points, min(self.centers, points.shape[1])))
+        centers = ops.gather(points, farthest_rows(points, self.centers))
         near = nearest_to(centers, points, self.neighbours)
         offsets = ops.gather(points, near) - centers[:, :, None]
         if not self.has_norm:

@@ -19,9 +19,9 @@ class Patches(nn.Module):
 
     fixed_samples: Tensor
 
-    def __init__(self, patches: int, points: int, code: int, random: bool) -> None:
+    def __init__(self, patches: int, points: int, code: int, width: int, random: bool) -> None:
         super().__init__()
-        self.is_random, self.widths = random, (code + 2, (code + 2) // 2, (code + 2) // 4)
+        self.is_random, self.widths = random, (width, width // 2, width // 4)
         self.style_width = 2 * sum(self.widths)
         # A norm follows each, and would cancel a bias.
         self.from_samples = BlockLinear(patches, 2, self.widths[0], bias=False)

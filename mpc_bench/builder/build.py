@@ -81,6 +81,8 @@ def assemble(blueprint: Blueprint, out: Path, workers: int | None, scheduler: st
 
         jobs = make_jobs([e for e in entries if e.id not in done], maker, out, {shard.file for shard in shards})
         if jobs:
+            if not overwrite:  # the manifest is about to go, and with it what `finish` would compare
+                workspace.refuse_other_source(origin, given)
             workspace.begin(plan, shards)
         failures: list[Failure] = []
         with (

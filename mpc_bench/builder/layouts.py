@@ -9,10 +9,10 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from mpc_bench.progress import say
-from mpc_bench.protocol.catalogue import category_of
+from mpc_bench.protocol.catalogue import category_of, id_in_catalogue
 from mpc_bench.protocol.splits import Side, catalogue_split
 
-_SIDES: dict[str, Side] = {"train": "train", "val": "train", "test": "test"}
+_SIDES: dict[str, Side] = {"train": "train", "val": "train", "valid": "train", "validation": "train", "test": "test"}
 _NO_CATEGORY = "object"
 _SHAPENET_V2 = re.compile(r"[^/]/models/model_normalized\.\w+$")
 _SHAPENET_V1 = re.compile(r"(^|/)(\d{8}/[^/]+|[0-9a-f]{24,32})/model\.\w+$")  # under its synset, or by its long id
@@ -111,6 +111,6 @@ def _parts(path: str) -> tuple[list[str], Side | None]:
 def _id_of(parts: Sequence[str]) -> str:
     name = parts[-1]
     if name in catalogue_split():  # wherever it lies, or zeroshot could train on an unseen category
-        return f"{name.rpartition('_')[0]}/{name}"
+        return id_in_catalogue(name)
     category = parts[-2] if len(parts) > 1 else _NO_CATEGORY
     return f"{category}/{name}"

@@ -7,10 +7,8 @@ from pathlib import Path, PurePosixPath
 
 from mpc_bench.builder.trees import read_source
 from mpc_bench.errors import ContentError
-from mpc_bench.geometry.formats import read_mesh
+from mpc_bench.geometry.formats import GLTF_SUFFIXES, read_mesh
 from mpc_bench.geometry.mesh import Mesh
-
-GLTF_SUFFIXES = ".glb", ".gltf"
 
 
 class MeshFiles:

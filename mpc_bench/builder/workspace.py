@@ -14,15 +14,19 @@ from mpc_bench.errors import UserError, some_of
 from mpc_bench.protocol import PROTOCOL_VERSION
 from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.protocol.splits import Side
+from mpc_bench.protocol.tasks import GivenSplit
 from mpc_bench.shards.manifest import (
     FORMAT_VERSION,
     MANIFEST,
     UNFINISHED,
     Conventions,
     Manifest,
+    Origin,
     ShardEntry,
+    make_manifest,
 )
 
+_OTHER_SOURCE = "it is from another source or has other lists"
 _LISTS_ONLY = "recipe.split", "recipe.unseen", "recipe.validation_share"  # no shard's content depends on these
 
 
@@ -101,6 +105,15 @@ class Workspace:
     def refusal(self, reason: str) -> UserError:
         return UserError(f"{self.folder} holds another build: {reason}.\nChoose another --out, or pass --overwrite.")
 
+    def refuse_other_source(self, origin: Origin, given: GivenSplit | None) -> None:
+        """If the finished build's own objects would now get another origin or other lists."""
+        if not self._manifest.exists():
+            return
+        old = Manifest.read(self._manifest)
+        new = make_manifest(old.recipe, old.conventions, origin, given, old.shards, old.failures, old.left_out_ids)
+        if (new.origin, new.tasks) != (old.origin, old.tasks):
+            raise self.refusal(_OTHER_SOURCE)
+
     def begin(self, plan: Plan, kept: list[ShardEntry]) -> None:
         """Mark the folder as unfinished, and clear away everything but the `kept` shards."""
         files = {shard.file for shard in kept}
@@ -121,7 +134,7 @@ class Workspace:
     def finish(self, manifest: Manifest, overwrite: bool) -> None:
         old = Manifest.read(self._manifest) if self._manifest.exists() else None
         if old and old.benchmark_key != manifest.benchmark_key and not overwrite:
-            raise self.refusal("it is from another source or has other lists")
+            raise self.refusal(_OTHER_SOURCE)
         if old != manifest:
             manifest.write(self._manifest)
         self._remove_shards_but(manifest.shards)

@@ -19,7 +19,7 @@ _OF_THE_CAPTURE = "camera", "up", "frame", "intrinsics", "depth_scale", "mask"
     "--intrinsics", type=(float,) * 4, metavar="FX FY CX CY", help="SCAN is a depth image, with these intrinsics."
 )
 @click.option("--depth-scale", type=float, help="Such as 1000, for depths in millimetres and a cloud in metres.")
-@click.option("--mask", type=options.FILE, help="An image that is not 0 on the object, for a depth image.")
+@click.option("--mask", type=options.FILE, help="An image that is bright on the object, for a depth image.")
 @click.option("--up", type=click.Choice(["z", "y"]), help="The upward axis of world coordinates.  [default: z]")
 @click.option(
     "--camera",
@@ -44,10 +44,10 @@ def command(scan: Path, out: Path, device: str | None, overwrite: bool, **given:
     from mpc_bench.runtime.world import pick_device
     from mpc_bench.scans.capture import Capture
     from mpc_bench.scans.cloud_files import SUFFIXES
-    from mpc_bench.workflows.completing import Job
+    from mpc_bench.workflows.completing import ScanJob
 
     capture = Capture(**{key: given.pop(key) for key in _OF_THE_CAPTURE})
-    count, picture = Job(capture=capture, **given).complete_file(
+    count, picture = ScanJob(capture=capture, **given).complete_file(
         scan, options.with_suffix(out, *SUFFIXES), pick_device(device), overwrite
     )
     click.echo(f"Wrote {count:,} points to {out}, and a picture to {picture}.")

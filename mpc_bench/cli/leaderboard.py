@@ -47,7 +47,8 @@ def check(folder: Path | None) -> None:
     """
     from mpc_bench.leaderboard.reading import folders_to_read
 
-    *_, folder = folders = folders_to_read(folder)
+    folders = folders_to_read(folder)
+    folder = folders[-1]
     leaderboard = _checked(folders)
     places = {entry.place for entry in leaderboard.entries if (folder / "entries" / entry.place).exists()}
     verified = places & leaderboard.verified.keys()

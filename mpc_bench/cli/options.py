@@ -13,7 +13,7 @@ from mpc_bench.shards import DEFAULT_DATA
 if TYPE_CHECKING:
     from mpc_bench.reports.layout import Layout
     from mpc_bench.reports.tables import Table
-    from mpc_bench.workflows.evaluating import Job
+    from mpc_bench.workflows.evaluating import ScoringJob
 
 PATH = click.Path(path_type=Path)
 FILE = click.Path(path_type=Path, exists=True, dir_okay=False)
@@ -159,15 +159,15 @@ def table_layout(given: dict[str, Any]) -> "Layout":
     return Layout(read_renames(given.pop("renames")), **chosen)
 
 
-def scoring_job(given: dict[str, Any]) -> "Job":
+def scoring_job(given: dict[str, Any]) -> "ScoringJob":
     """From the options of `choosing_samples` and `running_a_model`, and any for controls."""
     from mpc_bench.datasets.controls import Control
     from mpc_bench.evaluation.selection import Subset
-    from mpc_bench.workflows.evaluating import Job
+    from mpc_bench.workflows.evaluating import ScoringJob
 
     control = Control.from_settings({key: given.pop(key, None) for key in Control.model_fields})
     subset = Subset(control=control, **{key: given.pop(key) for key in ("split", "categories", "limit", "seed")})
-    return Job(subset=subset, **given)
+    return ScoringJob(subset=subset, **given)
 
 
 def print_tables(tables: Sequence["Table"]) -> None:

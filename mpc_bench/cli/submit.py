@@ -40,7 +40,7 @@ def command(results: list[Path], folder: Path | None, repository: str | None, ov
     from mpc_bench.leaderboard.entries import Declarations
     from mpc_bench.leaderboard.links import repository_address
     from mpc_bench.leaderboard.reading import DEFAULT_FOLDER, LABELS
-    from mpc_bench.leaderboard.submission import Evidence, Method, make_entry, write_entry
+    from mpc_bench.leaderboard.submission import Evidence, Submission, make_entry, write_entry
     from mpc_bench.records.results import Result
 
     repository = repository_address(repository)
@@ -53,7 +53,7 @@ def command(results: list[Path], folder: Path | None, repository: str | None, ov
     ]
     declarations = Declarations.from_settings({key: given[key] for key in Declarations.model_fields})
     links = {label: given[label] for label in ("code", "paper", "project") if given[label]}
-    entry = make_entry(Method(given["name"], given["authors"], links, declarations), evidence)
+    entry = make_entry(Submission(given["name"], given["authors"], links, declarations), evidence)
 
     folder = folder or DEFAULT_FOLDER
     path = write_entry(entry, folder, overwrite)

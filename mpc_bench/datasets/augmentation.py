@@ -20,8 +20,6 @@ _LEAST_ZOOM = 0.85  # and never above 1, which could push the object out of the 
 
 def augment(labelled: Labelled, kinds: Collection[str], draws: np.ndarray, background: int) -> Labelled:
     """`draws` are (B, DRAWS) numbers in [0, 1). The clouds must be in the camera's frame: x right and y up."""
-    if not kinds:
-        return labelled
     (partial, image, camera, is_scan), complete = labelled
     count = len(draws)
     mirror = np.where(draws[:, 0] < 0.5, -1.0, 1.0) if "flip" in kinds else np.ones(count)

@@ -36,6 +36,8 @@ class ControlledSamples(Samples):
         super().__init__(plain.dataset, plain.task, plain.split, plain.seed, categories)
         self.control = control
         self._strangers = list(self.dataset.members(self.task, self.split))
+        if self.dataset.is_scanned and control.control in ("best-view", "random-view", "worst-view"):
+            raise UserError(f"{control.control} needs other views, and a scan's only image is that of its own camera.")
         if control.control == "other-image" and len(self._strangers) < 2:
             raise UserError("The other-image control needs at least two objects.")
 

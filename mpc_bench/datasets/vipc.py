@@ -10,7 +10,7 @@ from PIL import Image
 
 from mpc_bench.datasets.dataset import Choice, Dataset, Geometry
 from mpc_bench.datasets.pickles import read_pickled_cloud
-from mpc_bench.datasets.vipc_files import CLOUDS, IMAGES, METADATA, VIEWS, ObjectFiles, folder_of, read_list
+from mpc_bench.datasets.vipc_files import CLOUDS, IMAGES, METADATA, VIEWS, ObjectFiles, object_folder, read_list
 from mpc_bench.documents import json_digest
 from mpc_bench.errors import UserError, some_of
 from mpc_bench.geometry.sampling import normalisation, repeat_in_place
@@ -105,8 +105,8 @@ class VipcDataset(Dataset):
         return [whole[bisect_left(whole, view) % len(whole)] for view in range(VIEWS)]
 
     def geometry(self, choice: Choice, noisy: bool, training: bool) -> Geometry:
-        partial = read_pickled_cloud(self._root / folder_of("Partial", choice.id) / CLOUDS[choice.view])
-        path = self._root / folder_of("GT", choice.id) / CLOUDS[choice.image_view]
+        partial = read_pickled_cloud(self._root / object_folder("Partial", choice.id) / CLOUDS[choice.view])
+        path = self._root / object_folder("GT", choice.id) / CLOUDS[choice.image_view]
         truth = read_pickled_cloud(path)
         center, radius = normalisation(truth)
         if len(truth) < self.points or not radius:
@@ -120,7 +120,7 @@ class VipcDataset(Dataset):
         return Geometry(self._thinned(partial), self._thinned(truth), camera)
 
     def image(self, object_id: str, view: int) -> np.ndarray:
-        path = self._root / folder_of("View", object_id) / IMAGES[view]
+        path = self._root / object_folder("View", object_id) / IMAGES[view]
         try:
             with Image.open(path, formats=["PNG"]) as image:
                 resized = image.convert("RGBA").resize((_SIZE, _SIZE), Image.Resampling.BILINEAR)
@@ -134,7 +134,7 @@ class VipcDataset(Dataset):
 
     def _metadata(self, object_id: str) -> np.ndarray:
         """(24, 5). Columns 0 and 1 are azimuth and elevation in degrees, and column 3 is the distance."""
-        path = self._root / folder_of("View", object_id) / METADATA
+        path = self._root / object_folder("View", object_id) / METADATA
         try:
             rows = np.loadtxt(path, ndmin=2, encoding="utf-8-sig")
         except (OSError, ValueError):

@@ -19,7 +19,7 @@ CLOUDS = tuple(f"{view:02d}.dat" for view in range(VIEWS))
 IMAGES = tuple(f"{view:02d}.png" for view in range(VIEWS))
 
 
-def folder_of(part: str, object_id: str) -> str:
+def object_folder(part: str, object_id: str) -> str:
     """Within the root. `part` is Partial, GT or View."""
     folder = f"ShapeNetViPC-{part}/{SYNSETS[category_of(object_id)]}/{name_of(object_id)}"
     return f"{folder}/rendering" if part == "View" else folder
@@ -50,7 +50,7 @@ class ObjectFiles:
 
     def __init__(self, root: Path, object_id: str) -> None:
         self._root, self._id = root, object_id
-        self._names = {part: _names_in(root / folder_of(part, object_id)) for part in ("Partial", "GT", "View")}
+        self._names = {part: _names_in(root / object_folder(part, object_id)) for part in ("Partial", "GT", "View")}
         self.image_views = []  # those with an image and a truth
         if METADATA in self._names["View"]:
             self.image_views = [
@@ -71,7 +71,7 @@ class ObjectFiles:
 
     def _missing(self, part: str, names: Collection[str]) -> list[str]:
         """A folder that is missing as a whole stands for its files."""
-        folder = Path(folder_of(part, self._id))
+        folder = Path(object_folder(part, self._id))
         missing = [(folder / name).as_posix() for name in names if name not in self._names[part]]
         if missing and not self._names[part]:
             for parent in reversed([folder, *folder.parents]):

@@ -43,7 +43,8 @@ def score_clouds(
     prediction: Tensor, truth: Tensor, extras: Sequence[Extra] = (), positions: Sequence[int] = ()
 ) -> np.ndarray:
     """(B, 3 + extras) float64: the protocol's METRICS, then the extras, which are NaN outside their subset."""
-    squared = forward, backward = exact_squared_distances(prediction, truth)
+    squared = exact_squared_distances(prediction, truth)
+    forward, backward = squared
     columns = [
         forward.mean(dim=1) + backward.mean(dim=1),
         (forward.sqrt().mean(dim=1) + backward.sqrt().mean(dim=1)) / 2,

@@ -139,7 +139,7 @@ class PredictionReader:
         samples = self._samples
         whole = Samples(samples.dataset, samples.task, samples.split).interleaved()
         known = {str(choice): choice for choice in whole}
-        for key in samples.dataset.info.keys:
+        for key in samples.dataset.info.known_keys:
             known |= {sample_key(key, samples.task, choice.id, choice.view): choice for choice in whole}
         keys = self._file.keys(len(whole) + 1)  # one too many shows as an error
         foreign = [repr(key[:80]) for key in keys if key not in known]

@@ -1,4 +1,4 @@
-"""Poisson-disk points on a surface."""
+"""Poisson-disk points on a mesh, their normalisation, and padding a cloud to a fixed size."""
 
 import numpy as np
 

@@ -16,7 +16,7 @@ _LINE = re.compile(r"([^/.][^/]*)/([^/.][^/]*)/\2_(\d{3})\.xyz")
 _VIEWS = frozenset(range(1, 33))
 
 
-def find_lists(source: Path, root: str = "") -> str | None:
+def find_lists(source: Path, root: str) -> str | None:
     """The folder of the lists within a folder or zip, with its trailing slash."""
     folders = root, f"{root}{LISTS}/", f"{root}ModelNetMPC/", "", f"{LISTS}/"
     return next((folder for folder in folders if has_file(source, f"{folder}train_list.txt")), None)

@@ -57,7 +57,8 @@ def auction(bidders: np.ndarray, items: np.ndarray, eps: float, rounds: int) -> 
                     runner_up = best
                     for slot in range(size):
                         cost = costs[slot]
-                        runner_up = min(runner_up, cost if np.int32(slot) != np.int32(tagged & 31) else LARGEST)
+                        is_cheapest = np.int32(slot) == np.int32(tagged & (_BUCKET - 1))
+                        runner_up = min(runner_up, LARGEST if is_cheapest else cost)
                     if least < best or tagged // _BUCKET < best_row:
                         best_row, best_place = np.int32(tagged // _BUCKET), bucket * _BUCKET + tagged % _BUCKET
                     best, second = least, runner_up

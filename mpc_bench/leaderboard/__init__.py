@@ -1,1 +1,1 @@
-"""Entries, their checks and verification, and the page. Nothing here runs code that an entry names."""
+"""Entries, their checks, and the page. Nothing here runs code that an entry names."""

@@ -97,7 +97,7 @@ def _check_predictions(result: Result, file: Path) -> None:
         row_of = {key: row for row, key in enumerate(predictions.keys(sum(result.test_set.values())))}
         rows = []
         for object_id, view in zip(arrays["id"].tolist(), arrays["view"].tolist(), strict=True):
-            names = [sample_key(key, result.task, object_id, view) for key in result.dataset.keys]
+            names = [sample_key(key, result.task, object_id, view) for key in result.dataset.known_keys]
             row = next((row_of[name] for name in [*names, f"{object_id}/{view}"] if name in row_of), None)
             if row is None:
                 raise UserError(f"{file} has no {result.task} prediction for {object_id}/{view}, which was scored.")

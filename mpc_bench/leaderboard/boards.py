@@ -13,8 +13,11 @@ from mpc_bench.protocol.keys import full_key
 from mpc_bench.protocol.published import PAPERS, Reported, reported
 from mpc_bench.protocol.tasks import TASKS, withheld
 from mpc_bench.records.datasets import DatasetInfo
+from mpc_bench.records.models import with_trained_task
 from mpc_bench.reports.scores import mark_best, mean_scopes, number, seed_cells
 from mpc_bench.reports.tables import Cell
+
+_REPORTED = "Reported"  # the badge of a paper's own tables
 
 
 class Row(NamedTuple):
@@ -73,7 +76,7 @@ class BoardGroup(NamedTuple):
 
     @property
     def measured(self) -> bool:
-        return self.badge != "Reported"
+        return self.badge != _REPORTED
 
 
 def rank(rows: Sequence[Row]) -> list[Row]:
@@ -137,7 +140,7 @@ def _entry_row(entry: Entry, verification: Verification | None) -> Row:
     links = [Link(label, target) for label, target in entry.links.items()]
     artifacts = [artifact for artifact in entry.artifacts if artifact.kind != "builtin"]
     links += dict.fromkeys(Link(artifact.kind, artifact.link) for artifact in artifacts)
-    name = f"{entry.name} [trained for {entry.other_task()}]" if entry.other_task() else entry.name
+    name = with_trained_task(entry.name, entry.other_task())
     return Row(name, _details(entry), links, scores, entry, verification)
 
 
@@ -164,12 +167,11 @@ def _reported(paper: str, dataset: str) -> BoardGroup:
             boards[task] = Board(rank([_reported_row(row) for row in found]), withheld(task, UNSEEN) or (), notes)
     about = f"As printed in the {paper} paper, on its authors' data. Not measured here, and never ranked with entries."
     data = guides.VIPC if dataset == "ShapeNet-ViPC" else guides.AUTHORS
-    return BoardGroup(f"{paper}-{dataset}".lower(), f"{paper} paper: {dataset}", "Reported", about, boards, data)
+    return BoardGroup(f"{paper}-{dataset}".lower(), f"{paper} paper: {dataset}", _REPORTED, about, boards, data)
 
 
 def _reported_row(row: Reported) -> Row:
-    scopes = {"mean": "mean", "mean_seen": "groups/seen", "mean_unseen": "groups/unseen"}
-    scores = {scopes.get(name, f"categories/{name}"): list(map(number, pair)) for name, pair in row.scores.items()}
+    scores = {scope: list(map(number, pair)) for scope, pair in row.scores.items()}
     link = PAPERS[row.paper]
     links = [Link("source", link)] if link else []
     return Row(row.method, "see the note below" if row.note else "", links, scores)

@@ -14,7 +14,7 @@ from mpc_bench.records.results import Result
 from mpc_bench.records.seeds import check_seeds
 
 
-class Method(NamedTuple):
+class Submission(NamedTuple):
     """What the submitter says of it."""
 
     name: str
@@ -31,12 +31,12 @@ class Evidence(NamedTuple):
     file: Path | None = None
 
 
-def make_entry(method: Method, evidence: Sequence[Evidence]) -> Entry:
+def make_entry(submission: Submission, evidence: Sequence[Evidence]) -> Entry:
     """Results with different seeds become runs. Those of one seed must be of different categories, and are joined."""
     results = [item.result for item in evidence]
     first = results[0]
     for result in results:
-        _check_result(result, first, method.declarations)
+        _check_result(result, first, submission.declarations)
     for selection in {result.selection for result in results}:
         check_seeds([result for result in results if result.selection == selection])
 
@@ -44,7 +44,7 @@ def make_entry(method: Method, evidence: Sequence[Evidence]) -> Entry:
     runs = [_entry_run([item for item in evidence if item.result.seed == seed]) for seed in seeds]
     mean, spread = over_seeds([run.mean for run in runs])
     entry = Entry.from_settings(
-        method._asdict()
+        submission._asdict()
         | {"task": first.task, "trained_for": _other_task(evidence), "parameters": first.parameters}
         | {"dataset": first.dataset, "test_set": first.test_set, "mean": mean, "spread": spread, "runs": runs}
     )

@@ -1,6 +1,6 @@
 """A user's `model(partial, image)` and `loss(partial, image, complete, progress)`, as a Network.
 
-This is the only place that asks a user's object what it has.
+This is the only place that asks how a user's model wants to be called.
 """
 
 import inspect

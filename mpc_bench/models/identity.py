@@ -40,7 +40,7 @@ def digest_of_parameters(module: nn.Module) -> str:
     return tensors_digest(_content(parameter.detach()) for parameter in module.parameters() if not is_lazy(parameter))
 
 
-def layers_of(modules: Sequence[nn.Module]) -> list[Any]:
+def architecture_of(modules: Sequence[nn.Module]) -> list[Any]:
     """The kind of every layer, and the shape of every weight."""
     kinds = [type(layer).__name__ for module in modules for layer in module.modules()]
     shapes = [list(tensor.shape) for module in modules for tensor in _tensors(module).values()]
@@ -58,7 +58,8 @@ class Detail(IntEnum):
 def design_digest(model: Any, modules: Sequence[nn.Module], detail: Detail, *more: Any) -> str:
     """Of a user's callable and of the Modules that it runs. Comments and line numbers do not count."""
     layers = {type(layer): layer for module in modules for layer in module.modules()}
-    return json_digest([[_code_of(item, detail) for item in (model, *layers.values())], layers_of(modules), more])[:16]
+    code = [_code_of(item, detail) for item in (model, *layers.values())]
+    return json_digest([code, architecture_of(modules), more])[:16]
 
 
 def loss_digest(module: nn.Module) -> str:

@@ -22,9 +22,8 @@ def make_network(
 ) -> Network:
     """For a user's own network, `code` must come from the user. A name in stored settings is never run."""
     network: Network
-    with seeded(
-        settings.seed, device
-    ):  # also when weights will be loaded, since a random constant may not be among them
+    # Also when weights will be loaded, since a random constant may not be among them.
+    with seeded(settings.seed, device):
         if names_code(settings.model):
             network = UserModel(_own_module(settings, code))
         else:

@@ -43,7 +43,7 @@ class StoredRun:
         """Rather than by another Module around its weights, by other code, or with weights that have moved on."""
         if identity.digest_of_modules([network.bare()]) != self.info.tensors_sha256:
             return False
-        if identity.layers_of([network.bare()]) != self.layers:
+        if identity.architecture_of([network.bare()]) != self.layers:
             return False
         return _fits(self.signature, network, self.record.images, self.record.points)
 
@@ -142,7 +142,7 @@ def remember_run(folder: Path, network: Network) -> StoredRun:
         trained_on=record.benchmark_key,
         started_from=tuple(ancestor.start for ancestor in record.ancestors),
     )
-    layers = identity.layers_of([network.bare()])
+    layers = identity.architecture_of([network.bare()])
     stored = StoredRun(folder, record, info, read_sketches(folder / SHAPES), layers, notes.get("signature"))
     _known[identity.digest_of_parameters(network)] = stored
     return stored

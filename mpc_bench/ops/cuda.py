@@ -1,4 +1,4 @@
-"""Launching the Triton kernels, which compile themselves at first use. Nothing here waits for the GPU."""
+"""Launching the Triton kernels, which compile themselves at first use. Only an auction to its end waits for the GPU."""
 
 import math
 from collections.abc import Callable
@@ -54,13 +54,13 @@ def _blocks(rows: Tensor, size: int) -> int:
     return len(rows) * math.ceil(rows.shape[1] / size)
 
 
-def _whole(points: Tensor) -> dict[str, int]:
+def _sizes_for_cloud(points: Tensor) -> dict[str, int]:
     """The block size and warps for a kernel that holds a whole cloud."""
     columns = max(32, 1 << (points.shape[1] - 1).bit_length())
     return {"COLUMNS": columns, "warps": min(16, max(1, columns // 512))}
 
 
-def _rows_of(count: int) -> dict[str, int]:
+def _sizes_for_rows(count: int) -> dict[str, int]:
     """The same for a kernel that holds a few rows of `count` values. Fewer warps agree sooner on the least."""
     columns = max(32, 1 << (count - 1).bit_length())
     return {"ROWS": max(1, 1024 // columns), "COLUMNS": columns, "warps": min(16, max(1, columns // 2048))}
@@ -80,7 +80,7 @@ def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
     if points.shape[1] > _MOST_IN_REGISTERS:
         return twins.knn(queries, points, k)
-    found, sizes = _indices(queries, queries.shape[1], k), _rows_of(points.shape[1])
+    found, sizes = _indices(queries, queries.shape[1], k), _sizes_for_rows(points.shape[1])
     counts = queries.shape[1], points.shape[1], k
     _launch("knn", _blocks(queries, sizes["ROWS"]), queries, points, found, *counts, **sizes)
     return found
@@ -90,7 +90,7 @@ def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
 def smallest(values: Tensor, k: int) -> Tensor:
     if values.shape[2] > _MOST_IN_REGISTERS:
         return twins.smallest(values, k)
-    found, sizes = _indices(values, values.shape[1], k), _rows_of(values.shape[2])
+    found, sizes = _indices(values, values.shape[1], k), _sizes_for_rows(values.shape[2])
     _launch("smallest", _blocks(values, sizes["ROWS"]), values, found, *values.shape[1:], k, **sizes)
     return found
 
@@ -99,7 +99,7 @@ def smallest(values: Tensor, k: int) -> Tensor:
 def within(queries: Tensor, points: Tensor, radius: float, k: int) -> Tensor:
     if points.shape[1] > _MOST_IN_REGISTERS:
         return twins.within(queries, points, radius, k)
-    found, sizes = _indices(queries, queries.shape[1], k), _rows_of(points.shape[1])
+    found, sizes = _indices(queries, queries.shape[1], k), _sizes_for_rows(points.shape[1])
     counts = queries.shape[1], points.shape[1], k
     _launch("within", _blocks(queries, sizes["ROWS"]), queries, points, found, radius * radius, *counts, **sizes)
     return found
@@ -110,7 +110,7 @@ def fps(points: Tensor, count: int) -> Tensor:
     if points.shape[1] > _MOST_IN_REGISTERS:
         return twins.fps(points, count)
     chosen = _indices(points, count)
-    _launch("fps", len(points), points, chosen, points.shape[1], count, **_whole(points))
+    _launch("fps", len(points), points, chosen, points.shape[1], count, **_sizes_for_cloud(points))
     return chosen
 
 
@@ -118,7 +118,7 @@ def fps(points: Tensor, count: int) -> Tensor:
 def sparsest(points: Tensor, sharpness: Tensor, count: int) -> Tensor:
     if points.shape[1] > _MOST_IN_REGISTERS:
         return twins.sparsest(points, sharpness, count)
-    chosen, sizes = _indices(points, count), _whole(points) | {"SQUARINGS": SQUARINGS}
+    chosen, sizes = _indices(points, count), _sizes_for_cloud(points) | {"SQUARINGS": SQUARINGS}
     _launch(
         "sparsest", len(points), points, sharpness / 2**SQUARINGS, chosen, points.shape[1], count, LEAST_BASE, **sizes
     )
@@ -130,7 +130,7 @@ def spanning_tree(points: Tensor) -> Tensor:
     if points.shape[1] > _MOST_IN_REGISTERS:
         return twins.spanning_tree(points)
     parents = _indices(points, points.shape[1])
-    _launch("spanning_tree", len(points), points, parents, points.shape[1], **_whole(points))
+    _launch("spanning_tree", len(points), points, parents, points.shape[1], **_sizes_for_cloud(points))
     return parents
 
 

@@ -19,7 +19,7 @@ _use_twins = ContextVar("use_twins", default=False)
 
 
 @contextmanager
-def without_compiling() -> Iterator[None]:
+def using_twins() -> Iterator[None]:
     """For a job of one sample, which the twins finish before a new installation would have compiled its kernels."""
     token = _use_twins.set(True)
     try:

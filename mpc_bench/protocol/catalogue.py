@@ -30,3 +30,8 @@ def category_of(object_id: str) -> str:
 
 def name_of(object_id: str) -> str:
     return object_id.partition("/")[2]
+
+
+def id_in_catalogue(name: str) -> str:
+    """`night_stand_0001` is `night_stand/night_stand_0001`."""
+    return f"{name.rpartition('_')[0]}/{name}"

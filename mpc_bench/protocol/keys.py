@@ -6,7 +6,7 @@ from typing import Any
 
 from mpc_bench.documents import json_digest
 from mpc_bench.protocol import PROTOCOL_VERSION
-from mpc_bench.protocol.catalogue import ARCHIVE_MD5, UNSEEN
+from mpc_bench.protocol.catalogue import ARCHIVE_MD5, UNSEEN, id_in_catalogue
 from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.protocol.splits import catalogue_split
 from mpc_bench.protocol.tasks import TASKS, TaskLists, task_lists
@@ -21,7 +21,7 @@ def benchmark_key(protocol: int, recipe: Mapping[str, Any], sources: Any, tasks:
 @cache
 def full_lists() -> dict[str, TaskLists]:
     """Each task's ids on all of ModelNet40."""
-    sides = {f"{name.rpartition('_')[0]}/{name}": side for name, side in catalogue_split().items()}
+    sides = {id_in_catalogue(name): side for name, side in catalogue_split().items()}
     return {task: task_lists(task, sides, UNSEEN, Recipe().validation_share) for task in TASKS}
 
 

@@ -6,6 +6,7 @@ from importlib.resources import files
 from typing import NamedTuple
 
 PAPERS = {"DuInNet": "https://arxiv.org/abs/2407.07374", "CDPNet": None}
+_MEANS = {"mean": "mean", "mean_seen": "groups/seen", "mean_unseen": "groups/unseen"}
 
 # The printed means on ModelNet-MPC that do not follow from their own category rows, by task and method.
 _INCONSISTENT = {
@@ -21,7 +22,7 @@ class Reported(NamedTuple):
     dataset: str
     task: str
     method: str
-    # (CD x 1000, FS) by category, and by mean, mean_seen and mean_unseen
+    # (CD x 1000, FS) by scope: mean, groups/<name> or categories/<name>
     scores: dict[str, tuple[float, float]]
 
     @property
@@ -37,5 +38,6 @@ def reported() -> list[Reported]:
     found: dict[tuple[str, str, str, str], dict[str, tuple[float, float]]] = {}
     for row in csv.DictReader(files("mpc_bench.protocol").joinpath("published.csv").read_text("utf-8").splitlines()):
         scores = found.setdefault((row["paper"], row["dataset"], row["task"], row["method"]), {})
-        scores[row["category"]] = float(row["cd_l2_x1000"]), float(row["fscore"])
+        scope = _MEANS.get(row["category"], f"categories/{row['category']}")
+        scores[scope] = float(row["cd_l2_x1000"]), float(row["fscore"])
     return [Reported(*key, scores) for key, scores in found.items()]

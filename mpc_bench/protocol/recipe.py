@@ -16,6 +16,8 @@ MAX_VIEWS = 256
 _Elevation = Annotated[float, Field(ge=-90, le=90)]
 _ALL_ELEVATIONS = (-90.0, 90.0)
 
+MAX_SHARE = 0.4  # of the complete cloud's points: the most that a partial of the benchmark holds
+
 
 class Recipe(Record):
     """The defaults are the protocol. docs/building.md describes each field."""
@@ -33,7 +35,7 @@ class Recipe(Record):
     flip_radius: Annotated[float, Field(le=1e6)] = 100.0
     flip_doublings: Annotated[int, Field(ge=0, le=20)] = 10
     min_share: Annotated[float, Field(gt=0, le=1)] = 0.1
-    max_share: Annotated[float, Field(gt=0, le=1)] = 0.4
+    max_share: Annotated[float, Field(gt=0, le=1)] = MAX_SHARE
     noise: Annotated[float, Field(ge=0, le=1)] = 0.02
     renderer: Literal["raster", "pyrender"] = "raster"
     image_size: Annotated[int, Field(ge=16, le=1024)] = 224

@@ -60,7 +60,9 @@ class GivenSplit(NamedTuple):
 
 def hold_out(trainval: Collection[str], test: Collection[str], share: float) -> TaskLists:
     """Validation takes that share of the training objects: at least one, but never the last."""
-    count = max(0, min(max(1, round(share * len(trainval))) if share else 0, len(trainval) - 1))
+    count = 0
+    if share and len(trainval) > 1:
+        count = min(max(1, round(share * len(trainval))), len(trainval) - 1)
     shuffled = sorted(trainval, key=lambda name: draw("val", name))
     return TaskLists(train=sorted(shuffled[count:]), val=sorted(shuffled[:count]), test=sorted(test))
 

@@ -20,7 +20,7 @@ class Scores(Record):
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Scores":
-        return Scores(**dict(zip(METRICS, values.tolist(), strict=False)))
+        return Scores(**dict(zip(METRICS, values.tolist(), strict=True)))
 
     def array(self) -> np.ndarray:
         return np.array([self.cd_l2, self.cd_l1, self.fscore])
@@ -43,6 +43,8 @@ class Averages(Record):
             return self.groups[name]
         if kind == "categories":
             return self.categories[name]
+        if scope != "mean":
+            raise KeyError(scope)
         return self.mean
 
 

@@ -69,14 +69,14 @@ class DatasetInfo(Record):
         return self.origin == "authors" and self.objects == sum(CATEGORY_SIZES.values())
 
     @property
-    def keys(self) -> set[str]:
+    def known_keys(self) -> set[str]:
         """Its benchmark key. In format version 1, that of ShapeNet-ViPC was what is now its fingerprint."""
         return {self.benchmark_key, self.fingerprint} if self.origin == "vipc" else {self.benchmark_key}
 
     def is_same(self, other: "DatasetInfo") -> bool:
         """Whether scores on the two compare. Back ends that draw with a GPU can give one key several fingerprints."""
         if self.benchmark_key != other.benchmark_key:
-            return not self.keys.isdisjoint(other.keys)
+            return not self.known_keys.isdisjoint(other.known_keys)
         return self.model_dump(exclude={"fingerprint"}) == other.model_dump(exclude={"fingerprint"})
 
     def has_full_test_set(self, task: str, test_set: Mapping[str, int]) -> bool:

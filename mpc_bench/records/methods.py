@@ -36,12 +36,12 @@ METHODS = {
     "duinnet": Method("DuInNet", "Liu et al., arXiv 2024"),
     "frustum": Method("Frustum", "mpc-bench's own"),
 }
-_RECIPE = "batch_size", "optimizer", "learning_rate", "schedule"
+_MAIN_SETTINGS = "batch_size", "optimizer", "learning_rate", "schedule"
 
 
 class RowNames(NamedTuple):
     names: dict[str, str]  # by `Setup.title()`
-    shared: str | None  # sentences with the settings that the names leave out
+    shared: str | None  # a sentence with the settings that the names leave out
 
 
 class _Label(NamedTuple):
@@ -80,25 +80,24 @@ def row_names(results: Sequence[Setup]) -> RowNames:
     uses = Counter(names.values())
     names = {title: name if uses[name] == 1 else title for title, name in names.items()}
     words = [_tidy(detail) if "=" in detail else f"the {detail} preset" for detail in shared]
-    sentences = [f"Every run has {', '.join(words)}."] if words else []
-    sentences += _unshown_recipes({names[result.title()]: result.training for result in results if result.training})
-    return RowNames(names, " ".join(sentences) or None)
+    return RowNames(names, f"Every run has {', '.join(words)}." if words else None)
 
 
-def _unshown_recipes(trainings: Mapping[str, TrainSettings]) -> list[str]:
-    """Presets and configs differ in their recipes, which a reader of plain names would take to be one."""
-    recipes = {
-        name: (_budget(settings), *(f"{key}={getattr(settings, key)}" for key in _RECIPE))
-        for name, settings in trainings.items()
+def unshown_settings(results: Sequence[Setup], names: Mapping[str, str]) -> list[str]:
+    """Sentences on how presets and configs differ in training, which a reader of the `names` would take to be alike."""
+    settings = {
+        names[result.title()]: (_budget(training), *(f"{key}={getattr(training, key)}" for key in _MAIN_SETTINGS))
+        for result in results
+        if (training := result.training)
     }
-    counts = Counter(recipes.values())
-    usual = max(recipes, key=lambda name: counts[recipes[name]], default="")
+    counts = Counter(settings.values())
+    usual = max(settings, key=lambda name: counts[settings[name]], default="")
     sentences = []
-    for name, recipe in recipes.items():
-        unshown = [_tidy(item) for item in recipe if item not in recipes[usual] and _tidy(item) not in name]
+    for name, own in settings.items():
+        unshown = [_tidy(item) for item in own if item not in settings[usual] and _tidy(item) not in name]
         if unshown:
-            others = "the others" if counts[recipes[usual]] == len(recipes) - 1 > 1 else usual
-            sentences.append(f"Unlike {others}, {name} has {', '.join(unshown)}.")
+            is_the_odd_one = len(settings) > 2 and counts[settings[usual]] == len(settings) - 1
+            sentences.append(f"Unlike {'the others' if is_the_odd_one else usual}, {name} has {', '.join(unshown)}.")
     return sentences
 
 
@@ -107,7 +106,7 @@ def _taken_apart(result: Setup) -> _Label:
     if training is None:
         code, space, rest = title.partition(" ")
         return _Label(method_name(code) if names_code(code) else code, [], space + rest)
-    start = f"{short_name(training.model).removeprefix('__main__:')}-{training.preset}"
+    start = training.label_stem
     parts = re.fullmatch(rf"{re.escape(start)}(?: \((.*?)\))?( (?:from |at step |\[).*)?", title)
     if training.name or not parts:  # the user named it
         return _Label(title, [], "")
@@ -130,8 +129,10 @@ def _value(settings: TrainSettings, key: str) -> Any:
     of_network: Any = settings.network
     for part in key.split("."):
         of_network = of_network.get(part) if isinstance(of_network, dict) else None
-    found = getattr(settings, key) if key in TrainSettings.model_fields else None, of_network
-    return None if found == (None, None) else found
+    own = getattr(settings, key) if key in TrainSettings.model_fields else None
+    if own is None and of_network is None:
+        return None
+    return own, of_network
 
 
 def _tidy(detail: str) -> str:

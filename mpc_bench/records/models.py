@@ -54,7 +54,11 @@ class ModelInfo(Record):
         return None if own == task else own
 
     def label_on(self, task: str) -> str:
-        return f"{self.model} [trained for {self.other_task(task)}]" if self.other_task(task) else self.model
+        return with_trained_task(self.model, self.other_task(task))
+
+
+def with_trained_task(name: str, other_task: str | None) -> str:
+    return f"{name} [trained for {other_task}]" if other_task else name
 
 
 def tensors_digest(contents: Iterable[Any]) -> str:

@@ -113,8 +113,11 @@ class TrainSettings(Record):
             for change in self.changes_from(preset, ignored=("seed",))
             if change.new is not None
         ]
-        label = f"{short_name(self.model).removeprefix('__main__:')}-{self.preset}"
-        return f"{label} ({', '.join(changes)})" if changes else label
+        return f"{self.label_stem} ({', '.join(changes)})" if changes else self.label_stem
+
+    @property
+    def label_stem(self) -> str:
+        return f"{short_name(self.model).removeprefix('__main__:')}-{self.preset}"
 
 
 def _as_text(change: Difference) -> str:

@@ -9,7 +9,7 @@ from mpc_bench.protocol import METRICS
 from mpc_bench.protocol.published import Reported, reported
 from mpc_bench.protocol.tasks import TASKS
 from mpc_bench.records.averaging import ObjectTotals
-from mpc_bench.records.methods import row_names
+from mpc_bench.records.methods import row_names, unshown_settings
 from mpc_bench.records.results import Result
 from mpc_bench.records.seeds import check_seeds
 from mpc_bench.reports import scores
@@ -24,11 +24,13 @@ _Seeds = list[Result]
 class Comparison:
     def __init__(self, results: Sequence[Result], layout: Layout | None = None) -> None:
         self.layout = layout or Layout()
-        names, self._shared_settings = row_names(results)
+        names, shared = row_names(results)
         self.names = self.layout.renamed(names)  # what the tables call each title
         results = [result for result in results if self.layout.keeps_task(result.task)]
         if not results:
             raise UserError("No result is of a task that --columns names.")
+        sentences = [shared] if shared else []
+        self._shared_settings = " ".join(sentences + unshown_settings(results, self.names)) or None
         self.first, self._shown = results[0], self.layout.scores()
         self.titles = list(dict.fromkeys(result.title() for result in results))
         self.tasks: dict[str, dict[str, _Seeds]] = {}  # by task, then by title
@@ -125,10 +127,9 @@ class Comparison:
         return [Cell() for _ in self._shown]
 
     def _reported_cells(self, row: Reported | None, scope: str) -> list[Cell]:
-        key = scope.replace("groups/", "mean_").removeprefix("categories/")
-        if row is None or key not in row.scores:
+        if row is None or scope not in row.scores:
             return self._blank()
-        printed = dict(zip(("cd_l2", "fscore"), row.scores[key], strict=True))
+        printed = dict(zip(("cd_l2", "fscore"), row.scores[scope], strict=True))
         return [scores.number(printed.get(shown.key), shown.decimals) for shown in self._shown]
 
     def _first_of(self, task: str) -> Result:

@@ -66,7 +66,7 @@ def completions_figure(rows: Sequence[FigureRow]) -> Figure:
     return figure
 
 
-def scan_figure(scan: np.ndarray, completions: Mapping[str, np.ndarray], up: str, pixels: np.ndarray | None) -> Figure:
+def scan_figure(scan: np.ndarray, completions: Mapping[str, np.ndarray], up: str) -> Figure:
     """A scan beside its completions, from three sides. They may have any position and unit."""
     everything = np.concatenate([scan, *completions.values()])
     center = (everything.min(axis=0) + everything.max(axis=0)) / 2
@@ -79,7 +79,7 @@ def scan_figure(scan: np.ndarray, completions: Mapping[str, np.ndarray], up: str
     rows = []
     for azimuth in 35, 155, 275:
         camera = rotation_at(azimuth, 20) @ about_x(90 if up == "y" else 0)
-        rows.append(FigureRow(f"from azimuth {azimuth}", pixels, placed(scan), clouds, None, camera))
+        rows.append(FigureRow(f"from azimuth {azimuth}", None, placed(scan), clouds, None, camera))
     return completions_figure(rows)
 
 

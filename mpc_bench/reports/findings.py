@@ -10,11 +10,10 @@ from mpc_bench.records.names import names_code
 from mpc_bench.records.results import Result
 from mpc_bench.reports.commands import command, option
 from mpc_bench.reports.pooling import Pooled
-from mpc_bench.reports.scores import SHOWN
+from mpc_bench.reports.scores import CD
 
 _IMAGE_CONTROLS = {"blank-image": "a blank image", "other-image": "another object's image"}
 _WORST = 3
-_CD = SHOWN[0]
 
 
 class Finding(NamedTuple):
@@ -36,7 +35,7 @@ def _score(models: Sequence[Pooled], names: Mapping[str, str]) -> Finding:
     if len(main.seeds) > 1:
         sentences.append(f"These are the means of {len(main.seeds)} seeds, with their standard deviations.")
     if "mean" in main.intervals:
-        low, high = (_CD.factor * bound for bound in main.intervals["mean"][_CD.key])
+        low, high = (CD.factor * bound for bound in main.intervals["mean"][CD.key])
         sentences.append(f"The CD's 95% interval over objects is {low:.3f} to {high:.3f}.")
     if len(main.first.groups or ()) == 2:
         seen, unseen = main.cd("groups/seen"), main.cd("groups/unseen")
@@ -83,8 +82,8 @@ def _image_effect(plain: Pooled, changed: Pooled, words: str) -> Finding:
         plain = Pooled([seed for seed in plain.seeds if seed.seed in common])
         changed = Pooled([seed for seed in changed.seeds if seed.seed in common])
 
-    column = METRICS.index(_CD.key)
-    rises = _CD.factor * (changed.per_sample - plain.per_sample)[:, [column]]
+    column = METRICS.index(CD.key)
+    rises = CD.factor * (changed.per_sample - plain.per_sample)[:, [column]]
     if not rises.any():
         return Finding("It does not use the image.", f"With {words}, every sample has the same CD.")
     (rise,), intervals = ObjectTotals(plain.first.arrays["id"], rises).headline(plain.first.dataset.average)
@@ -130,9 +129,7 @@ def _same_samples(result: Result) -> list[str]:
     if result.whole_test_set:
         return []
     words = ["--split", result.split, "--limit", str(result.samples)]
-    # Once an object has come twice, every object has come, so a missing category was left out on purpose.
-    has_every_object = len(set(result.arrays["id"].tolist())) < result.samples
-    if has_every_object and result.categories.keys() != result.test_set.keys():
+    if result.categories.keys() != result.test_set.keys():  # harmless if the limit left them out
         words += ["--categories", ",".join(result.categories)]
     return words
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from mpc_bench.errors import UserError, unknown
 from mpc_bench.protocol.tasks import TASKS
-from mpc_bench.reports.scores import CD_L1, SHOWN, Shown
+from mpc_bench.reports.scores import CD, CD_L1, FS, SHOWN, Shown
 
-_SCORES = {"cd": SHOWN[0], "cd_l1": CD_L1, "fs": SHOWN[1]}
+_SCORES = {"cd": CD, "cd_l1": CD_L1, "fs": FS}
 _SCOPES = {"mean": "mean", "seen": "groups/seen", "unseen": "groups/unseen"}
 _MOST_DECIMALS = 9
 

@@ -27,10 +27,9 @@ def legend(shown: Sequence[Shown]) -> str:
     return " ".join(f"{score.name} is {score.meaning}." for score in shown)
 
 
-SHOWN = (
-    Shown("CD", "cd_l2", 1000, False, "cd_l2 × 1000, lower is better"),
-    Shown("FS", "fscore", 1, True, "the F-score at a squared distance of 0.001"),
-)
+CD = Shown("CD", "cd_l2", 1000, False, "cd_l2 × 1000, lower is better")
+FS = Shown("FS", "fscore", 1, True, "the F-score at a squared distance of 0.001")
+SHOWN = CD, FS
 CD_L1 = Shown("CD-L1", "cd_l1", 1000, False, "cd_l1 × 1000, lower is better")
 LEGEND = legend(SHOWN)
 NO_INTERVAL = f"A mean over fewer than {FEWEST_OBJECTS} objects has none, since it would miss the true mean too often."

@@ -5,6 +5,7 @@ import ctypes
 import os
 import platform
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -128,4 +129,6 @@ def join_world(device_name: str | torch.device | None) -> Iterator[World]:
 
 def _leave_world() -> None:
     if distributed.is_initialized():
+        # A thread of gloo may still need the GIL to free the last tensor, which torch 2.5 holds as it waits.
+        time.sleep(0.2)
         distributed.destroy_process_group()

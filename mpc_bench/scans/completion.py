@@ -14,12 +14,12 @@ from mpc_bench.errors import UserError
 from mpc_bench.models.normalising import ESTIMATED_RADIUS, partial_frame
 from mpc_bench.models.running import check_prediction, evaluating
 from mpc_bench.protocol.cameras import camera_matrix
+from mpc_bench.protocol.recipe import MAX_SHARE
 from mpc_bench.records.datasets import ImageFormat, Lens
 from mpc_bench.runtime.seeding import seeded
 from mpc_bench.scans.viewpoints import Viewpoint
 
 FEWEST_POINTS = 16
-_LARGEST_SHARE = 0.4  # of the complete cloud: the most that a benchmark partial holds
 _HIDDEN = 0.03  # of the object's radius: a point that far from the scan is no part of it
 _NEAREST_SENSOR = 1.2  # radii
 
@@ -66,7 +66,7 @@ class Completer:
     def place(self, scan: np.ndarray, viewpoint: Viewpoint) -> Placed:
         # Float32 comes only after the offset and the unit are gone.
         rotation, unit = viewpoint.rotation(self.images.frame), np.ptp(scan, axis=0).max()
-        kept = thinned(scan, int(_LARGEST_SHARE * self.points))
+        kept = thinned(scan, int(MAX_SHARE * self.points))
         turned = ((kept - scan[0]) / unit @ rotation.T).astype(np.float32)
         center, radius = (tensor[0, 0].numpy() for tensor in partial_frame(torch.from_numpy(turned)[None]))
         scale = radius / np.float32(ESTIMATED_RADIUS)

@@ -73,12 +73,14 @@ def _inflate_lzf(packed: np.ndarray, out: np.ndarray) -> int:
                 out[written + offset] = packed[at + offset]
             at += length
         else:  # a copy of earlier output
-            length, extended = (control >> 5) + 2, control >> 5 == 7
-            if at + extended >= len(packed):
+            length = (control >> 5) + 2
+            if control >> 5 == 7 and at < len(packed):  # a long one, with a further byte of length
+                length += packed[at]
+                at += 1
+            if at >= len(packed):
                 return -1
-            length += packed[at] * extended
-            start = written - ((control & 31) << 8) - packed[at + extended] - 1
-            at += 1 + extended
+            start = written - ((control & 31) << 8) - packed[at] - 1
+            at += 1
             if start < 0 or written + length > len(out):
                 return -1
             for offset in range(length):

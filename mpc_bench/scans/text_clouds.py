@@ -113,8 +113,10 @@ def _check_unnamed(sample: list[list[str]], rows: int, layout: Layout, comma: st
     start = layout.columns[0]
     check_shape(rows, layout.width - start)
     cells = [row[start:] for row in sample]
-    has_last_cell = any(row[-1].strip() for row in sample)  # rows may end with a separator
-    check_image(_numbers(cells, layout.width - start - (not has_last_cell)), rows)
+    width = layout.width - start
+    if not any(row[-1].strip() for row in sample):  # rows may end with a separator
+        width -= 1
+    check_image(_numbers(cells, width), rows)
     bare_commas = layout.delimiter == "," and comma == "." and layout.header == "none"
     if bare_commas and layout.width >= 6 and _may_be_split_decimals(sample):
         raise ContentError("its commas may be decimal ones. Add a header with x, y and z, or save with decimal points")

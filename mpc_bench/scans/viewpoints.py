@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mpc_bench.baselines.frustum.frames import candidate_frames, frame_scores
+from mpc_bench.baselines.frustum.frames import LEVEL_BONUS, candidate_frames, frame_scores
 from mpc_bench.baselines.frustum.partials import Known, distinct_points, normal_projections
 from mpc_bench.baselines.frustum.pictures import from_depths
 from mpc_bench.errors import UserError
@@ -20,7 +20,7 @@ SENSOR_FRAMES = {"opencv": ((0, -1, 0), (0, 0, 1)), "opengl": ((0, 1, 0), (0, 0,
 
 _FOR_FRAMES, _FOR_DIRECTIONS = 820, 2000  # points
 _ROLLS = range(-30, 31, 3)  # degrees
-_PER_DEGREE_OF_ROLL, _FROM_BELOW, _LEVEL = 0.012, 0.3, 0.02  # what a frame's score loses, loses and gains
+_PER_DEGREE_OF_ROLL, _FROM_BELOW = 0.012, 0.3  # what a frame's score loses
 _DIRECTIONS, _DISTANCE, _BINS, _BEHIND = 400, 3.3, 56, 0.07
 _HIDDEN, _BULGE, _SIDE, _BELOW = 40, 1.9, 3.7, 10  # the cues to a direction, weighted by a fit to training scans
 
@@ -58,7 +58,7 @@ def guessed(scan: np.ndarray, up: str) -> Viewpoint:
     """From its sensor, no point of a scan hides another and the scan bulges. And few sensors look up."""
     known = _known(scan @ UPRIGHT[up].T, _FOR_DIRECTIONS)
     rotations = torch.from_numpy(even_rotations(_DIRECTIONS)).float()
-    directions, points, middle = rotations[:, 2], known.points[0], known.mean[0, 0]
+    directions, points, middle = rotations[:, 2], known.points[0], known.mean()[0, 0]
     normals = normal_projections(known)[0]
     bulge = (normals @ (points[: len(normals)] - middle)[..., None]).mean(dim=0)[:, 0]
     towards = _BULGE * bulge / (bulge.norm() + 0.02) + _SIDE * middle / (middle.norm() + 0.05)
@@ -87,7 +87,7 @@ def _roll_and_elevation(known: Known) -> tuple[float, float]:
     frames = (level @ rolls[:, None]).flatten(0, 1)
     scores = frame_scores(frames[None], known.points, normals, picture, centred=False).view(len(rolls), -1)
     cosines, sines = level[:, 1, 1], level[:, 1, 2]
-    scores += _LEVEL * cosines - _FROM_BELOW * (-sines).clamp(min=0)
+    scores += LEVEL_BONUS * cosines - _FROM_BELOW * (-sines).clamp(min=0)
     scores -= _PER_DEGREE_OF_ROLL * torch.tensor(_ROLLS).abs()[:, None]
     roll, best = divmod(int(scores.argmax()), len(level))
     return _ROLLS[roll], float(torch.atan2(sines[best], cosines[best]).rad2deg())

@@ -64,10 +64,8 @@ def load_checkpoint(path: Path, trainer: Trainer) -> Position:
         number, _, name = key.partition("/")
         optimiser["state"].setdefault(int(number), {})[name] = tensor
     trainer.optimiser.load_state_dict(optimiser)
-    for (
-        weight,
-        state,
-    ) in trainer.optimiser.state.items():  # fused Adam needs the weight's own layout
+    # Fused Adam needs the state in its weight's own layout, which may be channels-last.
+    for weight, state in trainer.optimiser.state.items():
         moments = {name: tensor for name, tensor in state.items() if name != "step"}
         state.update({name: torch.empty_like(weight).copy_(tensor) for name, tensor in moments.items()})
     return Position(notes["step"], notes["seconds"], notes["curves"], notes["owes_validation"])

@@ -14,7 +14,8 @@ from mpc_bench.training.muon import Muon
 
 def make_optimiser(module: nn.Module, settings: TrainSettings, device: torch.device) -> torch.optim.Optimizer:
     if settings.optimizer == "muon":
-        return Muon(module, settings.weight_decay, getattr(torch, fastest_precision(device)))
+        precision = "float32" if settings.precision == "float32" else fastest_precision(device)
+        return Muon(module, settings.weight_decay, getattr(torch, precision))
     if settings.optimizer == "adagrad":
         return torch.optim.Adagrad(module.parameters(), weight_decay=settings.weight_decay)
     kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam

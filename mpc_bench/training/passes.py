@@ -1,5 +1,6 @@
 """The forward and backward passes of a step: from this process's part of a batch to the whole batch's gradients."""
 
+import math
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
@@ -27,11 +28,12 @@ class Passes:
         compile = on_gpu and budget.repays_compiling() if settings.compile == "auto" else settings.compile
         self.objective = Objective(network, compile)
         self.replay: Replay | None = None
+        self._may_replay = on_gpu and settings.compile is not False and not network.is_foreign()
         self._needs_rehearsal = compile or on_gpu
-        self._shared_objective: nn.Module = self.objective
+        self._distributed: nn.Module = self.objective
         if world.size > 1 and network.is_foreign():  # its first weights may differ by process, and some go unused
             devices = [world.device] if on_gpu else None
-            self._shared_objective = DistributedDataParallel(self.objective, devices, find_unused_parameters=True)
+            self._distributed = DistributedDataParallel(self.objective, devices, find_unused_parameters=True)
 
     def prepare(self, labelled: Labelled, progress: float) -> None:
         """Before the first step: compile it, and cut the batch into more parts until one fits the GPU's memory."""
@@ -41,38 +43,37 @@ class Passes:
         most = self._batch_size // (world.size * max(2, self._network.needs.smallest_batch))
         while not self._fits(labelled, progress):
             if self.accumulate >= most:
-                raise UserError(
-                    "Out of GPU memory, however high `accumulate` is. Use a smaller network or a larger GPU."
-                )
+                size = math.ceil(self._batch_size / (world.size * self.accumulate))
+                raise UserError(f"Out of GPU memory, even for {size} samples. Use a smaller network or a larger GPU.")
             self.accumulate = min(2 * self.accumulate, most)
         self.accumulate = max(world.gather(self.accumulate))
         self._needs_rehearsal = False
         if self.accumulate > asked and world.leads:
             say(f"To fit the GPU's memory, each batch is cut into parts, as with accumulate={self.accumulate}.")
-        if world.device.type == "cuda" and not self._network.is_foreign() and has_room_to_replay(world.device):
+        if self._may_replay and has_room_to_replay(world.device):
             self.replay = Replay(self._network.parameters())
 
     def __call__(self, labelled: Labelled, progress: float) -> dict[str, Tensor]:
-        """Sets the gradients. Returns this process's share of each loss term, still on the device."""
-        share = self._as_the_network_takes_it(progress)
-        terms = self.replay(self._run, labelled, torch.as_tensor(share)) if self.replay else self._run(labelled, share)
+        """Sets the gradients. Returns this process's part of each loss term, still on the device."""
+        given = self._as_the_network_takes_it(progress)
+        terms = self.replay(self._run, labelled, torch.as_tensor(given)) if self.replay else self._run(labelled, given)
         if self._world.size > 1 and not self._network.is_foreign():
             self._average_gradients()
         return terms
 
     def _run(self, labelled: Labelled, progress: Share) -> dict[str, Tensor]:
         self._network.zero_grad()
-        shares: dict[str, Tensor] = {}
+        totals: dict[str, Tensor] = {}
         for count, (batch, truth) in enumerate(self._parts(labelled), 1):
             weight = len(truth) / self._batch_size
-            with self._sharing_gradients(count == self.accumulate):
+            with self._syncing_gradients(count == self.accumulate):
                 with self._autocast():
-                    terms = self._shared_objective(batch, truth, progress)
+                    terms = self._distributed(batch, truth, progress)
                 loss = torch.stack(list(terms.values())).sum()
                 (loss * (weight * self._world.size)).backward()  # the processes' gradients are averaged
             for name, term in terms.items():
-                shares[name] = shares.get(name, 0) + weight * term.detach()
-        return shares
+                totals[name] = totals.get(name, 0) + weight * term.detach()
+        return totals
 
     def _fits(self, labelled: Labelled, progress: float) -> bool:
         try:
@@ -98,9 +99,9 @@ class Passes:
         parts = joined.split([gradient.numel() for gradient in gradients])
         torch._foreach_copy_(gradients, [part.view_as(like) for part, like in zip(parts, gradients, strict=True)])
 
-    def _sharing_gradients(self, now: bool) -> AbstractContextManager:
-        if isinstance(self._shared_objective, DistributedDataParallel) and not now:
-            return self._shared_objective.no_sync()
+    def _syncing_gradients(self, now: bool) -> AbstractContextManager:
+        if isinstance(self._distributed, DistributedDataParallel) and not now:
+            return self._distributed.no_sync()
         return nullcontext()
 
     def _autocast(self) -> AbstractContextManager:

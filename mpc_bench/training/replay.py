@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from mpc_bench.datasets.batches import Labelled
 
-Passes = Callable[[Labelled, Tensor], dict[str, Tensor]]  # sets the gradients for a progress, and gives the loss terms
+RunPasses = Callable[[Labelled, Tensor], dict[str, Tensor]]  # sets the gradients, and gives the loss terms
 
 
 def has_room_to_replay(device: torch.device) -> bool:
@@ -28,8 +28,12 @@ class Replay:
         self._stream = torch.cuda.Stream()
         self._is_warm = False
         self._graph: torch.cuda.CUDAGraph | None = None
+        # The very tensors that the graph reads and writes.
+        self._inputs: list[Tensor] = []
+        self._terms: dict[str, Tensor] = {}
+        self._gradients: list[Tensor | None] = []
 
-    def __call__(self, passes: Passes, labelled: Labelled, progress: Tensor) -> dict[str, Tensor]:
+    def __call__(self, passes: RunPasses, labelled: Labelled, progress: Tensor) -> dict[str, Tensor]:
         if not self._is_warm:
             return self._warm_up(passes, labelled, progress)
         graph = self._graph or self._record(passes, labelled, progress)
@@ -40,7 +44,7 @@ class Replay:
             weight.grad = gradient
         return {name: term.clone() for name, term in self._terms.items()}
 
-    def _warm_up(self, passes: Passes, labelled: Labelled, progress: Tensor) -> dict[str, Tensor]:
+    def _warm_up(self, passes: RunPasses, labelled: Labelled, progress: Tensor) -> dict[str, Tensor]:
         """An ordinary step, in which torch sets up for the stream all that it cannot while recording."""
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
@@ -49,8 +53,8 @@ class Replay:
         self._is_warm = True
         return terms
 
-    def _record(self, passes: Passes, labelled: Labelled, progress: Tensor) -> torch.cuda.CUDAGraph:
-        """Nothing runs. The graph will read these very tensors, and write these very terms and gradients."""
+    def _record(self, passes: RunPasses, labelled: Labelled, progress: Tensor) -> torch.cuda.CUDAGraph:
+        """The kernels are noted, and not run."""
         labelled, progress = Labelled(labelled.batch.rows(slice(None)), labelled.complete.clone()), progress.clone()
         self._inputs = _tensors(labelled, progress)
         gc.collect()  # or an earlier run's graph might be freed in the middle, which spoils a recording

@@ -17,7 +17,7 @@ from mpc_bench.models.holdings import held_device
 from mpc_bench.models.networks import Code
 from mpc_bench.models.opening import Model, Wanted, open_model
 from mpc_bench.models.stored import TrainedModel
-from mpc_bench.ops.library import without_compiling
+from mpc_bench.ops.library import using_twins
 from mpc_bench.progress import say
 from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.records.datasets import ImageFormat, Lens
@@ -64,7 +64,7 @@ def complete(
     if device is None and callable(model):  # it stays where the caller has it
         device = held_device(model)
     capture = Capture(camera, up, frame, intrinsics, depth_scale, None if mask is None else _path_or_array(mask))
-    job = Job(model, network=network, image=image, capture=capture, keep_scan=keep_scan)
+    job = ScanJob(model, network=network, image=image, capture=capture, keep_scan=keep_scan)
     scan, completer = capture.read(_path_or_array(points)), job.completer(pick_device(device))
     if completer.network.needs.image and image is None:
         say("This model uses a picture of the object, and gets a blank one. With `image=` it does better.")
@@ -78,7 +78,7 @@ class Completion(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Job:
+class ScanJob:
     model: Model | None = None
     arguments: Mapping[str, Any] = field(default_factory=dict)
     network: Code | None = None
@@ -92,7 +92,7 @@ class Job:
         for written in out, picture:
             refuse_existing(written, overwrite)
             require_writable(written)
-        with without_compiling():
+        with using_twins():
             scan, completer = self.capture.read(path), self.completer(device)
             if completer.network.needs.image and self.image is None:
                 raise UserError("This model needs a picture of the object. Give --image, or leave out --model.")

@@ -57,7 +57,7 @@ def evaluate(
     there, and a stopped call resumes. docs/evaluating.md describes the controls and the optional `metrics`.
     """
     changes = Control.from_settings({"control": control, "noise": noise, "input_points": input_points})
-    job = Job(
+    job = ScoringJob(
         data=Path(data),
         task=task,
         subset=Subset(split, as_list(categories), limit, changes, seed),
@@ -75,7 +75,7 @@ def evaluate(
 
 
 @dataclass(frozen=True)
-class Job:
+class ScoringJob:
     """A model, or a file of its predictions, and the samples to run it on."""
 
     data: Path

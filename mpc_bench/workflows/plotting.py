@@ -18,7 +18,7 @@ def plot(points: Any, *completions: Any, labels: Sequence[str] | None = None, up
     """
     if labels is None:
         labels = ["Completed"] if len(completions) == 1 else [f"Cloud {n}" for n in range(2, len(completions) + 2)]
-    if len(set(labels)) != len(completions) or up not in ("z", "y"):
+    if not len(labels) == len(set(labels)) == len(completions) or up not in ("z", "y"):
         raise UserError("Give a different label for each completion, and z or y as `up`.")
     scan, *clouds = (usable_points(as_array(cloud)) for cloud in (points, *completions))
-    return scan_figure(scan, dict(zip(labels, clouds, strict=True)), up, None)
+    return scan_figure(scan, dict(zip(labels, clouds, strict=True)), up)

@@ -38,7 +38,7 @@ class CDPNetSettings(Record):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.fusion > self.patch_generator or self.patch_generator > self.dual_phases:
+        if (self.fusion and not self.patch_generator) or (self.patch_generator and not self.dual_phases):
             raise ValueError("fusion needs patch_generator, and patch_generator needs dual_phases")
         return self
 

@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from mpc_bench import ops
 from mpc_bench.blocks import BlockLinear, attend, full_precision, max_over_neighbours
+from mpc_bench.blocks.pointwise import leaky
 
 _GRAPH_NEIGHBOURS = 4
 _STYLE_LAYERS = 3
@@ -39,9 +40,9 @@ class _Expansion(nn.Sequential):
     def __init__(self, patches: int, inputs: int, hidden: int, outputs: int) -> None:
         super().__init__(
             _PatchLinear(patches, inputs, hidden),
-            nn.LeakyReLU(0.2),
+            leaky(),
             _PatchLinear(patches, hidden, hidden),
-            nn.LeakyReLU(0.2),
+            leaky(),
             _PatchLinear(patches, hidden, outputs),
         )
 

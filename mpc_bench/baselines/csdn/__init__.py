@@ -38,7 +38,7 @@ class CSDN(BuiltIn):
         width, code = settings.width, settings.code_width
         self.point_encoder = PointNet(width, width, width, 2 * width, code)
         self.pyramid = ImagePyramid(settings.image_width, settings.image_size)
-        self.patches = Patches(settings.patches, math.ceil(points / settings.patches), code, random=True)
+        self.patches = Patches(settings.patches, math.ceil(points / settings.patches), code, code + 2, random=True)
         self.to_style = mlp(self.pyramid.channels[-1], code, self.patches.style_width, norm=False)
         self.refiner = Refiner(settings.refiner_width, sum(self.pyramid.channels), settings.neighbours)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from mpc_bench import ops
 from mpc_bench.baselines.frustum import pictures
 from mpc_bench.baselines.frustum.boxes import Box, box_around
-from mpc_bench.baselines.frustum.frames import candidate_frames, facing_the_partial, frame_scores
+from mpc_bench.baselines.frustum.frames import LEVEL_BONUS, candidate_frames, facing_the_partial, frame_scores
 from mpc_bench.baselines.frustum.grid import PATCH, Grid
 from mpc_bench.baselines.frustum.partials import Known, distinct_points, filled_up, likely_viewpoint, normal_projections
 from mpc_bench.baselines.frustum.surface import Seeds, SurfaceNet
@@ -22,11 +22,10 @@ from mpc_bench.datasets.batches import Batch
 from mpc_bench.documents import Record
 from mpc_bench.ops.distances import nearest_offsets
 from mpc_bench.protocol import FSCORE_THRESHOLD
+from mpc_bench.protocol.recipe import MAX_SHARE
 
-_KNOWN_SHARE = 0.4  # the most of the output that is input, which is all of a benchmark partial
 _COVERED = 0.04  # a true point this near to the input is no longer wholly missing
 _SHARPNESS = 1.25  # seeds follow the probabilities to this power
-_LEVEL = 0.02  # breaks ties among frames, in favour of a level camera
 _FACTS = 12
 _CELLS_WEIGHT = 0.2
 
@@ -103,7 +102,7 @@ class Frustum(BuiltIn):
     def _scene(self, batch: Batch) -> _Scene:
         assert batch.camera is not None
         with full_precision(batch.partial):
-            known = distinct_points(batch.partial, math.ceil(_KNOWN_SHARE * self.points))
+            known = distinct_points(batch.partial, math.ceil(MAX_SHARE * self.points))
             normals, camera_axes = normal_projections(known), pictures.camera_axes(batch.camera)
             sensor = camera_axes[:, 2:] if batch.is_scan else likely_viewpoint(known, normals)
             if self.settings.image:
@@ -115,17 +114,17 @@ class Frustum(BuiltIn):
             if self.settings.own_frame:
                 frames = self.candidates @ camera_axes[:, None]
                 scores = frame_scores(frames, known.points, normals, picture, self.is_centred)
-                best = (scores + _LEVEL * self.candidates[:, 1, 1]).argmax(dim=1)
+                best = (scores + LEVEL_BONUS * self.candidates[:, 1, 1]).argmax(dim=1)
                 axes = facing_the_partial(self.candidates[best] @ camera_axes, sensor)
             box = box_around(known, axes, self.is_centred)
             if self.training:
                 box = box.distorted()
 
-            measured = splat(box.to_grid(known.points), known.is_distinct.float(), self.grid.side)
+            measured = splat(box.to_grid(known.points), known.is_distinct().float(), self.grid.side)
             seen = picture.look_up(box.cells_through(picture.camera, self.grid.ticks))
             volumes = [2 * measured[:, None].clamp(max=1), seen]
             directions = torch.cat([camera_axes[:, 2:] @ axes.mT, sensor @ axes.mT], dim=2)
-            facts = [2 * box.half_widths.log(), directions, 4 * box.to_grid(known.mean)]
+            facts = [2 * box.half_widths.log(), directions, 4 * box.to_grid(known.mean())]
         return _Scene(known, box, torch.cat(volumes, dim=1), torch.cat(facts, dim=2))
 
     def _complete(self, scene: _Scene) -> tuple[Tensor, Tensor]:
@@ -135,7 +134,7 @@ class Frustum(BuiltIn):
         log_probabilities = self.grid.from_patches(logits).float().log_softmax(dim=1)
         seeds = self._seeds(scene, features, log_probabilities.detach())
         with full_precision(facts):
-            local = box.local(known.once)
+            local = box.local(known.once())
         made = self.surface(seeds, local)[:, : self.points]
         with full_precision(made):
             made = box.restored(made)

@@ -44,7 +44,7 @@ class Box(NamedTuple):
     def distorted(self) -> "Box":
         """At random, so that training never sees an object with the same proportions twice."""
         stretch, bend = (2 * torch.rand(2, *self.bend.shape, device=self.bend.device) - 1).unbind()
-        return self._replace(half_widths=self.half_widths * (_STRETCH * stretch).exp(), bend=(_BEND * bend).exp())
+        return Box(self.axes, self.center, self.half_widths * (_STRETCH * stretch).exp(), (_BEND * bend).exp())
 
 
 def box_around(known: Known, axes: Tensor, centred: bool) -> Box:

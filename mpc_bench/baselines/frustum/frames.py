@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from mpc_bench.baselines.frustum.pictures import Picture, sample, through
 
+LEVEL_BONUS = 0.02  # breaks ties among frames, in favour of a level camera
 _STEP = 9  # degrees between candidates
 _FOR_BOXES, _FOR_MIRRORS = 128, 48  # how many points each test uses
 _FACES, _BOX, _MIRROR = 2.0, 1.0, 1.3  # their weights

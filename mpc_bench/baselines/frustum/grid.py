@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mpc_bench.blocks.cells import cube, flat_index, three_indices, whole
+from mpc_bench.blocks.cells import cube, fixed_point, flat_index, three_indices
 
 PATCH = 4  # cells along the edge of a patch, which is one place of the U-Net
 _GOLDEN = 0.6180339887
@@ -24,12 +24,11 @@ class Grid(nn.Module):
         self.side = side
         cells = cube(side)
         ticks = (torch.arange(side) + 0.5) * (2 / side) - 1
-        z_order = sum(((cells[:, axis] >> bit) & 1) << (3 * bit + axis) for axis in range(3) for bit in range(8))
         counted = torch.arange(seeds, dtype=torch.float64)
         constants = {
             "ticks": ticks,
             "centers": ticks[cells],
-            "curve": torch.as_tensor(z_order).argsort(),
+            "curve": _z_order(cells, side).argsort(),
             "around": flat_index(cube(3), side + 2),
             # Evenly spaced, in an order whose every beginning is nearly so too.
             "quantiles": ((counted * _GOLDEN % 1).argsort().argsort() + 0.5) / seeds,
@@ -43,7 +42,7 @@ class Grid(nn.Module):
 
         They are taken along a Z-order curve, so they lie evenly in space too, and nothing is drawn at random.
         """
-        so_far = whole(density[:, self.curve]).cumsum(dim=1)
+        so_far = fixed_point(density[:, self.curve]).cumsum(dim=1)
         steps = torch.searchsorted(so_far, (self.quantiles * so_far[:, -1:]).long())
         cells = self.curve[steps.clamp(max=self.side**3 - 1)]
         return cells, self.centers[cells] + self.jitter
@@ -68,3 +67,12 @@ class Grid(nn.Module):
         """(B, patches, PATCH ** 3) to (B, cells)."""
         cut = patches.unflatten(2, 3 * (PATCH,)).unflatten(1, 3 * (self.side // PATCH,))
         return cut.permute(0, 1, 4, 2, 5, 3, 6).flatten(1)
+
+
+def _z_order(indices: Tensor, side: int) -> Tensor:
+    """Each cell's place along the curve: the bits of its three indices, taken in turn."""
+    codes = torch.zeros_like(indices[:, 0])
+    for bit in range(side.bit_length()):
+        for axis in range(3):
+            codes |= ((indices[:, axis] >> bit) & 1) << (3 * bit + axis)
+    return codes

@@ -53,9 +53,10 @@ class SurfaceNet(nn.Module):
         own = seeds[:, :, None]
         if self.mirrors:  # without their signs, points stand for all eight of their images
             theirs = ops.gather(known, nearest_to(seeds.abs(), known.abs(), _NEIGHBOURS))
+            crossed = theirs * own < 0
         else:
             theirs = ops.gather(known, nearest_to(seeds, known, _NEIGHBOURS))
-        crossed = (theirs * own < 0) & self.mirrors
+            crossed = torch.zeros_like(theirs, dtype=torch.bool)
         offsets = ((torch.where(crossed, -theirs, theirs) - own) / _UNIT).clamp(-3, 3)
         return torch.cat([offsets, torch.linalg.vector_norm(offsets, dim=3, keepdim=True), crossed.float()], dim=3)
 

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mpc_bench import ops
-from mpc_bench.blocks import EdgeLinear, max_over_neighbours, nearest_to
+from mpc_bench.blocks import EdgeLinear, farthest_rows, max_over_neighbours, nearest_to
 
 GROUPS = 4
 
@@ -36,7 +36,7 @@ class Proxies(nn.Module):
         for within, down, count in zip(self.within, self.down, self.centers, strict=True):
             near = nearest_to(points, points, self.neighbours)
             features = within(features, features, near)
-            kept = ops.fps(points, min(count, points.shape[1]))
+            kept = farthest_rows(points, count)
             features = down(ops.gather(features, kept), features, ops.gather(near, kept))
             points = ops.gather(points, kept)
         return points, features

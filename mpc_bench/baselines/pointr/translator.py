@@ -88,21 +88,21 @@ class Translator(nn.Module):
         code = max_of_mlp(self.to_code, tokens)
         return Encoded(centers, tokens, code[:, None], self.to_centers(code).unflatten(1, (-1, 3)))
 
-    def decode(self, encoded: Encoded, centers: Tensor, hidden: int = 0) -> Tensor:
-        """(B, Q, width) features for (B, Q, 3) centres. The others do not attend to the last `hidden` of them."""
+    def decode(self, encoded: Encoded, centers: Tensor, masked: int = 0) -> Tensor:
+        """(B, Q, width) features for (B, Q, 3) centres. The others do not attend to the last `masked` of them."""
         queries = on_joined(self.to_queries, centers, encoded.code)
-        links = _links_among(centers, hidden)
+        links = _links_among(centers, masked)
         to_memory = Links(nearest_to(centers, encoded.centers, _GRAPH_NEIGHBOURS))
         for block in self.decoder:
             queries = block(queries, encoded.tokens, links, to_memory)
         return joined_linear(self.reduce, queries, centers, max_of_mlp(self.to_second_code, queries)[:, None])
 
 
-def _links_among(centers: Tensor, hidden: int) -> Links:
-    if not hidden:
+def _links_among(centers: Tensor, masked: int) -> Links:
+    if not masked:
         return Links(nearest_to(centers, centers, _GRAPH_NEIGHBOURS))
-    shown = centers.shape[1] - hidden
+    shown = centers.shape[1] - masked
     k = min(_GRAPH_NEIGHBOURS, shown)
     near = [nearest_to(centers[:, :shown], centers[:, :shown], k), nearest_to(centers[:, shown:], centers, k)]
-    is_hidden = torch.arange(centers.shape[1], device=centers.device) >= shown
-    return Links(torch.cat(near, dim=1), is_hidden[:, None] | ~is_hidden)
+    is_masked = torch.arange(centers.shape[1], device=centers.device) >= shown
+    return Links(torch.cat(near, dim=1), is_masked[:, None] | ~is_masked)

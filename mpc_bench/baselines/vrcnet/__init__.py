@@ -1,7 +1,7 @@
 """VRC-Net (Pan et al. 2021): a variational coarse cloud, refined together with the input by a U-Net of attention."""
 
 import math
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import torch
 from pydantic import Field, PositiveInt
@@ -12,7 +12,7 @@ from mpc_bench.baselines.network import Share
 from mpc_bench.baselines.one_code import FromOneCode, OneCodeSettings
 from mpc_bench.baselines.schedules import common_preset, stepwise
 from mpc_bench.baselines.vrcnet.relations import RelationNet
-from mpc_bench.blocks import Residual, farthest, flagged, mlp
+from mpc_bench.blocks import Residual, exactly, farthest, flagged, mlp
 from mpc_bench.blocks.pointwise import start_small
 from mpc_bench.datasets.batches import Batch
 from mpc_bench.ops.distances import chamfer_l1
@@ -23,7 +23,7 @@ _OUTPUT_WEIGHTS = {0: 1.01, 0.05: 1.1, 0.15: 1.5, 0.3: 2.0}  # the published epo
 
 class VRCNetSettings(OneCodeSettings):
     latent_width: PositiveInt = 128
-    relation_width: Annotated[int, Field(ge=16, multiple_of=16)] = 64
+    relation_width: Literal[16, 32, 64, 128, 256] = 64
     neighbours: PositiveInt = 16
     input_share: Annotated[float, Field(ge=0.5, le=1)] = 1  # of the partial's points, the farthest, that are refined
     thinning: PositiveInt = 2  # from each level of the U-Net to the next
@@ -94,6 +94,6 @@ class VRCNet(FromOneCode):
     def _decode(self, code: Tensor, latent: Tensor, partial: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The coarse cloud, that and the partial refined, and the output. There may be two codes for each partial."""
         coarse = self.to_coarse(code + self.from_latent(latent.relu())).unflatten(1, (-1, 3))
-        kept = farthest(partial, math.ceil(self.settings.input_share * self.points))
+        kept = exactly(partial, math.ceil(self.settings.input_share * self.points))
         dense = self.relations(flagged(coarse, kept.repeat(len(code) // len(kept), 1, 1)))
         return coarse, dense, farthest(dense, self.points)

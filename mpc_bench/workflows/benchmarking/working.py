@@ -20,7 +20,7 @@ from mpc_bench.training.loop import Options
 from mpc_bench.training.planning import Request
 from mpc_bench.workflows.benchmarking.folder import BenchmarkFolder, Stage
 from mpc_bench.workflows.benchmarking.grid import Grid, Item
-from mpc_bench.workflows.evaluating import Job
+from mpc_bench.workflows.evaluating import ScoringJob
 from mpc_bench.workflows.training import run_training
 
 
@@ -87,7 +87,7 @@ class Worker:
 
     def _bring_to_its_end(self, item: Item, heading: str) -> None:
         folder, wanted = self.folder, self.folder.model(item)
-        job = Job(self.grid.data, item.task, self.grid.subset(), wanted.model, wanted.arguments, wanted.network)
+        job = ScoringJob(self.grid.data, item.task, self.grid.subset(), wanted.model, wanted.arguments, wanted.network)
         stage, conflict = folder.state(item, self.selections[item.task])
         if conflict and not self.options.overwrite:  # another copy was given other settings
             raise UserError(f"{conflict}.")
