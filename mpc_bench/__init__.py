@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from mpc_bench.ops.distances import chamfer, chamfer_l1, fscore
     from mpc_bench.workflows.benchmarking import benchmark
     from mpc_bench.workflows.building import build
+    from mpc_bench.workflows.comparing import compare
     from mpc_bench.workflows.completing import complete
     from mpc_bench.workflows.evaluating import evaluate
     from mpc_bench.workflows.plotting import plot
+    from mpc_bench.workflows.submitting import submit
     from mpc_bench.workflows.training import load_model, train
 
 __version__ = "0.2.0"
@@ -24,6 +26,7 @@ __all__ = [
     "build",
     "chamfer",
     "chamfer_l1",
+    "compare",
     "complete",
     "evaluate",
     "fscore",
@@ -32,6 +35,7 @@ __all__ = [
     "ops",
     "plot",
     "project",
+    "submit",
     "train",
 ]
 
@@ -43,6 +47,7 @@ _HOMES = {
     "build": "workflows.building:build",
     "chamfer": "ops.distances:chamfer",
     "chamfer_l1": "ops.distances:chamfer_l1",
+    "compare": "workflows.comparing:compare",
     "complete": "workflows.completing:complete",
     "evaluate": "workflows.evaluating:evaluate",
     "fscore": "ops.distances:fscore",
@@ -51,6 +56,7 @@ _HOMES = {
     "ops": "ops:",
     "plot": "workflows.plotting:plot",
     "project": "ops.cameras:project",
+    "submit": "workflows.submitting:submit",
     "train": "workflows.training:train",
 }
 

@@ -89,6 +89,9 @@ def commands(page):
 )
 def test_every_command_runs(page, workplace, monkeypatch):
     code_blocks = blocks(page, "python")
+    for block in code_blocks:
+        if named := re.match(r"# (\w+\.py)\n", block):
+            Path(named[1]).write_text(block)
     if page.stem == "furniture":  # which builds its own
         Path("data/furniture").unlink()
     if page.stem == "contributing":  # its network is written, and registered, before its commands
@@ -108,7 +111,10 @@ def test_every_command_runs(page, workplace, monkeypatch):
             assert program == "mpc-bench"
             run_cli(shlex.join(words + SHORTENED.get(words[0], [])))
     monkeypatch.setattr(mpc_bench, "train", partial(mpc_bench.train, max_steps=2, batch_size=2), raising=False)
-    exec("\n".join(code_blocks), {"__name__": "__main__"})
+    shortened = partial(mpc_bench.benchmark, steps=2, batch_size=2)
+    monkeypatch.setattr(mpc_bench, "benchmark", shortened, raising=False)
+    monkeypatch.setitem(sys.modules, "__main__", ModuleType("__main__"))  # as in a notebook
+    exec("\n".join(code_blocks), vars(sys.modules["__main__"]))
     if page.stem == "README":
         assert "My model" in Path("site/index.html").read_text()
 

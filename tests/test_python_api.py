@@ -112,3 +112,21 @@ def test_a_figure_of_several_users_networks(data):
     assert "--network" in run_cli(*command, "--network", first, fails=True)
     run_cli(*command, "--ply clouds --network", second, "--network", first)
     assert len(list(Path("clouds").rglob("*.ply"))) == 5
+
+
+def test_results_are_compared_and_submitted_as_by_the_commands(data):
+    mirror = mpc_bench.evaluate("mirror", data, out="mirror.json")
+    mpc_bench.evaluate("input", data, out="input.json")
+    assert repr(mirror).endswith(f"CD {1000 * mirror.mean.cd_l2:.3f}, FS {mirror.mean.fscore:.3f}>")
+    tables = mpc_bench.compare([mirror, "input.json"], rename={"input": "Nothing"}, columns="cd", decimals=1)
+    command = "compare mirror.json input.json --rename input=Nothing --columns cd --decimals 1"
+    assert (str(tables), tables._repr_markdown_()) == (run_cli(command), run_cli(command, "--format markdown"))
+    tables.save("table.tex")
+    assert Path("table.tex").read_text() == run_cli(command, "--format latex")
+
+    declared = {"extra_data": "none", "pretraining": "none", "models": "one"}
+    entry = mpc_bench.submit(mirror, name="M", authors="My lab", leaderboard="ours", **declared)
+    run_cli("submit mirror.json --name M --author 'My lab' --extra-data none --pretraining none --models one")
+    assert entry.read_text() == Path("leaderboard", entry.relative_to("ours")).read_text()
+    with pytest.raises(mpc_bench.UserError, match="at least one"):
+        mpc_bench.compare([])

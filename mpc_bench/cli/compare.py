@@ -19,9 +19,7 @@ def command(results: list[Path], paper: bool, by_category: bool, **given: Any) -
       mpc-bench compare mirror.json mine.json --paper --format latex
       mpc-bench compare results/*.json --rename Net=Ours --columns cd,unseen --decimals 2 --no-differences
     """
-    from mpc_bench.records.results import Result
-    from mpc_bench.reports.comparison import Comparison
+    from mpc_bench.workflows.comparing import tabulate
 
-    layout = options.table_layout(given)
-    comparison = Comparison(list(map(Result.read, results)), layout)
-    options.write_tables(comparison.by_category(paper) if by_category else comparison.overview(paper), **given)
+    compared = tabulate(results, options.table_layout(given), paper, by_category)
+    options.write_tables(compared.tables, **given)

@@ -178,11 +178,11 @@ def print_tables(tables: Sequence["Table"]) -> None:
 
 def write_tables(tables: Sequence["Table"], kind: str | None, out: Path | None, overwrite: bool) -> None:
     """As the options of `writing_tables` say."""
-    from mpc_bench.files import write_new
-    from mpc_bench.reports.formats import BY_SUFFIX, FORMATS
+    from mpc_bench.reports.formats import FORMATS
+    from mpc_bench.workflows.comparing import Tables
 
     if out:
-        write_new(out, FORMATS[kind or BY_SUFFIX.get(out.suffix.lower(), "terminal")](tables).encode(), overwrite)
+        Tables(tables).save(out, overwrite, kind)
         click.echo(f"Wrote {out}.")
     elif kind and kind != "terminal":
         click.echo(FORMATS[kind](tables), nl=False)

@@ -1,4 +1,3 @@
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +28,7 @@ from mpc_bench.cli.leaderboard import repository_option
 @options.leaderboard
 @repository_option
 @options.overwrite
-def command(results: list[Path], folder: Path | None, repository: str | None, overwrite: bool, **given: Any) -> None:
+def command(results: list[Path], folder: Path | None, repository: str | None, **given: Any) -> None:
     """Write a leaderboard entry from a result, or from several seeds.
 
     \b
@@ -37,26 +36,14 @@ def command(results: list[Path], folder: Path | None, repository: str | None, ov
       mpc-bench submit mine.json --name "My model" --author "My lab" --artifact https://example.org/mine.h5 \\
         --extra-data none --pretraining none --models one
     """
-    from mpc_bench.leaderboard.entries import Declarations
+    from mpc_bench.leaderboard.entries import read_entry
     from mpc_bench.leaderboard.links import repository_address
     from mpc_bench.leaderboard.reading import DEFAULT_FOLDER, LABELS
-    from mpc_bench.leaderboard.submission import Evidence, Submission, make_entry, write_entry
-    from mpc_bench.records.results import Result
+    from mpc_bench.workflows.submitting import submit
 
-    repository = repository_address(repository)
-    for option, values in ("--artifact", given["artifact"]), ("--artifact-file", given["artifact_file"]):
-        if values and len(values) != len(results):
-            raise click.ClickException(f"Give {option} once for each result, in the same order.")
-    evidence = [
-        Evidence(Result.read(path), link, file)
-        for path, link, file in zip_longest(results, given["artifact"], given["artifact_file"])
-    ]
-    declarations = Declarations.from_settings({key: given[key] for key in Declarations.model_fields})
-    links = {label: given[label] for label in ("code", "paper", "project") if given[label]}
-    entry = make_entry(Submission(given["name"], given["authors"], links, declarations), evidence)
-
-    folder = folder or DEFAULT_FOLDER
-    path = write_entry(entry, folder, overwrite)
+    repository, folder = repository_address(repository), folder or DEFAULT_FOLDER
+    path = submit(results, leaderboard=folder, **given)
+    entry = read_entry(path)
     click.echo(f"Wrote {path}, for the {entry.task} board of {entry.dataset.describe()}.")
     pull_request = f"open a pull request at {repository}" if repository else "open a pull request."
     if (folder / LABELS).exists():

@@ -89,6 +89,13 @@ class Result(Averages, Setup):
     def __getitem__(self, key: str) -> Any:
         return self.model_dump(mode="json", include={key})[key]
 
+    def __repr__(self) -> str:
+        """One line, where all the fields would fill a notebook's screen."""
+        scores = f"CD {1000 * self.mean.cd_l2:.3f}, FS {self.mean.fscore:.3f}"
+        return f"<Result of {self.title()} on {self.samples:,} {self.split} samples of {self.task}: {scores}>"
+
+    __str__ = __repr__
+
     def with_arrays(self, arrays: dict[str, np.ndarray]) -> Self:
         self._arrays = arrays
         return self

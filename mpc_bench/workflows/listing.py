@@ -8,7 +8,7 @@ from mpc_bench.baselines import NETWORKS
 from mpc_bench.baselines.network import Needs
 from mpc_bench.baselines.schedules import PRESETS
 from mpc_bench.datasets.specimen import specimens
-from mpc_bench.errors import unknown
+from mpc_bench.errors import UserError, unknown
 from mpc_bench.models.measuring import count_cost, describe_device, measure_cost
 from mpc_bench.models.networks import make_network
 from mpc_bench.models.presets import resolve_settings
@@ -25,6 +25,8 @@ _UNTRAINED = f"These need no training: {', '.join(TRAINING_FREE)}, and {PRETRAIN
 
 def models_table(names: Sequence[str], preset: str | None, task: str, timed_in: World | None) -> Table:
     for name in names:
+        if name in (*TRAINING_FREE, PRETRAINED):
+            raise UserError(f"{name} needs no training, and is not in this table. `evaluate --model {name}` scores it.")
         if name not in NETWORKS:
             raise unknown("network", name, NETWORKS)
     presets, recipe = [preset] if preset else PRESETS, Recipe()
