@@ -1,6 +1,7 @@
 """The table of built-in models."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import torch
 
@@ -30,7 +31,7 @@ def models_table(names: Sequence[str], preset: str | None, task: str, timed_in: 
         if name not in NETWORKS:
             raise unknown("network", name, NETWORKS)
     presets, recipe = [preset] if preset else PRESETS, Recipe()
-    device = timed_in.device if timed_in else torch.device("cpu")
+    device = timed_in.device if timed_in else torch.device("meta")  # counting needs only shapes
     batch = specimens(1, recipe.points, ImageFormat(size=recipe.image_size), device).batch
 
     rows = []
@@ -38,7 +39,8 @@ def models_table(names: Sequence[str], preset: str | None, task: str, timed_in: 
         costs = []
         for each in presets:
             settings = resolve_settings({"model": name, "preset": each, "task": task})
-            network = make_network(settings, recipe.points, device=device)
+            with nullcontext() if timed_in else device:
+                network = make_network(settings, recipe.points, device=device)
             costs += cost_cells(measure_cost(network, batch, timed_in) if timed_in else count_cost(network, batch))
         paper = METHODS[name].paper if name in METHODS else ""
         rows.append([*map(Cell, (name, method_name(name), paper, _inputs(network.needs))), *costs])
