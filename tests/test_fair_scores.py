@@ -141,7 +141,9 @@ def test_a_model_that_is_merely_random_passes(data, model):
 def test_unusual_but_sound_modules_are_scored(data):
     network, example = own_module().eval(), (torch.rand(2, 256, 3), torch.rand(2, 3, 32, 32))
     expected = mpc_bench.evaluate(network, data).mean.cd_l2
-    frozen = torch.jit.freeze(torch.jit.trace(network, example))
+    frozen = network
+    if hasattr(torch.jit, "freeze"):  # torch 2.16 has no TorchScript
+        frozen = torch.jit.freeze(torch.jit.trace(network, example))
     exported = torch.export.export(network, example, dynamic_shapes=2 * [{0: torch.export.Dim.AUTO}]).module()
     odd = copy.deepcopy(network)
     odd.head = torch.nn.LazyLinear(3)

@@ -3,7 +3,8 @@ import pytest
 import torch
 from helpers import ROOT, finish, start, true_scores
 from scipy.sparse.csgraph import minimum_spanning_tree
-from scipy.spatial import KDTree, distance_matrix
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 import mpc_bench
 from mpc_bench import ops
@@ -111,7 +112,7 @@ def test_fps_gives_distinct_indices_on_repeated_points(fps, device):
 def test_each_sparsest_point_has_the_least_gaussian_density():
     points = clouds(1, 300)
     rows = ops.sparsest(points, 200, torch.tensor([0.3]))[0].numpy()
-    falloff = np.exp(-((distance_matrix(points[0], points[0]) / 0.3) ** 2))
+    falloff = np.exp(-((cdist(points[0], points[0]) / 0.3) ** 2))
     assert len(set(rows)) == 200
     for step in range(1, 200):
         densities = falloff[rows[:step]].sum(axis=0)
@@ -123,7 +124,7 @@ def test_each_sparsest_point_has_the_least_gaussian_density():
 def test_the_spanning_tree_is_scipys():
     points = clouds(1, 256)
     length = (points - ops.gather(points, ops.spanning_tree(points))).norm(dim=2).sum()
-    assert length == pytest.approx(minimum_spanning_tree(distance_matrix(points[0], points[0])).sum(), rel=1e-5)
+    assert length == pytest.approx(minimum_spanning_tree(cdist(points[0], points[0])).sum(), rel=1e-5)
 
 
 @pytest.mark.parametrize("eps", [0.02, 0.001])

@@ -130,3 +130,11 @@ def test_results_are_compared_and_submitted_as_by_the_commands(data):
     assert entry.read_text() == Path("leaderboard", entry.relative_to("ours")).read_text()
     with pytest.raises(mpc_bench.UserError, match="at least one"):
         mpc_bench.compare([])
+
+
+def test_making_a_table_shows_nothing_in_a_notebook(data, monkeypatch):
+    shown = []
+    monkeypatch.setattr("rich.console._is_jupyter", lambda: True)
+    monkeypatch.setattr("rich.jupyter.display", lambda segments, text: shown.append(text))
+    assert "mirror" in str(mpc_bench.compare(mpc_bench.evaluate("mirror", data, limit=2)))
+    assert shown == []

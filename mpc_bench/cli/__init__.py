@@ -66,8 +66,13 @@ def main() -> None:
 def run() -> None:
     """As a process of its own. Importing torch makes half a million lasting objects, which need no collecting."""
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_the_last_collection)
     main(prog_name="mpc-bench")
+
+
+def _skip_the_last_collection() -> None:
+    if "triton" not in sys.modules:  # which since 3.9 would print a page about the objects that are left
+        gc.freeze()
 
 
 for _module in (

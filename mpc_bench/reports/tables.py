@@ -50,7 +50,9 @@ def to_terminal(tables: Sequence[Table], styled: bool = False, encoding: str = "
     if not encoding.lower().startswith("utf"):
         rules = box.Box(str(rules).replace("─", "-"), ascii=True)
     # Wide enough never to cut a number short. A narrow terminal wraps instead.
-    screen = console.Console(file=io.StringIO(), width=10_000, force_terminal=styled, highlight=False, record=True)
+    screen = console.Console(
+        force_jupyter=False, file=io.StringIO(), width=10_000, force_terminal=styled, highlight=False, record=True
+    )
     for number, source in enumerate(tables):
         drawn = table.Table(box=rules, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
         grouped, previous = any(column.group for column in source.columns), None
