@@ -12,10 +12,16 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import mpc_bench
 from mpc_bench.baselines import NETWORKS
+from mpc_bench.datasets.batches import read_batch
+from mpc_bench.datasets.samples import open_dataset
+from mpc_bench.models.presets import resolve_settings
 from mpc_bench.records.results import Result
 from mpc_bench.records.runs import read_run
 from mpc_bench.records.tensor_files import read_curves, read_notes
+from mpc_bench.runtime.world import World
 from mpc_bench.shards.reader import Store
+from mpc_bench.training.budget import Budget
+from mpc_bench.training.step import Trainer
 
 OWN = Path(f"{ROOT}/examples/tiny_network.py:TinyNetwork")
 OWN_OPTIONS = "--model", OWN, "--model-arg points=256 --model-arg width=16 --preset small --device cpu"
@@ -141,6 +147,23 @@ def test_accumulation_and_two_processes_take_the_steps_of_one(data):
         torch.testing.assert_close(
             *(load_file(f"{name}/resume.safetensors") for name in (other, "one")), atol=1e-5, rtol=1e-3
         )
+
+
+def test_a_built_in_networks_gradients_are_averaged_over_the_processes(data, monkeypatch):
+    monkeypatch.setattr(torch.distributed, "all_reduce", lambda joined: joined.mul_(2))  # the other got the same
+    gradients = []
+    for processes in 1, 2:
+        settings = resolve_settings({"model": "grnet", "preset": "small", "batch_size": 2 * processes})
+        trainer = Trainer(settings, open_dataset(data), World(torch.device("cpu"), size=processes))
+        trainer.step(read_batch(trainer.samples, trainer.samples.interleaved(2), trainer.world.device), 0, 0.0)
+        gradients.append([weight.grad for weight in trainer.network.parameters()])
+    torch.testing.assert_close(*gradients)
+
+
+def test_only_a_long_run_repays_compiling():
+    budgets = [{"steps": 2500}, {"minutes": 1}, {"epochs": 120}, {"minutes": 60}]
+    settings = [resolve_settings({"model": "pcn", "preset": "small"}, budget) for budget in budgets]
+    assert [Budget(each, 20_000).repays_compiling() for each in settings] == [False, False, True, True]
 
 
 def test_two_processes_train_a_reference_network_and_score_like_one(data):

@@ -1,11 +1,11 @@
 """Scores as the papers print them: CD x 1000 and FS, by category, with the means below."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from mpc_bench.records.averaging import Averages, Scores, over_seeds
 from mpc_bench.records.intervals import FEWEST_OBJECTS
-from mpc_bench.records.results import Result
+from mpc_bench.records.results import ExtraScore, Result
 from mpc_bench.reports.tables import Cell, Column, Table
 
 
@@ -117,18 +117,24 @@ def result_table(result: Result) -> Table:
             cells += seed_cells([result.resampled], scope)
         return cells
 
+    rows = [[row(scope) for scope in section] for section in sections]
+    return Table(f"{result.title()}: {heading(result)}", columns, rows, result_notes(result, result.extra))
+
+
+def result_notes(result: Result, extras: Mapping[str, ExtraScore]) -> list[str]:
     notes = [LEGEND, "95% intervals resample objects."]
-    if any(scope not in intervals for section in sections for scope in section):
+    if any(
+        scope not in result.sound_intervals for section in scopes(result, result.dataset.unseen) for scope in section
+    ):
         notes[-1] += f" {NO_INTERVAL}"
     if result.resampled:
         notes.append("Resampled is a second sampling of the true surface.")
-    for name, extra in result.extra.items():
+    for name, extra in extras.items():
         bounds = extra.interval if result.interval_method == "bootstrap-t" else None
         notes.append(f"{name}: {extra.mean:.4f} {interval_text(bounds)}".rstrip() + f" ({extra.convention})")
     if result.started_from:
         notes.append(f"Fine-tuned from {started_from(result)}.")
-    rows = [[row(scope) for scope in section] for section in sections]
-    return Table(f"{result.title()}: {heading(result)}", columns, rows, notes + result.notes)
+    return notes + result.notes
 
 
 def started_from(result: Result) -> str:

@@ -17,7 +17,7 @@ from mpc_bench.protocol.cameras import camera_matrix
 from mpc_bench.protocol.recipe import MAX_SHARE
 from mpc_bench.records.datasets import ImageFormat, Lens
 from mpc_bench.runtime.seeding import seeded
-from mpc_bench.scans.viewpoints import Viewpoint
+from mpc_bench.scans.viewpoints import Viewpoint, unitless
 
 FEWEST_POINTS = 16
 _HIDDEN = 0.03  # of the object's radius: a point that far from the scan is no part of it
@@ -108,8 +108,7 @@ def thinned(scan: np.ndarray, most: int) -> np.ndarray:
     """Its farthest points, if it has too many."""
     if len(scan) <= most:
         return scan
-    points = torch.from_numpy((scan - scan[0]) / np.ptp(scan, axis=0).max())
-    return scan[ops.fps(points[None], most)[0].numpy()]
+    return scan[ops.fps(unitless(scan)[None], most)[0].numpy()]
 
 
 def _affine(linear: np.ndarray, offset: np.ndarray) -> np.ndarray:

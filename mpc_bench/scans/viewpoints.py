@@ -93,8 +93,13 @@ def _roll_and_elevation(known: Known) -> tuple[float, float]:
     return _ROLLS[roll], float(torch.atan2(sines[best], cosines[best]).rad2deg())
 
 
+def unitless(scan: np.ndarray) -> Tensor:
+    """Without its offset and unit, and so fit for float32."""
+    return torch.from_numpy((scan - scan[0]) / np.ptp(scan, axis=0).max())
+
+
 def _known(scan: np.ndarray, most: int) -> Known:
-    points = torch.from_numpy((scan - scan[0]) / np.ptp(scan, axis=0).max()).float()[None]
+    points = unitless(scan).float()[None]
     center, radius = partial_frame(points)
     return distinct_points((points - center) / radius, most)
 
