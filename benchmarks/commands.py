@@ -9,7 +9,7 @@ import numpy as np
 from common import Cost, arguments, head, mpc_bench, row, run
 
 from mpc_bench.leaderboard.entries import Declarations
-from mpc_bench.leaderboard.submission import Evidence, Method, make_entry, write_entry
+from mpc_bench.leaderboard.submission import Evidence, Submission, make_entry, write_entry
 from mpc_bench.protocol import METRICS
 from mpc_bench.protocol.catalogue import CATEGORY_SIZES, UNSEEN
 from mpc_bench.protocol.keys import full_key, full_lists
@@ -87,7 +87,7 @@ def on_a_leaderboard(timer: Timer, result: Result, entries: int, work: Path) -> 
         work / f"leaderboard-{entries}",
         Declarations(extra_data="none", pretraining="none", models="one"),
     )
-    entry = make_entry(Method("Model", ["A lab"], {}, declared), [Evidence(result)])
+    entry = make_entry(Submission("Model", ["A lab"], {}, declared), [Evidence(result)])
     for number in range(entries):
         write_entry(entry.model_copy(update={"name": f"Model {number}"}), folder, overwrite=False)
     for name, *options in ["check"], ["site", "--out", work / "site"]:
