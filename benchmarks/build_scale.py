@@ -10,14 +10,16 @@ from pathlib import Path
 
 from common import arguments, head, mpc_bench, row
 
+from mpc_bench.protocol.catalogue import id_in_catalogue
 from mpc_bench.protocol.splits import catalogue_split
 
 
 def repeat(originals: Sequence[Path], folder: Path, count: int) -> Path:
     """Links under the catalogue's names."""
     for name, original in zip(list(catalogue_split())[:count], cycle(originals)):
-        (folder / name[:-5]).mkdir(parents=True, exist_ok=True)
-        (folder / name[:-5] / f"{name}.off").hardlink_to(original)
+        path = folder / f"{id_in_catalogue(name)}.off"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.hardlink_to(original)
     return folder
 
 

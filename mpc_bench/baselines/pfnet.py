@@ -108,7 +108,7 @@ class PFNet(BuiltIn):
 
     def loss(self, batch: Batch, complete: Tensor, progress: Share) -> dict[str, Tensor]:
         first, second, output = self.generate(batch)
-        targets = ops.merge(complete, count=min(2 * _CENTERS, self.points))
+        targets = ops.gather(complete, farthest_rows(complete, 2 * _CENTERS))
         weight = _SHAPE_WEIGHT * stepwise(progress, _LEVEL_WEIGHTS)
         return {
             "output": _SHAPE_WEIGHT * chamfer(output, complete).mean(),

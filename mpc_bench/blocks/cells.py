@@ -11,14 +11,14 @@ def splat(points: Tensor, weights: Tensor, side: int) -> Tensor:
     places = _places(points, side)
     x, y, z = (torch.stack([1 - share, share], dim=1) for share in (places - places.floor()).unbind(dim=2))
     shares = (x * weights[:, None])[:, :, None, None] * y[:, None, :, None] * z[:, None, None]
-    cells = nearest_cells(points, side).mT
+    cells = _cells_about(places, side).mT
     sums = cells.new_zeros(len(points), side**3).scatter_add(1, cells.flatten(1), fixed_point(shares.flatten(1)))
     return sums.to(points.dtype) / _ONE
 
 
 def nearest_cells(points: Tensor, side: int) -> Tensor:
     """(B, N, 8): the cells whose centres are the corners of the small cube that holds each point."""
-    return flat_index(_places(points, side).long(), side)[..., None] + flat_index(cube(2, points.device), side)
+    return _cells_about(_places(points, side), side)
 
 
 def cube(side: int, device: torch.device | None = None) -> Tensor:
@@ -37,6 +37,10 @@ def three_indices(cells: Tensor, side: int) -> Tensor:
 def fixed_point(shares: Tensor) -> Tensor:
     """A GPU adds in any order, and only in whole numbers is the sum then always the same."""
     return (shares * _ONE).long()
+
+
+def _cells_about(places: Tensor, side: int) -> Tensor:
+    return flat_index(places.long(), side)[..., None] + flat_index(cube(2, places.device), side)
 
 
 def _places(points: Tensor, side: int) -> Tensor:

@@ -178,11 +178,10 @@ def print_tables(tables: Sequence["Table"]) -> None:
 
 def write_tables(tables: Sequence["Table"], kind: str | None, out: Path | None, overwrite: bool) -> None:
     """As the options of `writing_tables` say."""
-    from mpc_bench.reports.formats import FORMATS
-    from mpc_bench.workflows.comparing import Tables
+    from mpc_bench.reports.formats import FORMATS, save_tables
 
     if out:
-        Tables(tables).save(out, overwrite, kind)
+        save_tables(tables, out, overwrite, kind)
         click.echo(f"Wrote {out}.")
     elif kind and kind != "terminal":
         click.echo(FORMATS[kind](tables), nl=False)

@@ -20,7 +20,8 @@ def held_modules(root: object) -> list[nn.Module]:
 
 def held_device(root: object) -> torch.device | None:
     """Where the parameters of its Modules are, if that is one place."""
-    devices = {weight.device for module in held_modules(root) for weight in module.parameters(recurse=False)}
+    modules = root.modules() if isinstance(root, nn.Module) else held_modules(root)  # the search is far slower
+    devices = {weight.device for module in modules for weight in module.parameters(recurse=False)}
     return devices.pop() if len(devices) == 1 else None
 
 

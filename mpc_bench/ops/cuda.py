@@ -54,15 +54,20 @@ def _blocks(rows: Tensor, size: int) -> int:
     return len(rows) * math.ceil(rows.shape[1] / size)
 
 
+def _columns(count: int) -> int:
+    """The block that holds so many values: a power of two."""
+    return max(32, 1 << (count - 1).bit_length())
+
+
 def _sizes_for_cloud(points: Tensor) -> dict[str, int]:
     """The block size and warps for a kernel that holds a whole cloud."""
-    columns = max(32, 1 << (points.shape[1] - 1).bit_length())
+    columns = _columns(points.shape[1])
     return {"COLUMNS": columns, "warps": min(16, max(1, columns // 512))}
 
 
 def _sizes_for_rows(count: int) -> dict[str, int]:
     """The same for a kernel that holds a few rows of `count` values. Fewer warps agree sooner on the least."""
-    columns = max(32, 1 << (count - 1).bit_length())
+    columns = _columns(count)
     return {"ROWS": max(1, 1024 // columns), "COLUMNS": columns, "warps": min(16, max(1, columns // 2048))}
 
 

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mpc_bench.files import write_new
 from mpc_bench.reports.comparison import Comparison
-from mpc_bench.reports.formats import BY_SUFFIX, FORMATS
+from mpc_bench.reports.formats import save_tables
 from mpc_bench.reports.layout import Layout
 from mpc_bench.reports.tables import Table, to_markdown, to_terminal
 from mpc_bench.workflows.arguments import PathLike, Results, as_list, as_results
@@ -24,11 +23,9 @@ class Tables:
     def _repr_markdown_(self) -> str:
         return to_markdown(self.tables)
 
-    def save(self, path: PathLike, overwrite: bool = False, kind: str | None = None) -> None:
+    def save(self, path: PathLike, overwrite: bool = False) -> None:
         """As Markdown, LaTeX or CSV, by the suffix, and otherwise as text."""
-        path = Path(path)
-        kind = kind or BY_SUFFIX.get(path.suffix.lower(), "terminal")
-        write_new(path, FORMATS[kind](self.tables).encode(), overwrite)
+        save_tables(self.tables, Path(path), overwrite)
 
 
 def compare(
