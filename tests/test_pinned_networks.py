@@ -1,0 +1,73 @@
+"""Each built-in network computes what release 0.2.0 did from fixed weights, so that stored runs keep their scores.
+
+`python tests/test_pinned_networks.py NAME` pins a new network. Changing an old one's pin needs a migration of its runs.
+"""
+
+import json
+import math
+import sys
+import zlib
+
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, network_for
+from scipy.spatial import KDTree
+
+from mpc_bench.baselines import NETWORKS
+from mpc_bench.datasets.specimen import specimens
+from mpc_bench.records.datasets import ImageFormat
+
+PINS = ROOT / "tests/stored/pinned-networks"
+PRESETS = "small", "paper"
+PROGRESS = 0.4
+
+
+def fixed_values(name, shape):
+    """From the name alone. Matrices keep their input's scale, and norms' weights and variances are near 1."""
+    noise = np.random.RandomState(zlib.crc32(name.encode())).uniform(-1, 1, shape)
+    if len(shape) == 1 and name.endswith(("weight", "running_var")):
+        return 1 + 0.2 * noise
+    if len(shape) == 1 or name.endswith("bias"):
+        return 0.1 * noise
+    inputs = shape[-1] if len(shape) == 3 else math.prod(shape[1:])
+    return noise * math.sqrt(3 / inputs)
+
+
+def measure(model, preset):
+    network = network_for(model, preset=preset)
+    state = network.state_dict()
+    for name, tensor in state.items():
+        if tensor.is_floating_point():
+            tensor.copy_(torch.from_numpy(fixed_values(name, tensor.shape)))
+    batch, complete = specimens(4, 2048, ImageFormat(), torch.device("cpu"))
+    with torch.no_grad():
+        output = network.eval()(batch.rows([0]))[0].numpy()
+        torch.manual_seed(0)
+        terms = network.train().loss(batch, complete, PROGRESS)
+    shapes = json.dumps(sorted((name, list(tensor.shape)) for name, tensor in state.items()))
+    return zlib.crc32(shapes.encode()), {name: float(term) for name, term in terms.items()}, output
+
+
+@pytest.mark.parametrize("preset", ["small", pytest.param("paper", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("model", NETWORKS)
+def test_the_output_and_the_loss_for_fixed_weights(model, preset):
+    pinned = json.loads((PINS / f"{model}.json").read_text())[preset]
+    names_and_shapes, loss, output = measure(model, preset)
+    assert names_and_shapes == pinned["names_and_shapes"]
+    # On another CPU a last digit can change a few of the points that sampling picks, and an auction's pairs.
+    assert loss == pytest.approx(pinned["loss"], rel=5e-3, abs=1e-5)
+    points = np.reshape(pinned["output"], (-1, 3))
+    gaps = KDTree(output).query(points)[0]
+    share = 1e-2 if (model, preset) == ("cdpnet", "paper") else 1e-3  # there, also the neighbours among features
+    assert np.quantile(gaps, 0.9) < share * np.ptp(points, axis=0).max()
+
+
+if __name__ == "__main__":
+    for model in sys.argv[1:]:
+        pins = {}
+        for preset in PRESETS:
+            names_and_shapes, loss, output = measure(model, preset)
+            some_points = [float(f"{value:.6g}") for value in output[::31].flat]
+            pins[preset] = {"names_and_shapes": names_and_shapes, "loss": loss, "output": some_points}
+        (PINS / f"{model}.json").write_text(json.dumps(pins) + "\n")
