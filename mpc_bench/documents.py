@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from mpc_bench.errors import UserError, unknown
+from mpc_bench.errors import NewerFormatError, UserError, unknown
 from mpc_bench.files import write_atomically
 
 _MOST_CONFIG_BYTES = 16 * 2**20
@@ -70,7 +70,7 @@ class Document(Record):
         if not isinstance(version, int):
             raise UserError(f"{path} is not an mpc-bench {cls.KIND}: it has no format_version.")
         if version > cls.model_fields["format_version"].default:
-            raise UserError(f"{path} has format version {version}, from a newer mpc-bench. Upgrade mpc-bench.")
+            raise NewerFormatError(f"{path} has format version {version}, from a newer mpc-bench. Upgrade mpc-bench.")
         try:
             return cls.model_validate(values)
         except ValidationError as error:
@@ -117,7 +117,12 @@ def read_assignments(assignments: Iterable[str], texts: Collection[str] = ()) ->
             value = text
         for name in reversed(key.split(".")):
             value = {name: value}
-        values = overlay(values, plain_settings(value))
+        merged = overlay(values, plain_settings(value))
+        replaced = [change for change in differences(values, merged) if change.old is not None]
+        if replaced:
+            name, old, new = replaced[0]
+            raise UserError(f"{name} is given twice, as {old} and as {new}. Give it once. A list is written as [a, b].")
+        values = merged
     return values
 
 

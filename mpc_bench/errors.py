@@ -12,6 +12,10 @@ class ContentError(UserError):
     """One file's content cannot be used. The message is the cause alone, and whoever catches it names the file."""
 
 
+class NewerFormatError(UserError):
+    """A later release wrote the file, which may be perfectly good. No option replaces it."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
     """The error for a mistyped name, with the nearest match or else the choices."""
     choices = sorted(known)

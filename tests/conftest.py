@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -38,6 +39,7 @@ def _work_in_an_empty_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def _start_as_a_new_process_would(monkeypatch):
     monkeypatch.setattr("mpc_bench.models.stored._known", {})
+    monkeypatch.setattr(sys, "path", list(sys.path))
     torch.manual_seed(0)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, assert_same_tensors, finish, own_network, run_cli, start, train, wait_until
+from helpers import OWN_NETWORK, ROOT, assert_same_tensors, finish, own_network, run_cli, start, train, wait_until
 from PIL import Image
 
 import mpc_bench
@@ -79,8 +79,12 @@ def test_again_it_does_only_what_is_missing(data, no_pictures):
     assert "5 jobs: 2 to train, 1 to score, 2 done." in run_cli(*command, "--seeds 0,1")
     assert not Path("b/runs/pcn-supervised-seed0").exists()
     assert float(table()["PCN"]["supervised CD sd"]) > 0
-    shutil.rmtree("b/runs/net.py-net-supervised-seed0")  # perhaps because the code has changed
-    assert "3 jobs: 1 to train, 2 done." in run_cli(*command, "--dry-run")
+    shutil.rmtree("b/runs/net.py-net-supervised-seed0")
+    assert "3 jobs: 3 done." in run_cli(*command, "--dry-run")
+    own_network("    spare = 1")
+    assert "net.py changed since, and its run is gone" in run_cli(*command, fails=True)
+    assert "3 jobs: 3 done." in run_cli(*command, "--dry-run --accept-code-change")
+    assert "2 done, 1 to retrain." in run_cli(*command, "--dry-run --overwrite")
 
 
 def test_other_work_is_never_taken_for_done(data, no_pictures):
@@ -88,16 +92,17 @@ def test_other_work_is_never_taken_for_done(data, no_pictures):
     command = f"benchmark --tasks supervised --models f.py:make,{own_network()}", QUICK, "--data", data
     run_cli(*command)
     first, before = table(), stamps()
-    assert "steps was 4, now 5" in run_cli(*command, "--set steps=5", fails=True)
+    assert "steps was 4, now 5" in run_cli(command[0], QUICK.replace("steps=4", "steps=5"), *command[2:], fails=True)
     assert "other samples" in run_cli(*command, "--limit 3", fails=True)
     assert stamps() == before
 
     Path("f.py").write_text("def make():\n    return lambda partial, image: partial * 0.5\n")
     Path("net.py").write_text(Path("net.py").read_text().replace("partial + self", "partial - self"))
-    assert "code has changed" in run_cli(*command, fails=True)
-    assert list(table()) == ["f"]
+    assert "code has changed in net.py" in run_cli(*command, fails=True)
+    assert stamps() == before
+    assert "1 to retrain, 1 to rescore." in run_cli(*command, "--overwrite")
     assert table()["f"]["supervised CD"] != first["f"]["supervised CD"]
-    run_cli(*command, "--overwrite")
+    assert Path("b/runs/net.py-net-supervised-seed0/replaced-1/weights.safetensors").exists()
     assert table()["Net"]["supervised CD"] != first["Net"]["supervised CD"]
 
     weights = Path("b/runs/net.py-net-supervised-seed0/weights.safetensors")
@@ -114,9 +119,94 @@ def test_an_edit_that_few_steps_would_show_is_no_seed_of_the_old_code(data, no_p
     run_cli(*command)
     first = table()["Net"]["supervised CD"]
     own_network(loss.format(9))
-    assert "has been edited since it trained" in run_cli(*command, fails=True)
+    assert "has another loss" in run_cli(*command, fails=True)
     run_cli(*command, "--overwrite")
     assert table()["Net"]["supervised CD"] != first
+
+
+def test_a_print_costs_a_new_score_and_never_the_run(data, no_pictures):
+    command = f"benchmark --tasks supervised --overwrite --models {own_network()}", QUICK, "--data", data
+    run_cli(*command)
+    first, weights = table(), {path: path.read_bytes() for path in Path("b").rglob("*.safetensors")}
+    Path("net.py").write_text(
+        OWN_NETWORK.replace("        return partial", "        print(end='')\n        return partial")
+    )
+    plan = run_cli(*command, "--dry-run")
+    assert "1 to rescore." in plan
+    assert run_cli(*command).startswith(plan)
+    assert {path: path.read_bytes() for path in Path("b").rglob("*.safetensors")} == weights
+    assert table()["Net"]["supervised CD"] == first["Net"]["supervised CD"]
+    assert "1 done." in run_cli(*command, "--dry-run")
+
+
+@pytest.mark.parametrize("model", ["f.py:make", "net.py:Net"])
+def test_an_edit_to_a_helpers_constants_leaves_no_stale_score(data, no_pictures, model):
+    Path("constants.py").write_text("SCALES = {'output': 1.0}")
+    Path("f.py").write_text("from constants import SCALES\ndef make(): return lambda p, i: p * SCALES['output']")
+    own_network(
+        "    def forward(self, partial, image):\n        import constants\n"
+        "        return constants.SCALES['output'] * self.last(self.first(partial))"
+    )
+    command = f"benchmark --tasks supervised --models {model}", QUICK, "--data", data
+    run_cli(*command)
+    (first,) = table().values()
+    Path("constants.py").write_text("SCALES = {'output': 0.5}")
+    if model == "net.py:Net":
+        assert "has changed in constants.py" in run_cli(*command, fails=True)
+    assert "1 to rescore" in run_cli(*command, "--accept-code-change")
+    (second,) = table().values()
+    assert second["supervised CD"] != first["supervised CD"]
+    assert "1 done" in run_cli(*command, "--dry-run")
+
+
+def test_an_edit_to_a_built_in_network_leaves_no_stale_score(data):
+    shutil.copytree(ROOT / "mpc_bench", "checkout/mpc_bench", ignore=shutil.ignore_patterns("pretrained"))
+    command = "benchmark --tasks supervised --models pcn,mirror --dry-run --overwrite", QUICK, "--data", data
+    run_cli(command[0].removesuffix("--dry-run --overwrite"), *command[1:])
+    for name, old, new in (
+        ("pcn", "coarse[:, :, None] + ", "coarse[:, :, None] - "),
+        ("training_free", ", -batch", ", batch"),
+    ):
+        path = Path(f"checkout/mpc_bench/baselines/{name}.py")
+        path.write_text(path.read_text().replace(old, new))
+    assert "1 to retrain, 1 to rescore." in finish(start(*command, env={"PYTHONPATH": "checkout"}))
+
+
+def test_two_projects_each_get_their_own_helper(data, no_pictures):
+    for name, scale in ("one", 1), ("two", 0.5):
+        Path(name).mkdir()
+        Path(name, "helper.py").write_text(f"SCALE = {scale}")
+        Path(name, f"{name}.py").write_text("import helper\ndef make(): return lambda p, i: p * helper.SCALE")
+    results = mpc_bench.benchmark(["one/one.py:make", "two/two.py:make"], data, "supervised", out="b")
+    expected = [mpc_bench.evaluate(lambda p, i, scale=scale: p * scale, data).mean for scale in (1, 0.5)]
+    assert [result.mean for result in results] == expected
+
+
+def test_a_job_that_fails_costs_no_table(data, no_pictures):
+    Path("f.py").write_text("def make(): return lambda p, i: p")
+    command = "benchmark --tasks supervised", QUICK, "--data", data, "--models"
+    run_cli(*command, "mirror,f.py:make")
+    earlier = Path("b/table.tex").read_text()
+    Path("f.py").write_text("def make(): return lambda p, i: 1 / 0")
+    assert "no table was written" in run_cli(*command, "f.py:make", fails=True)
+    assert Path("b/table.tex").read_text() == earlier
+    assert "earlier tables are now in b/replaced-1" in run_cli(*command, "mirror,f.py:make", fails=True)
+    assert (list(table()), Path("b/replaced-1/table.tex").read_text()) == (["mirror"], earlier)
+
+
+def test_a_job_that_kills_its_process_blocks_neither_the_rest_nor_their_table(data):
+    own_network(
+        "    def loss(self, partial, image, complete, progress):\n        import os\n"
+        "        if os.path.exists('kill'): os.kill(os.getpid(), 9)\n        return self(partial, image).square()"
+    )
+    Path("kill").touch()
+    command = "benchmark --tasks supervised --models net.py:Net,mirror", QUICK, "--data", data
+    finish(start(*command), -signal.SIGKILL)
+    assert "died in net.py:Net" in finish(start(*command), -signal.SIGKILL)
+    assert list(table()) == ["mirror"]
+    Path("kill").unlink()
+    run_cli(*command)
+    assert list(table()) == ["Net", "mirror"]
 
 
 def test_a_row_follows_its_config_and_spans_its_tasks(data, no_pictures):

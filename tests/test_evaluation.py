@@ -26,7 +26,7 @@ def recorded(data, **options):
     result = mpc_bench.evaluate(
         lambda partial, image: calls.append((partial, image)) or partial, data, device="cpu", **options
     )
-    return result, *(torch.cat(inputs)[-result.samples :] for inputs in zip(*calls[:-1], strict=True))  # between checks
+    return result, *(torch.cat(inputs)[-result.samples :] for inputs in zip(*calls[:-2], strict=True))  # between checks
 
 
 def test_a_result_is_the_mean_of_every_sample_scored_once(data):
@@ -55,7 +55,7 @@ def test_a_result_is_the_mean_of_every_sample_scored_once(data):
 def test_objects_are_interleaved_and_never_share_a_batch(data):
     sizes = []
     result = mpc_bench.evaluate(lambda partial, image: sizes.append(len(partial)) or partial, data, limit=14)
-    assert sizes[-4:-1] == [6, 6, 2]  # between the checks
+    assert sizes[-5:-2] == [6, 6, 2]  # between the checks
     assert len(set(result.arrays["id"][:6])) == 6
     assert not result.whole_test_set
     assert list(mpc_bench.evaluate(identity, data, categories=["cup"]).categories) == ["cup"]
@@ -81,16 +81,16 @@ def test_a_module_runs_in_eval_mode_and_gets_its_modes_back(data):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (lambda p, i: p[:, :100], r"procedural_\w+/\d.*\(4, 100, 3\), not \(4, 256, 3\)"),
+        (lambda p, i: p[:, :100], r"procedural_\w+/\d.*\(2, 100, 3\), not \(2, 256, 3\)"),
         (lambda p, i: p.mT, "shape"),
         (lambda p, i: (p, p), "tuple"),
-        (lambda p, i: p.index_fill(0, torch.tensor([3], device=p.device), torch.nan), "NaN"),
+        (lambda p, i: p.index_fill(0, torch.tensor([1], device=p.device), torch.nan), "NaN"),
     ],
 )
 def test_a_bad_prediction_names_its_sample(data, model, message):
     with pytest.raises(mpc_bench.UserError, match=message) as error:
         mpc_bench.evaluate(model, data)
-    assert str(mpc_bench.load(data).interleaved()[3 if message == "NaN" else 0]) in str(error.value)
+    assert str(mpc_bench.load(data).interleaved()[1 if message == "NaN" else 0]) in str(error.value)
 
 
 def test_a_run_that_saw_unseen_categories_or_test_objects_is_refused(data, meshes, run):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 import trimesh
-from helpers import ROOT, SMALL_OPTIONS, own_module, own_network, run_cli, train
+from helpers import ROOT, SMALL_OPTIONS, own_module, own_network, run_cli, train, turn
 from layouts import write_authors_lists, write_authors_tree
 from safetensors.torch import load_file, save_file
 from torch.nn import functional
@@ -101,7 +101,6 @@ def own_noise(partial, scale=0.02):
         (remembering(lambda seen: torch.stack(seen).mean(dim=0)), "keeps state"),
         (remembering(lambda seen: torch.stack(seen).amax(dim=0)), "keeps state"),
         (remembering(lambda seen: seen[-2:][0] + 0.01 * torch.randn(3)), "keeps state"),
-        (remembering(lambda seen: seen[0]), "keeps state"),
         (remembering(lambda seen: seen[-2] if len(seen) > 25 else 0), "keeps state"),
         (recalling(), "keeps state"),
         (lambda p, i: -p if p[:, 0, 0].max() > 0.5 else p, "mixes"),
@@ -115,6 +114,30 @@ def test_a_model_that_does_not_complete_each_sample_alone_is_refused(data, model
     refused(message, model, data)
     if message == "mixes":
         assert mpc_bench.evaluate(model, data, batch_size=1, limit=2).samples == 2
+
+
+@pytest.mark.parametrize("rows", [(4, 5), (0, 31), (30, 7)])
+def test_mixing_is_found_between_any_two_rows_of_the_batches_that_are_scored(many_objects, rows):
+    def model(partial, image):
+        if len(partial) > max(rows):
+            partial[rows[0], :32] = partial[rows[1], :32]
+        return partial
+
+    refused("mixes", model, many_objects)
+    assert mpc_bench.evaluate(model, many_objects, batch_size=4, limit=8).samples == 8
+
+
+@pytest.mark.parametrize("turns", [2, 5, 60])
+@pytest.mark.parametrize("rarely", [False, True])
+def test_random_test_time_augmentation_is_never_refused(data, turns, rarely):
+    for seed in range(12):
+        generator = random.Random(seed)  # which `evaluate` cannot seed
+
+        def model(partial, image, generator=generator):
+            angle = 0 if rarely and generator.random() < 0.95 else 360 * generator.randrange(turns) / turns
+            return partial @ torch.tensor(turn("z", angle)).float()
+
+        assert mpc_bench.evaluate(model, data, limit=4).samples == 4
 
 
 def shuffling(partial, image):
@@ -183,37 +206,6 @@ def test_a_module_with_a_runs_weights_and_other_code_is_not_that_run(data):
     type(network).loss = loss
     with pytest.raises(mpc_bench.UserError, match="another loss"):
         train(network, data)
-
-
-def test_a_run_refuses_code_that_computes_something_else(data):
-    code = own_network()
-    train(code, data)
-    score = mpc_bench.evaluate("run", data, network=code).mean
-    command = "train --model net.py:Net --preset small --set steps=4 --set batch_size=4 --out run --data", data
-
-    own_network("    # A comment, and a method that is never called.\n    def spare(self): ...\n")
-    assert "already finished" in run_cli(*command)
-    assert mpc_bench.evaluate("run", data, network=code).mean == score
-
-    own_network("    def loss(self, partial, image, complete, progress): return self(partial, image).square()\n")
-    assert "another loss" in run_cli(*command, fails=True)
-    assert mpc_bench.evaluate("run", data, network=code).mean == score
-
-    Path("net.py").write_text(Path("net.py").read_text().replace("relu", "tanh"))
-    refused("has changed", "run", data, network=code)
-    assert "code has changed" in run_cli(*command, fails=True)
-    assert "Training:" in run_cli(*command, "--overwrite")
-    assert mpc_bench.evaluate("run", data, network=code).mean != score
-
-
-def test_a_network_whose_randomness_we_cannot_seed_keeps_its_run(data):
-    code = own_network(
-        "    def forward(self, partial, image):\n        import numpy\n"
-        "        return self.last(self.first(partial))"
-        " + torch.tensor(numpy.random.default_rng().normal(0, 0.1, partial.shape)).float()\n"
-    )
-    train(code, data, max_steps=2)
-    assert mpc_bench.evaluate(train(code, data), data, limit=2).stopped_at is None
 
 
 def not_seeds(message, *files):

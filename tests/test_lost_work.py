@@ -26,12 +26,15 @@ from mpc_bench.records.runs import read_run
 pytestmark = pytest.mark.usefixtures("no_curves")
 # It counts its calls in a file, and sends itself the signal that the file `stop` names at the fifth sample.
 STOPPING = """
-import os, pathlib, torch
+import os, pathlib, torch, traceback
+SENT = []
 def make():
     def model(partial, image):
-        with open("calls", "a") as file:
-            file.write("x")
-        if os.path.exists("stop") and os.path.getsize("calls") == 14:
+        if any(frame.name == "_complete" for frame in traceback.extract_stack()):  # and not one of the checks
+            with open("calls", "a") as file:
+                file.write("x")
+        if os.path.exists("stop") and os.path.exists("calls") and os.path.getsize("calls") == 5 and not SENT:
+            SENT.append(True)
             os.kill(os.getpid(), int(pathlib.Path("stop").read_text()))
         return SCALE * partial + 0.1 * torch.rand_like(partial) * image.mean(dim=(1, 2, 3))[:, None, None]
     return model
@@ -94,7 +97,7 @@ def test_long_labels_get_folders_of_their_own(data):
 
 @pytest.mark.parametrize("every", [2, 100])
 def test_max_steps_does_not_change_the_weights_that_a_run_ends_with(data, monkeypatch, every):
-    def best_at_step_3(trainer):
+    def best_at_step_3(trainer, workers):
         steps = next(iter(trainer.optimiser.state.values()))["step"]
         return np.full(3, 0.1 if steps == 3 else float(steps))
 
@@ -159,8 +162,9 @@ def test_evaluate_resumes(data, options):
     Path("stop").write_text(str(int(signal.SIGTERM)))
     assert "Stopped, and saved" in run_cli(*command, "--out r.json", fails=True)
     shutil.copytree("r.json.unfinished", "edited.json.unfinished")
+    Path("stop").unlink()
     assert "Resuming after 5 samples" in run_cli(*command, "--out r.json")
-    assert Path("calls").stat().st_size == calls + 10  # the checks alone are repeated
+    assert Path("calls").stat().st_size == calls
     np.testing.assert_equal(Result.read(Path("r.json")).arrays, Result.read(Path("alone.json")).arrays)
     Path("m.py").write_text(STOPPING + "ONLY_FOR_SOME_SAMPLES = 2\n")
     assert "Resuming" not in run_cli(*command, "--out edited.json")

@@ -25,6 +25,7 @@ class Needs:
 class Network(nn.Module):
     needs = Needs()
     is_centred = True  # whether the clouds that it gets are centred and scaled by their truth, as in the benchmark
+    outside_modules: tuple[nn.Module, ...] = ()  # those that it has been seen to call, and that are no part of it
 
     def forward(self, batch: Batch) -> Tensor:
         """The completed (B, points, 3) clouds."""

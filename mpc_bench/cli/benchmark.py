@@ -30,7 +30,8 @@ from mpc_bench.cli import options
 @options.loader_workers
 @options.device
 @options.overwrite
-def command(out: Path, dry_run: bool, paper: bool, workers: int | None, device: str | None, **given: Any) -> None:
+@options.accept_code_change
+def command(out: Path, dry_run: bool, paper: bool, device: str | None, **given: Any) -> None:
     """Train, score and tabulate models x tasks x seeds.
 
     Run it again to go on. Several copies with one --out share the jobs.
@@ -41,16 +42,18 @@ def command(out: Path, dry_run: bool, paper: bool, workers: int | None, device: 
       mpc-bench benchmark --models duinnet/A,duinnet/B --tasks supervised --out ablation
     """
     from mpc_bench.runtime.world import alone
+    from mpc_bench.training.loop import Options
     from mpc_bench.workflows.benchmarking import Benchmark, Grid
     from mpc_bench.workflows.benchmarking.tabulating import Presentation
 
-    presentation, overwrite = Presentation(options.table_layout(given), paper), given.pop("overwrite")
+    presentation = Presentation(options.table_layout(given), paper)
+    chosen = Options(**{key: given.pop(key) for key in ("workers", "overwrite", "accept_code_change")})
     with alone(device) as world:
-        benchmark = Benchmark(Grid(**given), out, presentation, overwrite)
+        benchmark = Benchmark(Grid(**given), out, presentation, world, chosen)
         options.print_tables([benchmark.plan()])
         if dry_run:
             return
-        outcome = benchmark.run(world, workers)
+        outcome = benchmark.run()
     if outcome.tables:
         click.echo()
         options.print_tables(outcome.tables)

@@ -33,6 +33,7 @@ _OF_THE_CAPTURE = "camera", "up", "frame", "intrinsics", "depth_scale", "mask"
 @options.network
 @options.device
 @options.overwrite
+@options.accept_code_change
 def command(scan: Path, out: Path, device: str | None, overwrite: bool, **given: Any) -> None:
     """Complete a scan of one object, in its own coordinates. SCAN is a cloud or a depth image.
 

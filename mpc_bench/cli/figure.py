@@ -31,6 +31,7 @@ from mpc_bench.cli import options
 )
 @options.device
 @options.overwrite
+@options.accept_code_change
 def command(out: Path, ply: Path | None, device: str | None, overwrite: bool, **given: Any) -> None:
     """Draw the papers' qualitative figure: samples in rows, models in columns.
 

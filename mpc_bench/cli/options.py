@@ -58,6 +58,9 @@ categories = click.option(
 )
 device = click.option("--device", help="Such as cpu or cuda:1.  [default: CUDA where present, else the CPU]")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace different work that is already there.")
+accept_code_change = click.option(
+    "--accept-code-change", is_flag=True, help="Go on with a run whose network's code now computes something else."
+)
 workers = click.option("--workers", type=POSITIVE, help="Processes.  [default: one for each core]")
 network = click.option("--network", metavar="FILE.py:NAME", help="The code of a run that trained your own network.")
 model_arguments = click.option(
@@ -109,6 +112,7 @@ running_a_model = together(
     click.option("--model", help=f"{MODEL_HELP}  [default: the newest run for this task and data, else retrieval]"),
     model_arguments,
     network,
+    accept_code_change,
     click.option("--name", help="What tables call the model."),
     click.option(
         "--training-seed", type=click.IntRange(min=0), help="The seed of your own training loop, so that seeds group."

@@ -30,6 +30,7 @@ from mpc_bench.cli import options
 )
 @options.device
 @options.overwrite
+@options.accept_code_change
 def command(data: Path, out: Path | None, init: Path | None, device: str | None, **given: Any) -> None:
     """Train a network, or resume its run.
 

@@ -3,10 +3,12 @@
 import os
 import shutil
 import signal
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,11 +88,22 @@ def reading_batches(
         worker_init_fn=_leave_signals_to_parent,
         generator=torch.Generator(),  # leaves the global generator alone
     )
-    loaded: Any = iter(loader)
+    with _hiding_the_script():
+        loaded: Any = iter(loader)
     try:
         yield (to_device(_raise_if_error(item), device, samples.dataset.is_scanned) for item in loaded)
     finally:
         loaded._shutdown_workers()  # or a traceback that holds the loader would keep them until the exit
+
+
+@contextmanager
+def _hiding_the_script() -> Iterator[None]:
+    """Where workers are not forked, each would first run the user's script again. They need nothing of it."""
+    script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = script
 
 
 def _default_workers(device: torch.device) -> int:

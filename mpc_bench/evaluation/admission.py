@@ -1,26 +1,32 @@
 """May this model be scored on these samples? All of it is asked before the long work, and fills in what it is."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from torch import nn
+import torch
 
+from mpc_bench.datasets.batches import read_batch
 from mpc_bench.datasets.dataset import Choice, Dataset
 from mpc_bench.datasets.samples import Samples
+from mpc_bench.datasets.specimen import specimens
+from mpc_bench.documents import json_digest
 from mpc_bench.errors import UserError
 from mpc_bench.evaluation.independence import Independence
 from mpc_bench.evaluation.predicting import Predictor
 from mpc_bench.models import identity
-from mpc_bench.models.adapter import UserModel
-from mpc_bench.models.holdings import held_modules
+from mpc_bench.models.designs import measure_design, measure_training
+from mpc_bench.models.networks import sources_of, spare_copy
 from mpc_bench.models.opening import OpenModel
-from mpc_bench.models.stored import StoredRun, runs_within
+from mpc_bench.models.running import evaluating
+from mpc_bench.models.stored import StoredRun, distinct, noting_loaded_runs, runs_within
 from mpc_bench.records.leaks import Scoring, refuse_leaks
 from mpc_bench.records.models import ModelInfo
 from mpc_bench.records.settings import EXECUTION, FREE_AMONG_SEEDS
+from mpc_bench.runtime.seeding import seeded
 
 _FRAMES = {"camera": "a built dataset", "authors": "the authors' samples", "vipc": "ShapeNet-ViPC"}
-_OF_A_RUN = "pretrained", "stopped_at", "trained_task", "trained_on", "started_from"
+_OF_A_RUN = "pretrained", "stopped_at", "trained_task", "trained_on", "started_from", "code_changes"
 
 
 class Admission(NamedTuple):
@@ -30,22 +36,39 @@ class Admission(NamedTuple):
 
 def admit(opened: OpenModel, predictor: Predictor, choices: Sequence[Choice]) -> Admission:
     """Raises UserError if a score of the model would be wrong or unfair."""
-    network, info, samples = opened.network, opened.info, predictor.samples
-    if network.needs.camera:
-        require_camera(info.model, samples.dataset)
-    if opened.run:
-        info = info.model_copy(update={"outside_objects": _check_run(opened.run, samples)})
+    network, samples, device = opened.network, predictor.samples, predictor.world.device
+    describe = partial(identify, opened, samples, device, predictor.batch_size)
+    info, modules = describe(), network.outside_modules
     if not network.is_foreign():
-        if not opened.run:  # a built-in network that was passed from Python
-            info = _with_runs(info, runs_within(network), samples)
         return Admission(info)
-
     independence = Independence(predictor, choices)
-    called = independence.check()
-    if not opened.run and isinstance(network, UserModel):
-        modules = _outermost([module for module in [*held_modules(network), *called] if module is not network], called)
-        info = _described(info, network, modules, samples)
-    return Admission(info, independence.check_again)
+    independence.check()
+
+    def check_again() -> None:
+        independence.check_again()
+        for run in runs_within(network.outside_modules):  # it may call some for only a few samples
+            _count_outside_objects(run, samples)
+
+    return Admission(info if network.outside_modules == modules else describe(), check_again)
+
+
+def identify(opened: OpenModel, samples: Samples, device: torch.device, batch_size: int = 2) -> ModelInfo:
+    """All that a result says of the model. Raises UserError if a run within it has seen these samples."""
+    network, runs = opened.network, list(opened.loaded_runs)
+    if network.needs.camera:
+        require_camera(opened.info.model, samples.dataset)
+    if opened.info.builtin:
+        return opened.info
+    if opened.run:
+        _require_like_data(opened.run, samples.dataset)
+    if network.is_foreign():  # one call shows which Modules it runs, and lets it load or set itself up
+        with noting_loaded_runs() as loaded, evaluating(network, device), seeded(0, device):
+            network(read_batch(samples, samples.interleaved(min(2, batch_size)), device).batch)
+        runs += loaded
+    runs += runs_within(network.outside_modules)
+    if opened.run:
+        return _of_a_run(opened, opened.run, distinct(runs + runs_within(network.bare().children())), samples, device)
+    return _of_a_users_model(opened, distinct(runs + runs_within([network.bare()])), samples, device)
 
 
 def require_camera(name: str, dataset: Dataset) -> None:
@@ -56,52 +79,67 @@ def require_camera(name: str, dataset: Dataset) -> None:
         )
 
 
-def _check_run(run: StoredRun, samples: Samples) -> int:
-    """Returns how many of its objects are not the task's training objects."""
-    name, dataset = str(run.folder), samples.dataset
-    trained, given = run.record.images, dataset.images
-    if (trained.frame, trained.background) != (given.frame, given.background):
-        raise UserError(
-            f"{name} trained on {_FRAMES[trained.frame]}, and this is {_FRAMES[given.frame]}, with its clouds in "
-            "another frame or its images on another background.\nTrain on this dataset, from nothing or with --init."
-        )
-    if run.record.points != dataset.points:
-        raise UserError(f"{name} makes {run.record.points:,} points, and this dataset needs {dataset.points:,}.")
-    return refuse_leaks(run.record, run.sketches, name, dataset, Scoring(samples.task, samples.split, samples.members))
+def _of_a_run(
+    opened: OpenModel, run: StoredRun, inner_runs: Sequence[StoredRun], samples: Samples, device: torch.device
+) -> ModelInfo:
+    """The runs within it are checked as they are today, since format version 2 did not record them."""
+    info = opened.info
+    known = {info.weights_sha256, *(start.weights_sha256 for start in info.started_from)}
+    unrecorded = [inner for inner in inner_runs if inner.info.weights_sha256 not in known]
+    outside_objects = max(_count_outside_objects(each, samples) for each in (run, *unrecorded))
+    started_from = (*info.started_from, *(inner.as_start() for inner in unrecorded))
+    design, spare = info.design, None if info.design else spare_copy(opened.network)
+    if spare and info.source:  # it has recorded none, or its code has changed since
+        labelled = specimens(max(2, spare.needs.smallest_batch), run.record.points, run.record.images, device)
+        design = measure_training(spare, info.source, labelled)
+    return info.model_copy(update={"outside_objects": outside_objects, "started_from": started_from, "design": design})
 
 
-def _outermost(candidates: Sequence[nn.Module], called: Sequence[nn.Module]) -> list[nn.Module]:
-    """The whole networks that the called modules belong to."""
-    was_called = set(called)
-    used = [module for module in dict.fromkeys(candidates) if not was_called.isdisjoint(module.modules())]
-    inner = {child for module in used for child in module.children()}
-    return [module for module in used if module not in inner]
-
-
-def _with_runs(info: ModelInfo, runs: Sequence[StoredRun], samples: Samples) -> ModelInfo:
-    """Runs that lie within a model are checked like any, and what is known of them holds of it."""
+def _of_a_users_model(
+    opened: OpenModel, runs: Sequence[StoredRun], samples: Samples, device: torch.device
+) -> ModelInfo:
+    """What is known of the runs within it holds of it. The rest tells it from what is no seed of it."""
+    network, info, dataset = opened.network, opened.info, samples.dataset
     for run in runs:
-        known = {field: getattr(run.info, field) for field in _OF_A_RUN}
-        info = info.model_copy(update=known | {"outside_objects": max(info.outside_objects, _check_run(run, samples))})
-    return info
+        _require_like_data(run, dataset)
+        known = {field: getattr(run.info, field) or getattr(info, field) for field in _OF_A_RUN}
+        outside_objects = max(info.outside_objects, _count_outside_objects(run, samples))
+        info = info.model_copy(update=known | {"outside_objects": outside_objects})
 
-
-def _described(info: ModelInfo, network: UserModel, modules: Sequence[nn.Module], samples: Samples) -> ModelInfo:
-    """With hashes that tell a user's model from what is no seed of it."""
-    runs = [run for module in modules for run in runs_within(module)]
-    info = _with_runs(info, runs, samples)
+    modules = [network.bare(), *network.outside_modules]
     tensors = identity.digest_of_modules(modules)
-    is_one_run = len(runs) == 1 and tensors == runs[0].info.tensors_sha256
-    if is_one_run and info.training_seed is None:
+    if len(runs) == 1 and tensors == runs[0].info.tensors_sha256 and info.training_seed is None:
         info = info.model_copy(update={"training_seed": runs[0].record.settings.seed})
-    detail = identity.Detail.CONSTANTS if tensors else identity.Detail.VALUES
-    if info.training_seed is not None:
-        detail = identity.Detail.INSTRUCTIONS
+    source = sources_of(opened.code, [getattr(network, "model", network), *network.outside_modules]).record()
+    labelled = specimens(1, dataset.points, dataset.images, device)
+    design = measure_design(network, modules, source, labelled)
+    if not tensors and info.training_seed is not None:  # its weights are outside torch, where we cannot fix them
+        design = design.model_copy(update={"output": ()})
+    elif not tensors and design.output and design == measure_design(network, modules, source, labelled):
+        design = design.model_copy(update={"files": None})  # its output alone tells, and also shows its arguments
     recipes = [run.record.settings.model_dump(mode="json", exclude={*FREE_AMONG_SEEDS, *EXECUTION}) for run in runs]
     return info.model_copy(
         update={
-            "parameters": identity.count_parameters(modules) if modules else None,
+            "parameters": identity.count_parameters(modules) if tensors else None,
             "tensors_sha256": tensors,
-            "design": identity.design_digest(network.model, modules, detail, recipes),
+            "source": source,
+            "design": design.model_copy(update={"layers": json_digest([design.layers, recipes])[:16]}),
         }
     )
+
+
+def _require_like_data(run: StoredRun, dataset: Dataset) -> None:
+    trained, given = run.record.images, dataset.images
+    if (trained.frame, trained.background) != (given.frame, given.background):
+        raise UserError(
+            f"{run.folder} trained on {_FRAMES[trained.frame]}, and this is {_FRAMES[given.frame]}, with its clouds in "
+            "another frame or its images on another background.\nTrain on this dataset, from nothing or with --init."
+        )
+    if run.record.points != dataset.points:
+        raise UserError(f"{run.folder} makes {run.record.points:,} points, and this dataset needs {dataset.points:,}.")
+
+
+def _count_outside_objects(run: StoredRun, samples: Samples) -> int:
+    """How many of its objects are not the task's training objects. Raises UserError if any leak."""
+    scoring = Scoring(samples.task, samples.split, samples.members)
+    return refuse_leaks(run.record, run.sketches, str(run.folder), samples.dataset, scoring)

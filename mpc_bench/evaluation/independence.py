@@ -1,37 +1,29 @@
 """Does a model complete each sample alone, whatever came before it and whatever shares its batch?
 
-A model that is merely random must pass. Our seeds make most such models repeat exactly, and then any difference counts.
-For the others, a change of context has to move the output further than it moves by itself, in so many trials running
-that chance is ruled out.
+Every trial completes the same samples three times: twice alike, and once in another context. If context does not
+matter, the third stands out from the other two in at most one trial of three, however random the model is. So a model
+is refused only if it stands out in so many trials running that chance is ruled out, and a sound one soon passes.
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from itertools import count, pairwise
+from functools import partial
+from itertools import count
 from typing import NamedTuple
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from mpc_bench.baselines.network import Network
 from mpc_bench.datasets.batches import read_batch
 from mpc_bench.datasets.dataset import Choice
 from mpc_bench.errors import UserError
 from mpc_bench.evaluation.predicting import Predictor
-from mpc_bench.models.adapter import UserModel
-from mpc_bench.models.holdings import copy_of, held_bytes
 from mpc_bench.models.running import check_prediction, evaluating
 from mpc_bench.ops.distances import chamfer, chamfer_l1
 from mpc_bench.runtime.seeding import next_draws, seeded
 
-_MOST_ROWS = 4
-_TRIALS = 20  # by chance, all of them point one way once in a million times
-_REPEATS = 40  # of one call, to tell a model that stands still from one that is seldom random
-_DRIFTING_CALLS = 10  # by chance, these come in order once in three million times
-_BATCHES_TRIED = 5  # for a model that mixes only some batches
+_TRIALS = 15  # by chance, all of them point one way once in 14 million times
 _ROUNDING = 1e-5  # as `cd_l1`
 _PLAIN_CHANGE = 0.05  # of a sample's CD: more than when a last digit makes farthest-point sampling pick other points
-_MOST_BYTES_COPIED = 2**30
+_POOL = 1024
 
 _Rows = Sequence[Choice]
 
@@ -39,123 +31,93 @@ _Rows = Sequence[Choice]
 class _Output(NamedTuple):
     points: Tensor
     truth: Tensor
-    draws: tuple[float, ...]  # equal after two calls from one seed, if they drew equally many numbers
+
+    def rows(self, which: list[int]) -> "_Output":
+        return _Output(self.points[which], self.truth[which])
+
+
+_Trial = tuple[_Output, _Output, _Output]  # two in the usual context, and one in another
 
 
 class Independence:
-    """A sound model is called about 25 times, on up to four samples."""
-
     def __init__(self, predictor: Predictor, choices: _Rows) -> None:
         self._network, self._samples, self._device = predictor.network, predictor.samples, predictor.world.device
-        self._size = min(predictor.batch_size, len({choice.id for choice in choices[:_MOST_ROWS]}))
-        self._pool = self._samples.interleaved(most=2 * _MOST_ROWS * _TRIALS)
+        self._size = min(predictor.batch_size, len({choice.id for choice in choices}))  # as in scoring
+        self._pool = self._samples.interleaved(most=_POOL)
         self._seeds = count(1)
-        self._steady: Tensor | None = None  # its output on the first batch, if that repeated
+        self._draws: set[tuple[float, ...]] = set()  # one, if every call from one seed drew equally many numbers
+        self._at_first: list[_Output] = []
 
-    def check(self) -> list[nn.Module]:
-        """Before scoring. Returns the Modules that the model ran."""
-        untouched = self._output_of_a_copy()
-        with evaluating(self._network, self._device) as called:
-            if self._keeps_state(untouched):
+    def check(self) -> None:
+        """Before scoring."""
+        with evaluating(self._network, self._device):
+            self._at_first = [self._call(self._few(0)) for _ in range(2 * _TRIALS)]
+            if _always_stands_out(self._on_first_sight) or _always_stands_out(self._after_others):
                 raise _state_error()
             if self._size > 1 and self._mixes_samples():
                 raise UserError(
                     "The model mixes the samples of a batch: it completes a sample differently beside other samples.\n"
                     "Each must be completed alone. Look for a mean or maximum over the batch, or use --batch-size 1."
                 )
-        return called
 
     def check_again(self) -> None:
         """After scoring, for a memory that takes many samples to fill."""
-        if self._steady is not None:
-            with evaluating(self._network, self._device):
-                if all(_differ(self._steady, self._call(self._batch(0)).points) for _ in range(_REPEATS)):
-                    raise _state_error()
+        with evaluating(self._network, self._device):
+            if _always_stands_out(self._after_others):
+                raise _state_error()
 
-    def _keeps_state(self, untouched: Tensor | None) -> bool:
-        first = self._batch(0)
-        self._call(first)  # a model may load or set itself up in its first call
-        after_first = self._call(self._other_views()).points
-        before = self._call(first).points
-        self._call(self._batch(1))
-        repeated = not _differ(before, self._call(first).points)
-        if repeated:
-            self._steady = before
-            if untouched is None or not _differ(untouched, after_first):
-                return False
+    def _on_first_sight(self, trial: int) -> _Trial:
+        first, second, third = (self._call(self._few(2 + trial)) for _ in range(3))
+        return second, third, first
 
-        # A random model scatters. One with a memory, given the same samples again and again, stands still or drifts.
-        start, *repeats = (self._call(first).points for _ in range(_REPEATS))
-        if all(torch.equal(start, points) for points in repeats):
-            return True
-        self._steady = None
-        gaps = [_distance(start, points) for points in repeats[:_DRIFTING_CALLS]]
-        return all(near < far for near, far in pairwise(gaps)) or all(map(self._remembers, range(_TRIALS)))
-
-    def _output_of_a_copy(self) -> Tensor | None:
-        """On the other views, having seen nothing else. None if the model is too large, or cannot be copied."""
-        if held_bytes(self._network) > _MOST_BYTES_COPIED:
-            return None
-        with suppress(Exception):  # a user's model may hold anything
-            is_adapter = isinstance(self._network, UserModel)
-            twin = UserModel(copy_of(self._network.model)) if is_adapter else copy_of(self._network)
-            with evaluating(twin, self._device):
-                self._call(self._other_views(), network=twin)
-                return self._call(self._other_views(), network=twin).points
-        return None
-
-    def _remembers(self, trial: int) -> bool:
-        own = self._batch(2 * trial)
-        _, one, two = (self._call(own).points for _ in range(3))
-        for _ in range(3):
-            self._call(self._batch(2 * trial + 1))
-        return _distance(two, self._call(own).points) > _distance(one, two) + _ROUNDING
+    def _after_others(self, trial: int) -> _Trial:
+        self._call(self._few(2 + trial))
+        return self._at_first[2 * trial], self._at_first[2 * trial + 1], self._call(self._few(0))
 
     def _mixes_samples(self) -> bool:
-        return any(map(self._mixes_plainly, range(_BATCHES_TRIED))) or all(map(self._mixes, range(_TRIALS)))
+        """Any two rows differ in some bit of their numbers, so each row once stays while each other one is replaced."""
+        rows = range(self._size)
+        halves = [
+            [row for row in rows if row >> bit & 1 == side] for bit in range(rows[-1].bit_length()) for side in (0, 1)
+        ]
+        self._draws.clear()
+        usual = self._call(self._batch(0))
+        outputs = [self._call(self._with_others(0, kept)) for kept in halves]
+        is_steady = len(self._draws) == 1
+        for kept, output in zip(halves, outputs, strict=True):
+            if _distance(usual.rows(kept), output.rows(kept)) > _ROUNDING:
+                in_any_batch = partial(self._beside_others, kept, is_steady)
+                in_this_batch = partial(self._beside_others, kept, is_steady, number=0)
+                if _always_stands_out(in_any_batch) or _always_stands_out(in_this_batch, _change, _PLAIN_CHANGE):
+                    return True
+        return False
 
-    def _mixes_plainly(self, trial: int) -> bool:
-        """For a model that repeats exactly: whether other company changes a sample's score."""
-        own = self._batch(2 * trial)
-        together, (apart, draws) = self._call(own), self._beside_others(trial, lambda: 0)
-        scores = chamfer(together.points, together.truth), chamfer(apart, together.truth)
-        if draws != {together.draws} or torch.allclose(*scores, rtol=_PLAIN_CHANGE):
-            return False
-        return all(
-            torch.equal(together.points, self._call(own).points)
-            and torch.equal(apart, self._beside_others(trial, lambda: 0)[0])
-            for _ in range(_TRIALS)
-        )
+    def _beside_others(self, kept: list[int], is_steady: bool, trial: int, number: int | None = None) -> _Trial:
+        """In the batch of that `number`, or else in the trial's own."""
+        number = 2 * trial if number is None else number
+        # Where other samples use up other random numbers, one seed would not give the kept rows the same ones.
+        seeds = [next(self._seeds)] * 3 if is_steady else [next(self._seeds) for _ in range(3)]
+        batches = self._batch(number), self._batch(number), self._with_others(number, kept)
+        one, two, changed = (self._call(batch, seed).rows(kept) for batch, seed in zip(batches, seeds, strict=True))
+        return one, two, changed
 
-    def _mixes(self, trial: int) -> bool:
-        own = self._batch(2 * trial)
-        together, (apart, draws) = self._call(own), self._beside_others(trial, lambda: 0)
-        if not _differ(together.points, apart):
-            return False
-        again = self._call(own).points
-        if draws != {together.draws}:  # other samples used up other random numbers, so compare across seeds
-            again = self._call(own, next(self._seeds)).points
-            apart, _ = self._beside_others(trial, lambda: next(self._seeds))
-        return _distance(together.points, apart) > _distance(together.points, again) + _ROUNDING
-
-    def _beside_others(self, trial: int, seed: Callable[[], int]) -> tuple[Tensor, set[tuple[float, ...]]]:
-        """The trial's batch, completed in two halves that each keep their rows but have other company."""
-        own, others, half = self._batch(2 * trial), self._batch(2 * trial + 1), self._size // 2
-        front, back = self._call(own[:half] + others[half:], seed()), self._call(others[:half] + own[half:], seed())
-        return torch.cat([front.points[:half], back.points[half:]]), {front.draws, back.draws}
-
-    def _other_views(self) -> list[Choice]:
-        """Of the first batch's objects, which a memory would be most likely to recall."""
-        return [self._samples.next_view(choice) for choice in self._batch(0)]
+    def _few(self, number: int) -> list[Choice]:
+        """One sample, with a companion where batches have any."""
+        return [self._pool[place % len(self._pool)] for place in (number, 1)[: self._size]]
 
     def _batch(self, number: int) -> list[Choice]:
         return [self._pool[(number * self._size + row) % len(self._pool)] for row in range(self._size)]
 
-    def _call(self, rows: _Rows, seed: int = 0, network: Network | None = None) -> _Output:
+    def _with_others(self, number: int, kept: list[int]) -> list[Choice]:
+        pairs = enumerate(zip(self._batch(number), self._batch(number + 1), strict=True))
+        return [own if row in kept else other for row, (own, other) in pairs]
+
+    def _call(self, rows: _Rows, seed: int = 0) -> _Output:
         batch, truth = read_batch(self._samples, rows, self._device)
         with seeded(seed, self._device):
-            output = self._network(batch) if network is None else network(batch)
-            return _Output(check_prediction(output, rows, truth), truth, next_draws(self._device))
+            output = _Output(check_prediction(self._network(batch), rows, truth), truth)
+            self._draws.add(next_draws(self._device))
+        return output
 
 
 def _state_error() -> UserError:
@@ -165,9 +127,21 @@ def _state_error() -> UserError:
     )
 
 
-def _distance(a: Tensor, b: Tensor) -> float:
-    return float(chamfer_l1(a, b).mean())
+def _distance(a: _Output, b: _Output) -> float:
+    return float(chamfer_l1(a.points, b.points).max())
 
 
-def _differ(a: Tensor, b: Tensor) -> bool:
-    return not torch.equal(a, b) and _distance(a, b) >= _ROUNDING
+def _change(a: _Output, b: _Output) -> float:
+    """The largest in any sample's score, as a share of it."""
+    one, other = chamfer(a.points, a.truth), chamfer(b.points, b.truth)
+    return float(((one - other).abs() / (one + other + 1e-12) * 2).max())
+
+
+def _always_stands_out(
+    trial: Callable[[int], _Trial], gap: Callable[[_Output, _Output], float] = _distance, margin: float = _ROUNDING
+) -> bool:
+    for number in range(_TRIALS):
+        one, two, changed = trial(number)
+        if min(gap(one, changed), gap(two, changed)) <= gap(one, two) + margin:
+            return False
+    return True

@@ -45,6 +45,7 @@ class Predictor:
     world: World
     batch_size: int
     seed: int = 0
+    workers: int | None = None  # that read ahead; by default as the device needs
 
     def __post_init__(self) -> None:
         if self.batch_size < 1:
@@ -57,7 +58,7 @@ class Predictor:
 
     @contextmanager
     def running(self, plan: Sequence[Part]) -> Iterator[Iterator[Completed]]:
-        workers = 0 if len(plan) < _FEWEST_BATCHES_FOR_WORKERS else None
+        workers = 0 if len(plan) < _FEWEST_BATCHES_FOR_WORKERS else self.workers
         with (
             evaluating(self.network, self.world.device),
             reading_batches(self.samples, [part.choices for part in plan], self.world.device, workers) as batches,

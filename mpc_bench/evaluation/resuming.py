@@ -7,19 +7,17 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from mpc_bench.baselines.network import Network
-from mpc_bench.datasets.batches import Batch, read_batch
+from mpc_bench.datasets.batches import read_batch
 from mpc_bench.datasets.dataset import Choice
 from mpc_bench.documents import json_digest
 from mpc_bench.errors import Stopped, UserError
 from mpc_bench.evaluation.predicting import Predictor
-from mpc_bench.files import exclusive, file_digest, write_atomically
-from mpc_bench.models.signatures import fits, sign
-from mpc_bench.models.user_code import users_sources
+from mpc_bench.files import exclusive, write_atomically
+from mpc_bench.models.signatures import Noted, Verdict, compare, sign
 from mpc_bench.runtime.signals import deferred_signals
 from mpc_bench.runtime.world import World
 
@@ -33,7 +31,7 @@ class Draft:
     def __init__(self, folder: Path, work: object, world: World) -> None:
         self._key = json_digest([work, world.size])
         self._path = folder / f"progress-{world.rank}.npz"
-        self._model: dict[str, Any] = {}
+        self._signature: Noted = None
 
     def load(self, predictor: Predictor | None = None, choices: Sequence[Choice] = ()) -> dict[str, np.ndarray] | None:
         """What an earlier attempt saved, if it is of use. The first of `choices` shows what the model computes."""
@@ -41,33 +39,22 @@ class Draft:
         if self._path.exists():
             with np.load(self._path, allow_pickle=False) as file:
                 state = dict(file) if str(file["key"]) == self._key else None
-        if predictor and predictor.network.is_foreign():
+        if predictor and predictor.network.is_foreign():  # it may hold values that neither its files nor its weights do
             batch = read_batch(predictor.samples, choices[:1], predictor.world.device).batch
-            if state and not _is_unchanged(json.loads(str(state["model"])), predictor.network, batch):
+            if state and compare(json.loads(str(state["signature"])), predictor.network, batch) is Verdict.OTHER:
                 state = None
-            self._model = {"signature": sign(predictor.network, batch), "sources": _digests(users_sources())}
+            self._signature = sign(predictor.network, batch)
         if state is None:
             self.forget()
         return state
 
     def save(self, state: Mapping[str, np.ndarray]) -> None:
         buffer = io.BytesIO()
-        np.savez(buffer, key=self._key, model=json.dumps(self._model), **state)  # type: ignore[arg-type]
+        np.savez(buffer, key=self._key, signature=json.dumps(self._signature), **state)  # type: ignore[arg-type]
         write_atomically(self._path, buffer.getvalue())
 
     def forget(self) -> None:
         self._path.unlink(missing_ok=True)
-
-
-def _is_unchanged(noted: Mapping[str, Any], network: Network, batch: Batch) -> bool:
-    """One sample cannot show an edit that affects only others, so here any edit to the user's files counts."""
-    if _digests(map(Path, noted["sources"])) != noted["sources"]:
-        return False
-    return fits(noted["signature"], network, batch)
-
-
-def _digests(paths: Iterable[Path]) -> dict[str, str]:
-    return {str(path): file_digest(path) for path in paths if path.is_file()}
 
 
 @contextmanager

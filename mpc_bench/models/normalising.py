@@ -35,7 +35,7 @@ class PartialNormalised(Network):
     def forward(self, batch: Batch) -> Tensor:
         center, radius = partial_frame(batch.partial)
         output = self.network(placed(batch, center, radius))
-        if not isinstance(output, Tensor) or output.shape != batch.partial.shape:
+        if not isinstance(output, Tensor) or output.shape[::2] != batch.partial.shape[::2] or output.ndim != 3:
             return output  # for the caller to refuse, with the cause
         return output * radius + center
 

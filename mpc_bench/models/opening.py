@@ -1,7 +1,8 @@
 """From what a user names, or passes from Python, to a network that can be called."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,16 +14,21 @@ from mpc_bench.baselines import NETWORKS
 from mpc_bench.baselines.network import Network
 from mpc_bench.baselines.training_free import Input, Mirror, Retrieval
 from mpc_bench.datasets.samples import Samples
+from mpc_bench.datasets.specimen import specimens
 from mpc_bench.errors import UserError, unknown
 from mpc_bench.models import identity
 from mpc_bench.models.adapter import UserModel
-from mpc_bench.models.networks import Code, refuse_class
+from mpc_bench.models.networks import Code, refuse_class, sources_of
 from mpc_bench.models.normalising import PartialNormalised
-from mpc_bench.models.stored import StoredRun, TrainedModel, open_run, run_behind
+from mpc_bench.models.running import evaluating
+from mpc_bench.models.stored import StoredRun, TrainedModel, noting_loaded_runs, open_run, run_behind
 from mpc_bench.models.user_code import call_named
+from mpc_bench.protocol.recipe import Recipe
+from mpc_bench.records.datasets import ImageFormat
 from mpc_bench.records.models import ModelInfo
 from mpc_bench.records.names import PRETRAINED, TRAINING_FREE, Kind, kind_of, short_name
 from mpc_bench.records.runs import folder_of, is_run, read_run
+from mpc_bench.runtime.seeding import seeded
 
 Model = Callable[..., Any] | str | os.PathLike[str]
 
@@ -40,6 +46,7 @@ class Wanted:
     model: Model
     arguments: Mapping[str, Any] = field(default_factory=dict)  # for a function named as file.py:name
     network: Code | None = None  # for a run of the user's own network
+    accept_code_change: bool = False
 
     def code(self) -> Code | None:
         if self.network is None and isinstance(self.model, RunPath):
@@ -61,10 +68,30 @@ class OpenModel(NamedTuple):
     network: Network
     info: ModelInfo
     run: StoredRun | None = None  # where its weights come from
+    code: str | None = None  # the `file.py:name` that gave it, if it is no run
+    loaded_runs: Sequence[StoredRun] = ()  # those that the user's code loaded as it made the model
 
 
 def open_model(wanted: Wanted, device: torch.device, samples: Samples | None = None) -> OpenModel:
     """`samples` are those that it will be run on, which only `retrieval` needs to know."""
+    with noting_loaded_runs() as loaded:
+        return _open(wanted, device, samples)._replace(loaded_runs=loaded)
+
+
+def device_of(model: Model | None) -> torch.device | None:
+    """Where a callable's weights are, if that is one place. A function shows its Modules only when it is called."""
+    if not callable(model) or isinstance(model, type):
+        return None
+    network = UserModel(model)
+    if not isinstance(model, nn.Module) and (torch.cuda.is_available() or torch.backends.mps.is_available()):
+        cpu = torch.device("cpu")
+        with suppress(Exception), evaluating(network, cpu), seeded(0, cpu):  # it fails at the first Module elsewhere
+            network(specimens(2, Recipe().points, ImageFormat(), cpu).batch)
+    devices = {weight.device for module in (network, *network.outside_modules) for weight in module.parameters()}
+    return devices.pop() if len(devices) == 1 else None
+
+
+def _open(wanted: Wanted, device: torch.device, samples: Samples | None) -> OpenModel:
     if callable(wanted.model):
         return _open_callable(wanted.model, getattr(wanted.model, "__name__", type(wanted.model).__name__))
     name = os.fspath(wanted.model)
@@ -72,13 +99,14 @@ def open_model(wanted: Wanted, device: torch.device, samples: Samples | None = N
     if kind is Kind.CODE:
         given = ", ".join(f"{key}={value}" for key, value in wanted.arguments.items())
         label = f"{short_name(name)} ({given})" if given else short_name(name)
-        return _open_callable(call_named(name, wanted.arguments), label)
+        return _open_callable(call_named(name, wanted.arguments), label)._replace(code=name)
     if wanted.arguments:
         raise UserError(f"--model-arg goes to a function named as file.py:name, and {name} is not one.")
     if kind is Kind.TRAINING_FREE:
-        return OpenModel(_training_free(name, samples), ModelInfo(model=name, builtin=name, parameters=0))
+        info = ModelInfo(model=name, builtin=name, parameters=0, source=sources_of(name).record())
+        return OpenModel(_training_free(name, samples), info)
     if kind is Kind.RUN:
-        network, run = open_run(folder_of(name), wanted.code(), device)
+        network, run = open_run(folder_of(name), wanted.code(), device, wanted.accept_code_change)
         return OpenModel(network, run.info, run)
     if kind is Kind.PREDICTIONS:
         raise UserError(f"{name} is a file. Give a run's folder, or score predictions with --predictions.")

@@ -1,8 +1,11 @@
-"""Running a network for its predictions: in eval mode, exactly, and with its output checked."""
+"""Running a network in the right mode: for predictions in eval mode, exactly, and with its output checked."""
 
+import inspect
 import sys
-from collections.abc import Iterator, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -11,8 +14,9 @@ from torch import Tensor, nn
 
 from mpc_bench.baselines.network import Network
 from mpc_bench.errors import UserError
-from mpc_bench.models.holdings import held_modules
 from mpc_bench.runtime.precision import exact_arithmetic
+
+_LONE_NORM = "_mpc_bench_keeps_statistics"
 
 
 class NonFinitePredictionError(UserError):
@@ -20,41 +24,70 @@ class NonFinitePredictionError(UserError):
 
 
 @contextmanager
-def evaluating(network: Network, device: torch.device) -> Iterator[list[nn.Module]]:
-    """Eval mode and no gradients, for every Module that runs. Each gets its own mode back.
-
-    Gives a list, which fills with the modules of a user's model as they are first called.
-    """
+def evaluating(network: Network, device: torch.device) -> Iterator[None]:
+    """Eval mode and no gradients, for every Module that runs. Each gets its own mode back."""
     modes: dict[nn.Module, bool] = {}
-    called: list[nn.Module] = []
-    seen: set[nn.Module] = set()
 
     def set_eval(root: nn.Module) -> None:
-        if root not in modes:
-            # A frozen TorchScript module has no mode.
-            new = [module for module in root.modules() if module not in modes and hasattr(module, "training")]
-            modes.update({module: module.training for module in new})
-            _set_mode(root, False)
-
-    def before_call(module: nn.Module, arguments: object) -> None:
-        if module not in seen:
-            seen.add(module)
-            called.append(module)
-            set_eval(module)
+        # A frozen TorchScript module has no mode.
+        new = [module for module in root.modules() if module not in modes and hasattr(module, "training")]
+        modes.update({module: module.training for module in new})
+        _set_mode(root, False)
 
     with ExitStack() as stack:
         stack.callback(_restore_modes, modes)
-        set_eval(network.to(device))
+        for module in network.to(device), *network.outside_modules:
+            set_eval(module)
         if network.is_foreign():
-            # A function may call a module's own methods, which no hook sees, or a module that it does not hold.
-            for module in held_modules(network):
-                set_eval(module)
-            # A compiled model must not trace the hook. Saying so imports the compiler, which takes a second.
-            hook = torch.compiler.disable(before_call) if "torch._dynamo" in sys.modules else before_call
-            stack.enter_context(nn.modules.module.register_module_forward_pre_hook(hook))
+            stack.enter_context(watching(network, set_eval))
         stack.enter_context(torch.no_grad())
         stack.enter_context(exact_arithmetic(device))
-        yield called
+        yield
+
+
+@contextmanager
+def watching(network: Network, on_finding: Callable[[nn.Module], object] = id) -> Iterator[None]:
+    """Adds to the network's `outside_modules` each Module that it turns out to call, and that is no part of it."""
+    known = {module for root in (network, *network.outside_modules) for module in root.modules()}
+
+    def before_call(called: nn.Module, arguments: object) -> None:
+        if called in known:
+            return
+        for module in *_running_methods(network), called:
+            if module not in known:
+                parts = set(module.modules())
+                network.outside_modules = (*(old for old in network.outside_modules if old not in parts), module)
+                known.update(parts)
+                on_finding(module)
+
+    # A compiled model must not trace the hook. Saying so imports the compiler, which takes a second.
+    hook = torch.compiler.disable(before_call) if "torch._dynamo" in sys.modules else before_call
+    with nn.modules.module.register_module_forward_pre_hook(hook):
+        yield
+
+
+def _running_methods(network: Network) -> list[nn.Module]:
+    """The Modules whose methods led here from the network, outermost first. No hook sees `net.generate()` itself."""
+    owners = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    within = takewhile(lambda owner: owner is not network, owners)
+    return [owner for owner in within if isinstance(owner, nn.Module)][::-1]
+
+
+def training(network: Network) -> Network:
+    """In training mode, but for what the user has fixed: a frozen part in eval mode, or a norm put in it on its own."""
+    fixed = []
+    for parent in network.bare().modules():
+        for part in parent.children():
+            weights = list(part.parameters())
+            is_frozen = bool(weights) and not any(weight.requires_grad for weight in weights)
+            if parent.training and getattr(part, "track_running_stats", False):
+                vars(part)[_LONE_NORM] = not part.training  # noted, since training leaves all of a Module in eval mode
+            if not getattr(part, "training", True) and (is_frozen or vars(part).get(_LONE_NORM)):
+                fixed += [module for module in part.modules() if not module.training]
+    network.train()
+    for module in fixed:
+        module.training = False
+    return network
 
 
 @contextmanager

@@ -1,10 +1,7 @@
-"""What a network computed on one sample, kept so that other code is not taken for it later.
-
-A hash of the source would also trip on a comment, and miss an edit in another file.
-"""
+"""What a network computed from its saved weights on one sample, by which an edit is told from a change of function."""
 
 import base64
-import math
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -12,19 +9,25 @@ import torch
 from torch import Tensor
 
 from mpc_bench.baselines.network import Network
-from mpc_bench.datasets.batches import Batch, Labelled
+from mpc_bench.datasets.batches import Batch
 from mpc_bench.documents import Record
-from mpc_bench.models.running import check_prediction, evaluating, leaving_no_trace
+from mpc_bench.models.running import check_prediction, evaluating
 from mpc_bench.ops.distances import exact_squared_distances
-from mpc_bench.runtime.precision import exact_arithmetic
 from mpc_bench.runtime.seeding import next_draws, seeded
 
-_TRIES = 5  # for a network whose randomness we cannot seed
+_TRIES = 20  # for a network whose randomness we cannot seed
 # How far points may move by rounding alone, in a cloud of radius 1.
 _ON_ITS_DEVICE, _ON_ANOTHER_DEVICE = 1e-3, 1e-2
 _TAIL = 20  # the root mean square may be so many times that
+_LAST_DIGITS = 1 + 1e-6, 1 - 1e-6, 1 + 3e-6
 
 Noted = dict[str, Any] | None  # a signature as a file keeps it, if there is one
+
+
+class Verdict(Enum):
+    SAME = auto()
+    OTHER = auto()
+    UNKNOWN = auto()  # there is no signature, or random numbers could hide a change
 
 
 class Signature(Record):
@@ -32,14 +35,6 @@ class Signature(Record):
     noise: float  # how far a second output, from the same seed, was from the first
     is_random: bool  # whether it drew random numbers, which differ between kinds of device
     device: str
-
-    def fits_output(self, network: Network, batch: Batch) -> bool:
-        device = batch.partial.device
-        if device.type != self.device and self.is_random:
-            return True
-        allowed = 3 * self.noise + (_ON_ITS_DEVICE if device.type == self.device else _ON_ANOTHER_DEVICE)
-        stored = torch.tensor(np.frombuffer(base64.b64decode(self.output), "<f4").reshape(-1, 3))
-        return any(_gap(stored, _output(network, batch)[0]) <= allowed for _ in range(_TRIES))
 
 
 def sign(network: Network, batch: Batch) -> Noted:
@@ -56,22 +51,29 @@ def sign(network: Network, batch: Batch) -> Noted:
     ).model_dump()
 
 
-def fits(noted: Noted, network: Network, batch: Batch) -> bool:
-    """Whether the network computes what was signed. With no signature, nothing speaks against it."""
-    return not noted or Signature(**noted).fits_output(network, batch)
+def compare(noted: Noted, network: Network, batch: Batch) -> Verdict:
+    """Does the network compute what was signed?"""
+    if not noted:
+        return Verdict.UNKNOWN
+    signature = Signature(**noted)
+    is_its_device = batch.partial.device.type == signature.device
+    if signature.is_random and not is_its_device:
+        return Verdict.UNKNOWN
+    rounding = _ON_ITS_DEVICE if is_its_device else _ON_ANOTHER_DEVICE
+    stored = torch.tensor(np.frombuffer(base64.b64decode(signature.output), "<f4").reshape(-1, 3))
+    first = _output(network, batch)[0]
 
-
-def trial_loss(network: Network, labelled: Labelled, progress: float) -> float | None:
-    """As in a training step. None if it does not repeat, or needs more than these samples and no gradients."""
-    device, losses = labelled.complete.device, []
-    try:
-        for _ in range(2):
-            with leaving_no_trace(network), torch.no_grad(), exact_arithmetic(device), seeded(0, device):
-                terms = network.loss(labelled.batch.rows(slice(None)), labelled.complete.clone(), progress)
-            losses.append(sum(float(term) for term in terms.values()))
-    except Exception:  # noqa: BLE001 - a real fault shows again in the first step, with its traceback
-        return None
-    return losses[0] if math.isfinite(losses[0]) and math.isclose(*losses, rel_tol=1e-5) else None
+    if signature.noise > rounding:
+        others = (_output(network, batch)[0] for _ in range(_TRIES))
+        return Verdict.UNKNOWN if any(_gap(stored, other) <= 3 * signature.noise for other in others) else Verdict.OTHER
+    gap = _gap(stored, first)
+    if gap <= rounding:
+        return Verdict.SAME
+    if any(_gap(first, _output(network, batch)[0]) > rounding for _ in range(_TRIES)):
+        return Verdict.UNKNOWN  # a choice among a few outputs, which came out alike when it was signed
+    # Other hardware changes last digits, and a search for neighbours may magnify those.
+    nudged = (_output(network, batch._replace(partial=batch.partial * factor))[0] for factor in _LAST_DIGITS)
+    return Verdict.SAME if any(gap <= 3 * _gap(first, other) for other in nudged) else Verdict.OTHER
 
 
 def _output(network: Network, batch: Batch) -> tuple[Tensor, bool]:

@@ -1,34 +1,34 @@
-"""The network of a stored run, with its weights."""
+"""The network of a stored run with its weights, and the runs whose weights lie within another model."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from mpc_bench.baselines.network import Network
 from mpc_bench.datasets.batches import Batch
-from mpc_bench.datasets.specimen import specimens
 from mpc_bench.errors import UserError
 from mpc_bench.files import file_digest
 from mpc_bench.models import identity
-from mpc_bench.models.holdings import copy_of
-from mpc_bench.models.networks import Code, make_network
+from mpc_bench.models.code_check import CodeChangedError, refuse_other_code, signature_in, verdict_on
+from mpc_bench.models.networks import Code, copy_of, make_network, sources_of
 from mpc_bench.models.presets import with_defaults
-from mpc_bench.models.signatures import Noted, fits
-from mpc_bench.models.weights import MisfitError, load_into, load_tensors
+from mpc_bench.models.signatures import Noted, Verdict
+from mpc_bench.models.weights import load_into, load_tensors
 from mpc_bench.progress import say
-from mpc_bench.records.datasets import ImageFormat
-from mpc_bench.records.models import ModelInfo
-from mpc_bench.records.names import short_name
+from mpc_bench.records.code import CodeChange, Source
+from mpc_bench.records.models import ModelInfo, Start
+from mpc_bench.records.names import names_code, short_name
 from mpc_bench.records.runs import SHAPES, WEIGHTS, Run, read_run
-from mpc_bench.records.settings import TrainSettings
 from mpc_bench.records.shapes import Sketch, read_sketches
 from mpc_bench.records.tensor_files import read_notes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class StoredRun:
     """All that is known of a run. It needs its folder no more."""
 
@@ -36,24 +36,32 @@ class StoredRun:
     record: Run
     info: ModelInfo
     sketches: dict[str, Sketch]
-    layers: list[Any]
+    shapes: dict[str, list[int]]
     signature: Noted
 
     def is_computed_by(self, network: Network) -> bool:
         """Rather than by another Module around its weights, by other code, or with weights that have moved on."""
         if identity.digest_of_modules([network.bare()]) != self.info.tensors_sha256:
             return False
-        if identity.architecture_of([network.bare()]) != self.layers:
+        if identity.shapes_of(network.bare()) != self.shapes:
             return False
-        return _fits(self.signature, network, self.record.images, self.record.points)
+        return verdict_on(network, self.signature, self.record) is not Verdict.OTHER
 
     def is_still_at(self, folder: Path) -> bool:
         return (folder / WEIGHTS).is_file() and file_digest(folder / WEIGHTS) == self.info.weights_sha256
+
+    def as_start(self) -> Start:
+        return self.record.as_start(self.info.model, self.info.weights_sha256 or "")
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
 
 
 # The runs that this process has trained or loaded, by their parameters' values. So a Module that holds those is still
 # checked for leaks when it is passed on its own, or inside a function or another Module.
 _known: dict[str, StoredRun] = {}
+_listeners: list[list[StoredRun]] = []
+_MARK = "_mpc_bench_run"
 
 
 def run_behind(module: nn.Module) -> StoredRun | None:
@@ -66,10 +74,27 @@ def run_behind(module: nn.Module) -> StoredRun | None:
     return _known.get(identity.digest_of_parameters(module))
 
 
-def runs_within(module: nn.Module) -> list[StoredRun]:
-    """Its own run, or else those of its parts, such as a backbone under a new head."""
-    run = run_behind(module)
-    return [run] if run else [run for child in module.children() for run in runs_within(child)]
+def runs_within(modules: Iterable[nn.Module]) -> list[StoredRun]:
+    """Each one's own run, or else those of its parts, such as a backbone under a new head."""
+    runs: list[StoredRun] = []
+    for module in modules:
+        run = run_behind(module) or vars(module).get(_MARK)
+        runs += [run] if run else runs_within(module.children())
+    return distinct(runs)
+
+
+def distinct(runs: Iterable[StoredRun]) -> list[StoredRun]:
+    return list({run.info.weights_sha256: run for run in runs}.values())
+
+
+@contextmanager
+def noting_loaded_runs() -> Iterator[list[StoredRun]]:
+    """Fills with the runs that the block loads, whose weights may be copied anywhere."""
+    _listeners.append([])
+    try:
+        yield _listeners[-1]
+    finally:
+        _listeners.pop()
 
 
 class TrainedModel(nn.Module):
@@ -78,6 +103,11 @@ class TrainedModel(nn.Module):
     def __init__(self, network: Network, run: StoredRun) -> None:
         super().__init__()
         self.whole, self.run = network, run
+        for part in network.modules():  # so that it is known when it is taken out and built into another network
+            if next(part.parameters(), None) is not None:
+                vars(part)[_MARK] = run
+        for runs in _listeners:
+            runs.append(run)
 
     @property
     def network(self) -> nn.Module:
@@ -98,7 +128,9 @@ class TrainedModel(nn.Module):
         return self.whole(Batch(partial, image, camera, is_scan))
 
 
-def open_run(folder: Path, code: Code | None, device: torch.device) -> tuple[Network, StoredRun]:
+def open_run(
+    folder: Path, code: Code | None, device: torch.device, accept_code_change: bool = False
+) -> tuple[Network, StoredRun]:
     """With its best weights. A Module given as `code` is copied, and stays as it is."""
     record = read_run(folder)
     if not (folder / WEIGHTS).is_file():
@@ -106,48 +138,40 @@ def open_run(folder: Path, code: Code | None, device: torch.device) -> tuple[Net
     if not record.finished:
         say(f"{folder} has not finished training. Using its best weights so far.")
     network = make_network(record.settings, record.points, copy_of(code), device)
-    restore(network, folder / WEIGHTS, record.settings, record.images, record.points)
-    return network, remember_run(folder, network)
+    source = sources_of(code if names_code(record.settings.model) else record.settings.model, [network.bare()]).record()
+    load_into(network.bare(), load_tensors(folder / WEIGHTS), folder / WEIGHTS, record.settings.normalise)
+    try:
+        refuse_other_code(folder / WEIGHTS, record, network, source)
+    except CodeChangedError as error:
+        if not accept_code_change:
+            raise
+        return network, remember_run(folder, network, source, CodeChange(step=None, files=error.files))
+    return network, remember_run(folder, network, source)
 
 
-def restore(network: Network, weights: Path, settings: TrainSettings, images: ImageFormat, points: int) -> None:
-    """Load the weights, and refuse a network that computes something else with them than the one that wrote them."""
-    load_into(network.bare(), load_tensors(weights), weights, settings.normalise)
-    if not _fits(read_notes(weights).get("signature"), network, images, points):
-        raise MisfitError(
-            f"The code of {settings.model} has changed since it made {weights}: it computes something else with them.\n"
-            "Go back to the code that trained, or train again."
-        )
-
-
-def remember_run(folder: Path, network: Network) -> StoredRun:
+def remember_run(folder: Path, network: Network, source: Source, accepted: CodeChange | None = None) -> StoredRun:
     """`network` holds the run's best weights."""
-    record, notes = read_run(folder), read_notes(folder / WEIGHTS)
-    step = notes.get("step")
+    record, step = read_run(folder), read_notes(folder / WEIGHTS).get("step")
     settings = with_defaults(record.settings)
-    tensors = identity.digest_of_modules([network.bare()])
     info = ModelInfo(
         model=record.label_at(step),
         parameters=identity.count_parameters([network]),
         weights_sha256=file_digest(folder / WEIGHTS),
-        tensors_sha256=tensors,
-        design=identity.design_digest(None, [network.bare()], identity.Detail.CONSTANTS)
-        if network.is_foreign()
-        else None,
+        tensors_sha256=identity.digest_of_modules([network.bare()]),
+        source=source,
+        design=None if accepted else record.design,
+        code_changes=(*record.code_changes, accepted) if accepted else record.code_changes,
         pretrained=record.pretrained,
         training=settings.model_copy(update={"model": short_name(settings.model)}),
         training_steps=step,
+        split_to_fit=max((split.accumulate for split in record.splits if split.to_fit), default=None),
         stopped_at=record.stopped_at(step),
         trained_task=settings.task,
         trained_on=record.benchmark_key,
-        started_from=tuple(ancestor.start for ancestor in record.ancestors),
+        started_from=tuple(ancestor.start for ancestor in record.inherited),
     )
-    layers = identity.architecture_of([network.bare()])
-    stored = StoredRun(folder, record, info, read_sketches(folder / SHAPES), layers, notes.get("signature"))
+    signature = None if accepted else signature_in(folder / WEIGHTS, record)
+    shapes = identity.shapes_of(network.bare())
+    stored = StoredRun(folder, record, info, read_sketches(folder / SHAPES), shapes, signature)
     _known[identity.digest_of_parameters(network)] = stored
     return stored
-
-
-def _fits(signature: Noted, network: Network, images: ImageFormat, points: int) -> bool:
-    device = next(network.parameters()).device
-    return fits(signature, network, specimens(1, points, images, device).batch)

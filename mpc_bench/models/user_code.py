@@ -6,21 +6,25 @@ Only a name from the command line or a config file comes here. A name stored in 
 import importlib
 import importlib.util
 import inspect
-import site
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from mpc_bench.errors import UserError, unknown
+from mpc_bench.models.sources import forget_outdated_imports, read_sources, spec_of
 from mpc_bench.protocol.draws import draw
 
 
 def call_named(spec: str, arguments: Mapping[str, Any]) -> Any:
     """An error inside the user's own code keeps its traceback."""
     where, _, name = spec.rpartition(":")
-    module = _import_file(Path(where)) if where.endswith(".py") else _import_module(where)
+    with _leaving_no_bytecode():
+        module = _import_file(Path(where)) if where.endswith(".py") else _import_module(where)
+    read_sources(None, [], entry_of(spec))  # so that the next call knows which of its helpers are outdated
     function = getattr(module, name, None)
     if not callable(function):
         public = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
@@ -35,28 +39,42 @@ def call_named(spec: str, arguments: Mapping[str, Any]) -> Any:
     return model
 
 
-def users_sources() -> list[Path]:
-    """The files of the imported modules that were not installed, and so may be being edited."""
-    installed = (*{sys.prefix, sys.base_prefix, site.getusersitepackages()}, str(Path(__file__).parent.parent))
-    files = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
-    return sorted(Path(file) for file in files if isinstance(file, str) and not file.startswith(installed))
+def entry_of(spec: str) -> ModuleSpec | None:
+    """The Python module that the name is in, once it has been called."""
+    where = spec.rpartition(":")[0]
+    return spec_of(_module_name(Path(where)) if where.endswith(".py") else where)
+
+
+def _module_name(path: Path) -> str:
+    return f"_user_{draw(path.resolve()):x}"  # two files may both be called model.py
+
+
+@contextmanager
+def _leaving_no_bytecode() -> Iterator[None]:
+    """Python's cache of it misses an edit that keeps a file's size within one second."""
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = before
 
 
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise UserError(f"{path} does not exist.")
     sys.path.insert(0, str(path.resolve().parent))  # for its neighbours
-    name = f"_user_{draw(path.resolve()):x}"  # two files may both be called model.py
-    spec = importlib.util.spec_from_file_location(name, path)
+    forget_outdated_imports(path.resolve().parent)
+    name = _module_name(path)
+    spec = importlib.util.spec_from_file_location(name, path.resolve())
     assert spec
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    # Not through the cache of bytecode, which misses an edit that keeps the file's size within one second.
     exec(compile(path.read_bytes(), str(path.resolve()), "exec", dont_inherit=True), vars(module))
     return module
 
 
 def _import_module(name: str) -> ModuleType:
     sys.path.append(str(Path.cwd()))
+    forget_outdated_imports(Path.cwd())
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:

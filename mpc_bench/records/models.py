@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import NonNegativeInt, model_validator
 
 from mpc_bench.documents import Record, json_digest
+from mpc_bench.records.code import CodeChange, Design, Source
 from mpc_bench.records.migrations import stopped_at_in_version_1
 from mpc_bench.records.settings import TrainSettings
 
@@ -26,16 +27,19 @@ class ModelInfo(Record):
     parameters: int | None = None
     weights_sha256: str | None = None
     tensors_sha256: str | None = None  # of the weights' values alone, in whatever file or Module they are
-    design: str | None = None  # a hash of the layers, or of a function's code, which all seeds of a model share
+    source: Source | None = None  # as it was when the model ran
+    design: Design | str | None = None  # in format version 2, a hash of its bytecode
+    code_changes: tuple[CodeChange, ...] = ()
     pretrained: str | None = None
     training: TrainSettings | None = None
     training_steps: int | None = None
+    split_to_fit: int | None = None  # the `accumulate` that it came to, where the one that was set did not fit the GPU
     training_seed: NonNegativeInt | None = None  # as stated by someone who trained in a loop of their own
     stopped_at: int | None = None  # the step, if the run had not spent its budget
     trained_task: str | None = None  # known also of a run that lies within another model
     trained_on: str | None = None  # a benchmark key
     outside_objects: int = 0  # how many it saw in training that are not this task's training objects
-    started_from: tuple[Start, ...] = ()  # its parent first, then that one's
+    started_from: tuple[Start, ...] = ()  # its parent first, then that one's, then the runs that it holds
 
     @model_validator(mode="before")
     @classmethod

@@ -1,9 +1,10 @@
 """A run's folder, and its record `run.json`."""
 
-import math
 import os
+import re
 from contextlib import suppress
 from datetime import datetime
+from itertools import count
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -12,6 +13,7 @@ from pydantic import model_validator
 from mpc_bench import __version__
 from mpc_bench.documents import Document, Record
 from mpc_bench.errors import UserError
+from mpc_bench.records.code import CodeChange, Design, Source
 from mpc_bench.records.datasets import ImageFormat
 from mpc_bench.records.migrations import label_in_version_1
 from mpc_bench.records.models import Start
@@ -27,6 +29,8 @@ ASIDE = "weights-before-stop.safetensors"
 SHAPES = "shapes.npz"
 CURVES = "curves.png"
 TENSORBOARD = "tensorboard"
+SOURCE = "source"
+REPLACED = "replaced-"  # and a number: a folder for what would otherwise have been lost
 
 Curves = dict[str, list[tuple[int, float]]]  # each logged series' (step, value) points
 
@@ -47,32 +51,19 @@ class Ancestor(Exposure):
     settings: TrainSettings
 
 
-class LossMark(Record):
-    """What tells a run's loss from another."""
+class Split(Record):
+    """How each batch was cut up from a step on. Batch-norm statistics are those of each part."""
 
-    platform: str  # the kind of device for a value, and the version of Python for code; only like compares with like
-    frozen: tuple[str, ...] = ()  # the parameters that get no gradient
-    value: float | None = None  # on made-up samples, with the weights that the seed gives
-    at_ends: tuple[float | None, ...] = ()  # the same at the start and the end of the schedule, for a user's network
-    code: str | None = None  # for a Module that the user made, whose first weights no seed gives: a hash
-
-    def differs_from(self, other: "LossMark") -> bool:
-        if self.frozen != other.frozen:
-            return True
-        if self.platform != other.platform:
-            return False
-        if self.value is None or other.value is None:
-            return self.code != other.code
-        pairs = zip((self.value, *self.at_ends), (other.value, *other.at_ends), strict=False)
-        return any(
-            one is not None and two is not None and not math.isclose(one, two, rel_tol=1e-3) for one, two in pairs
-        )
+    step: int
+    processes: int
+    accumulate: int
+    to_fit: bool  # whether `accumulate` was raised to fit the GPU's memory
 
 
 class Run(Exposure, Document):
     KIND: ClassVar[str] = "run"
 
-    format_version: int = 2
+    format_version: int = 3
     written_by: str = f"mpc-bench {__version__}"
     label: str  # what results call it; fixed when it starts
     settings: TrainSettings
@@ -81,25 +72,32 @@ class Run(Exposure, Document):
     fingerprint: str
     benchmark_key: str
     precision: Literal["float32", "bfloat16"] | None = None  # what `auto` came to when it started
-    loss: LossMark | None = None
+    splits: tuple[Split, ...] = ()
+    source: Source | None = None  # unknown before format version 3
+    design: Design | None = None
+    code_changes: tuple[CodeChange, ...] = ()
+    loss: dict[str, Any] | None = None  # format version 2's mark of the loss, which depends on the hardware
     steps: int = 0
     finished: datetime | None = None
     cut_short: bool = False  # finished by --max-steps, with budget left
     pretrained: str | None = None  # weights from outside that it, or an ancestor, started from
     ancestors: tuple[Ancestor, ...] = ()  # its parent first
+    inner_runs: tuple[Ancestor, ...] = ()  # those that its network loads or calls, each with its own
 
     @model_validator(mode="before")
     @classmethod
     def _migrate(cls, values: Any) -> Any:
-        if isinstance(values, dict) and values.get("format_version") == 1 and "settings" in values:
+        if not isinstance(values, dict) or "settings" not in values:
+            return values
+        if values.get("format_version") == 1:
             settings = TrainSettings.model_validate(values["settings"])
             pretrained = settings.network.get("image_weights")
             known = {
                 "label": label_in_version_1(settings),
                 "pretrained": public_name(pretrained) if pretrained else None,
             }
-            return values | known | {"format_version": 2}
-        return values
+            values = values | known
+        return values | {"format_version": 3}
 
     def stopped_at(self, best_step: int | None) -> int | None:
         """Where it stands, if it has not spent its budget. One that may still be training stands at its best step."""
@@ -112,9 +110,22 @@ class Run(Exposure, Document):
         step = self.stopped_at(best_step)
         return self.label if step is None else f"{self.label} at step {step}"
 
+    def is_from_before_a_code_change(self, step: int | None) -> bool:
+        """Whether the weights of that step were saved by code that has since been given up."""
+        return any((step or 0) <= (change.step or 0) for change in self.code_changes)
+
+    def as_start(self, label: str, weights_sha256: str) -> Start:
+        task, key = self.settings.task, self.benchmark_key
+        return Start(model=label, task=task, benchmark_key=key, weights_sha256=weights_sha256)
+
+    @property
+    def inherited(self) -> tuple[Ancestor, ...]:
+        """All the runs that it may have learned from."""
+        return self.ancestors + self.inner_runs
+
     @property
     def exposures(self) -> list[Exposure]:
-        return [self, *self.ancestors]
+        return [self, *self.inherited]
 
 
 def folder_of(name: str | os.PathLike[str]) -> Path:
@@ -133,10 +144,19 @@ def read_run(folder: Path) -> Run:
     return Run.read(folder / RECORD)
 
 
+def spare_folder(within: Path) -> Path:
+    """A new one, for what is being replaced there."""
+    folder = next(path for number in count(1) if not (path := within / f"{REPLACED}{number}").exists())
+    folder.mkdir()
+    return folder
+
+
 def stored_runs(root: Path = RUNS) -> dict[Path, Run]:
-    """Those in or under `root`, by folder."""
+    """Those in or under `root`, by folder, but for any that have been replaced."""
     found = {}
     for path in sorted(root.rglob(RECORD)):
+        if path.parent != root and re.fullmatch(rf"{REPLACED}\d+", path.parent.name):
+            continue
         with suppress(UserError):  # another tool's file
             found[path.parent] = Run.read(path)
     return found

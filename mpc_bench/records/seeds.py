@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from mpc_bench.errors import UserError
+from mpc_bench.records.code import Design
 from mpc_bench.records.names import short_name
 from mpc_bench.records.results import Result
 from mpc_bench.records.settings import FREE_AMONG_SEEDS
@@ -43,11 +44,20 @@ def _other_model(one: Result, other: Result) -> str | None:
         return "they started from different runs"
     if _both_known_to_differ(one.trained_on, other.trained_on):
         return "they trained on different datasets"
-    if _both_known_to_differ(one.design, other.design) or _both_known_to_differ(one.parameters, other.parameters):
-        return "their code, arguments or layers differ (if the code was only tidied, score both with it again)"
+    if _designs_differ(one, other) or _both_known_to_differ(one.parameters, other.parameters):
+        return "their code, arguments or layers differ"
     if one.model != other.model and _is_named(one) and _is_named(other):
         return f"one is {one.model}, and the other {other.model}"
     return None
+
+
+def _designs_differ(one: Result, other: Result) -> bool:
+    if isinstance(one.design, Design) and isinstance(other.design, Design):
+        return not one.design.is_same(other.design)
+    if isinstance(one.design, str) and isinstance(other.design, str):  # of bytecode, which each Python has its own of
+        pythons = {result.versions["python"].rpartition(".")[0] for result in (one, other)}
+        return len(pythons) == 1 and one.design != other.design
+    return False
 
 
 def _same_seed(one: Result, other: Result) -> str | None:

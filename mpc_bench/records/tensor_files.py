@@ -6,11 +6,11 @@ from typing import Any
 
 import safetensors
 
-from mpc_bench.errors import UserError
+from mpc_bench.errors import NewerFormatError, UserError
 from mpc_bench.records.models import tensors_digest
 from mpc_bench.records.runs import RESUME, Curves
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def read_notes(path: Path) -> dict[str, Any]:
@@ -21,7 +21,7 @@ def read_notes(path: Path) -> dict[str, Any]:
     except safetensors.SafetensorError as error:
         raise UserError(f"{path} is damaged, or is not a safetensors file ({error}).") from None
     if notes.get("format_version", 1) > FORMAT_VERSION:
-        raise UserError(f"{path} is from a newer mpc-bench. Upgrade mpc-bench.")
+        raise NewerFormatError(f"{path} is from a newer mpc-bench. Upgrade mpc-bench.")
     return notes
 
 

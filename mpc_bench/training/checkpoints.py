@@ -6,11 +6,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from mpc_bench.datasets.batches import Batch
-from mpc_bench.datasets.specimen import specimens
-from mpc_bench.models.signatures import Noted, fits, sign
+from mpc_bench.baselines.network import Network
+from mpc_bench.models.signatures import Noted, sign
 from mpc_bench.models.weights import MisfitError, load_into, load_tensors, save_tensors
-from mpc_bench.records.runs import Curves
+from mpc_bench.records.runs import RESUME, WEIGHTS, Curves
+from mpc_bench.records.settings import TrainSettings
 from mpc_bench.records.tensor_files import read_notes
 from mpc_bench.training.step import Trainer
 
@@ -43,26 +43,32 @@ def save_checkpoint(path: Path, trainer: Trainer, position: Position) -> None:
     tensors |= {f"average/{name}": tensor for name, tensor in trainer.average.tensors.items()}
     for number, state in trainer.optimiser.state_dict()["state"].items():
         tensors |= {f"optimizer/{number}/{name}": tensor for name, tensor in state.items()}
-    save_tensors(path, tensors, asdict(position) | {"signature": _signature(trainer)})
+    order = [name for name, _ in trainer.network.bare().named_parameters()]
+    save_tensors(path, tensors, asdict(position) | {"signature": _signature(trainer), "order": order})
+
+
+def load_latest_weights(folder: Path, network: Network, settings: TrainSettings) -> Path:
+    """Returns the file that they are from."""
+    path = folder / (RESUME if (folder / RESUME).exists() else WEIGHTS)
+    weights = _parts(path)["network"] if path.name == RESUME else load_tensors(path)
+    load_into(network.bare(), weights, path, settings.normalise)
+    return path
 
 
 def load_checkpoint(path: Path, trainer: Trainer) -> Position:
-    """Raises MisfitError, before it touches the optimiser, if the network's code is not the one that wrote it."""
-    notes = read_notes(path)
-    parts: dict[str, dict[str, Tensor]] = {"network": {}, "average": {}, "optimizer": {}}
-    for key, tensor in load_tensors(path).items():
-        part, _, name = key.partition("/")
-        parts[part][name] = tensor
-
-    load_into(trainer.network.bare(), parts["network"], path, trainer.settings.normalise)
-    if not fits(notes.get("signature"), trainer.network, _specimen(trainer)):
-        raise MisfitError("the network's code has changed, and computes something else")
-
+    """All but the network's own weights."""
+    notes, parts = read_notes(path), _parts(path)
     trainer.average.tensors = {name: tensor.to(trainer.world.device) for name, tensor in parts["average"].items()}
+    # The optimiser knows weights by their order, which changes when two lines of __init__ are swapped.
+    weights = dict(trainer.network.bare().named_parameters())
+    numbers, saved_order = {name: number for number, name in enumerate(weights)}, notes.get("order", list(weights))
     optimiser = trainer.optimiser.state_dict()
     for key, tensor in parts["optimizer"].items():
-        number, _, name = key.partition("/")
-        optimiser["state"].setdefault(int(number), {})[name] = tensor
+        saved_number, _, kind = key.partition("/")
+        name = saved_order[int(saved_number)]
+        if name not in weights or (kind != "step" and tensor.shape != weights[name].shape):
+            raise MisfitError(f"its optimiser has the network's layers in another order. Put {name} back in its place")
+        optimiser["state"].setdefault(numbers[name], {})[kind] = tensor
     trainer.optimiser.load_state_dict(optimiser)
     # Fused Adam needs the state in its weight's own layout, which may be channels-last.
     for weight, state in trainer.optimiser.state.items():
@@ -71,9 +77,13 @@ def load_checkpoint(path: Path, trainer: Trainer) -> Position:
     return Position(notes["step"], notes["seconds"], notes["curves"], notes["owes_validation"])
 
 
+def _parts(path: Path) -> dict[str, dict[str, Tensor]]:
+    parts: dict[str, dict[str, Tensor]] = {"network": {}, "average": {}, "optimizer": {}}
+    for key, tensor in load_tensors(path).items():
+        part, _, name = key.partition("/")
+        parts[part][name] = tensor
+    return parts
+
+
 def _signature(trainer: Trainer) -> Noted:
-    return sign(trainer.network, _specimen(trainer))
-
-
-def _specimen(trainer: Trainer) -> Batch:
-    return specimens(1, trainer.dataset.points, trainer.dataset.images, trainer.world.device).batch
+    return sign(trainer.network, trainer.specimens().batch)

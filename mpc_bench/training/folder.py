@@ -3,34 +3,64 @@
 import copy
 import math
 import shutil
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
-from mpc_bench.errors import UserError, some_of
-from mpc_bench.files import write_atomically
+from mpc_bench.baselines.network import Network
+from mpc_bench.errors import NewerFormatError, UserError, some_of
+from mpc_bench.files import write_atomically, write_new
+from mpc_bench.models.code_check import CodeChangedError, changed_files, refuse_other_code
 from mpc_bench.models.presets import label_of, with_defaults
-from mpc_bench.models.stored import restore
 from mpc_bench.models.weights import MisfitError
 from mpc_bench.progress import say
+from mpc_bench.records.code import CodeChange, Design, Source
 from mpc_bench.records.leaks import sketch_objects, view_masks
 from mpc_bench.records.names import names_code, public_name, short_name
-from mpc_bench.records.runs import ASIDE, CURVES, RECORD, RESUME, SHAPES, TENSORBOARD, WEIGHTS, Run, is_run, read_run
+from mpc_bench.records.runs import (
+    ASIDE,
+    CURVES,
+    RECORD,
+    RESUME,
+    SHAPES,
+    SOURCE,
+    TENSORBOARD,
+    WEIGHTS,
+    Run,
+    Split,
+    is_run,
+    read_run,
+    spare_folder,
+)
 from mpc_bench.records.settings import TrainSettings
-from mpc_bench.records.shapes import write_sketches
+from mpc_bench.records.shapes import read_sketches, write_sketches
 from mpc_bench.records.tensor_files import read_notes
-from mpc_bench.training.checkpoints import Position, load_checkpoint, save_best, save_checkpoint
+from mpc_bench.training.checkpoints import Position, load_checkpoint, load_latest_weights, save_best, save_checkpoint
 from mpc_bench.training.parents import Parent, warn_if_spoilt
 from mpc_bench.training.step import Trainer
 
+_WITH_WEIGHTS = RESUME, WEIGHTS, ASIDE
+
 
 class OtherRunError(UserError):
-    """The folder's run cannot be resumed with these settings, data and code. The message is the cause."""
+    """The folder's run cannot be resumed with these settings and data. The message is the cause."""
 
 
 def run_label(settings: TrainSettings, parent: Parent | None) -> str:
     if settings.name or not parent:
         return label_of(settings)
     return f"{label_of(settings)} from {parent.ancestors[0].start.model}"
+
+
+def refuse_other_training(
+    folder: Path, run: Run, network: Network, source: Source, measure: Callable[[], Design | None]
+) -> None:
+    """Loads the run's latest weights. Raises CodeChangedError unless the output and the loss are the run's."""
+    refuse_other_code(load_latest_weights(folder, network, run.settings), run, network, source)
+    design = measure() if run.design and not source.is_same(run.source) else None
+    if run.design and design and not design.is_same(run.design):
+        raise CodeChangedError(folder, changed_files(run, source), "has another loss or trains other layers")
 
 
 class RunFolder:
@@ -42,40 +72,52 @@ class RunFolder:
         self.saved_step = 0
         self._best = math.inf
 
-    def open(self, overwrite: bool) -> Position:
+    def open(self, overwrite: bool, accept_code_change: bool) -> Position:
         """Resume the folder's run if it is this one, even with `overwrite`, so that a requeued job loses nothing."""
-        position = None
-        if (self.path / RESUME).exists() or (self.path / WEIGHTS).exists():
+        cause = ""
+        if any((self.path / name).exists() for name in _WITH_WEIGHTS):
             untouched = copy.deepcopy(self._trainer.network.state_dict())
             try:
-                position = self._resume()
+                return self._resume(accept_code_change)
             except UserError as error:
                 self._trainer.network.load_state_dict(untouched)
-                if not overwrite:
+                if not overwrite or isinstance(error, NewerFormatError):
                     raise self._refusal(error) from None
-                if self._world.leads:
-                    say(f"Replacing the run in {self.path}: {_cause(error)}.")
-        elif is_run(self.path) and not overwrite:
-            read_run(self.path)  # a run that saved nothing may be replaced, but not another tool's file
-        self._world.wait_for_all()
-        if position is None:
-            position = self._start()
-        return position
+                cause = str(error).splitlines()[0].rstrip(". ")
+        elif is_run(self.path):
+            try:
+                read_run(self.path)  # a run that saved nothing may be replaced, but not another tool's file
+            except UserError as error:
+                if not overwrite or isinstance(error, NewerFormatError):
+                    raise
+                cause = "it is no run of mpc-bench's"
+        elif (self.path / SOURCE).exists():
+            raise UserError(f"{self.path / SOURCE} is where a run keeps a copy of its code. Choose another --out.")
+        return self._start(cause)
 
     def begin(self) -> None:
-        """Mark the run as training."""
-        self.record = self.record.model_copy(update={"finished": None})
+        """Mark the run as training, with the code of today."""
+        self._update(finished=None)
         if not self._world.leads:
             return
         if (self.path / ASIDE).exists():
             (self.path / ASIDE).replace(self.path / WEIGHTS)
         notes = read_notes(self.path / WEIGHTS) if (self.path / WEIGHTS).exists() else {}
-        if notes.get("val_cd_l2") is not None and not notes.get("provisional"):
+        is_outdated = notes.get("provisional") or self.record.is_from_before_a_code_change(notes.get("step"))
+        if notes.get("val_cd_l2") is not None and not is_outdated:
             self._best = notes["val_cd_l2"]
-        if not (self.path / SHAPES).exists():
-            sketches = sketch_objects(self._trainer.dataset, [*self.record.train_ids, *self.record.val_ids])
-            write_sketches(self.path / SHAPES, (self._parent.sketches if self._parent else {}) | sketches)
-        self.record.write(self.path / RECORD)
+        self._write_record_with_the_code()
+
+    def note_split(self, step: int) -> None:
+        """Once the trainer knows into how many parts it must cut a batch."""
+        accumulate, asked = self._trainer.passes.accumulate, self._trainer.settings.accumulate
+        split = Split(step=step, processes=self._world.size, accumulate=accumulate, to_fit=accumulate > asked)
+        earlier = tuple(old for old in self.record.splits if old.step < step)
+        if earlier and earlier[-1].model_copy(update={"step": step}) == split:
+            return
+        self._update(splits=(*earlier, split))
+        if self._world.leads:
+            self.record.write(self.path / RECORD)
 
     def save(self, position: Position) -> None:
         save_checkpoint(self.path / RESUME, self._trainer, position)
@@ -99,56 +141,109 @@ class RunFolder:
 
     def finish(self, step: int, cut_short: bool) -> None:
         if not self.record.finished:
-            ending = {"finished": datetime.now(UTC), "steps": step, "cut_short": cut_short}
-            self.record = self.record.model_copy(update=ending)
+            self._update(finished=datetime.now(UTC), steps=step, cut_short=cut_short)
             if self._world.leads:
                 self.record.write(self.path / RECORD)
         self._world.wait_for_all()
 
-    def _resume(self) -> Position:
+    def _resume(self, accept_code_change: bool) -> Position:
         old, trainer = read_run(self.path), self._trainer
+        for name in _WITH_WEIGHTS:
+            if (self.path / name).exists():
+                read_notes(self.path / name)  # which refuses a newer release's
         changes = _changes(old, self.record)
         if changes:
             raise OtherRunError(some_of(changes))
+        is_whole = old.finished and not old.cut_short and (self.path / WEIGHTS).exists()
+        if not is_whole and not (self.path / RESUME).exists():
+            raise OtherRunError(f"its {RESUME} is gone")
+        edited = None
+        try:
+            refuse_other_training(self.path, old, trainer.network, trainer.source, trainer.measure_design)
+        except CodeChangedError as error:
+            if not accept_code_change:
+                raise
+            edited = error.files
+        else:
+            files = changed_files(old, trainer.source)
+            if files and self._world.leads:
+                say(
+                    f"The code has changed in {some_of(files)}, but gives the same output and loss, so the run is kept."
+                )
+
+        position = Position(old.steps, trainer.budget.seconds)
         if (self.path / RESUME).exists():
             position = load_checkpoint(self.path / RESUME, trainer)
-        elif old.finished and not old.cut_short:
-            restore(trainer.network, self.path / WEIGHTS, old.settings, old.images, old.points)
-            position = Position(old.steps, trainer.budget.seconds)
-        else:
-            raise OtherRunError(f"its {RESUME} is gone")
         if old.precision:
             trainer.passes.precision = old.precision
         elif old.settings.precision == "auto" and self._world.device.type != "cuda":  # as in format version 1
             trainer.passes.precision = "float32"
-        self.record, self.saved_step = old.model_copy(update={"precision": trainer.passes.precision}), position.step
+        self.record, self.saved_step = old, position.step
+        self._update(precision=trainer.passes.precision)
+        self._world.wait_for_all()
+        if edited is not None:
+            self._accept(CodeChange(step=position.step, files=edited))
         return position
 
-    def _start(self) -> Position:
-        """What was in the folder goes only once the new run has its first weights."""
-        if self._parent:
-            self._parent.start(self._trainer)
-            if self._world.leads:
-                warn_if_spoilt(self.record, self._trainer)
-        else:
-            self._trainer.network.load_pretrained()
-        self._trainer.average.start()
-        self._world.wait_for_all()
+    def _accept(self, change: CodeChange) -> None:
+        """The best weights so far were chosen with the old code, so both are kept."""
+        self._update(code_changes=(*self.record.code_changes, change), design=self._trainer.measure_design())
         if self._world.leads:
-            for name in RESUME, WEIGHTS, ASIDE, SHAPES, CURVES, RECORD:
-                (self.path / name).unlink(missing_ok=True)
-            shutil.rmtree(self.path / TENSORBOARD, ignore_errors=True)
+            kept = spare_folder(self.path)
+            for name in RECORD, WEIGHTS, SHAPES, SOURCE:
+                if (self.path / name).exists():
+                    (shutil.copytree if name == SOURCE else shutil.copy)(self.path / name, kept / name)
+            say(f"Going on with the changed code. The run as it was is in {kept}.")
+            self._write_record_with_the_code()
+
+    def _start(self, cause: str) -> Position:
+        """What was in the folder is moved only once the new run has its first weights. `cause` says why, if at all."""
+        trainer = self._trainer
+        self._update(design=trainer.measure_design(refuse_unsaved=True))
+        if self._parent:
+            self._parent.start(trainer)
+        else:
+            trainer.network.load_pretrained()
+        trainer.average.start()
+        self._world.wait_for_all()
+        if not self._world.leads:
+            return Position()
+        if cause:
+            kept = spare_folder(self.path)
+            for name in *_WITH_WEIGHTS, SHAPES, SOURCE, CURVES, TENSORBOARD, RECORD:
+                if (self.path / name).exists():
+                    (self.path / name).rename(kept / name)
+            say(f"Moved the run that was in {self.path} to {kept}: {cause}.")
+        (self.path / SHAPES).unlink(missing_ok=True)
+        shutil.rmtree(self.path / TENSORBOARD, ignore_errors=True)
         return Position()
 
+    def _write_record_with_the_code(self) -> None:
+        trainer, inner = self._trainer, Parent.held_by_module(self._trainer.inner_runs)
+        recorded = {run.start.weights_sha256 for run in self.record.inherited}
+        added = tuple(run for run in inner.ancestors if run.start.weights_sha256 not in recorded)
+        self._update(inner_runs=self.record.inner_runs + added, pretrained=self.record.pretrained or inner.pretrained)
+        if added or not (self.path / SHAPES).exists():
+            own = sketch_objects(trainer.dataset, [*self.record.train_ids, *self.record.val_ids])
+            earlier = read_sketches(self.path / SHAPES) | (self._parent.sketches if self._parent else {})
+            write_sketches(self.path / SHAPES, earlier | inner.sketches | own)
+            warn_if_spoilt(self.record, trainer)
+
+        self._update(source=trainer.source, design=self.record.design or trainer.measure_design())
+        self.record.write(self.path / RECORD)
+        for name, text in trainer.source_texts.items():
+            write_new(self.path / SOURCE / name, text, overwrite=True)
+
+    def _update(self, **fields: Any) -> None:
+        self.record = self.record.model_copy(update=fields)
+
     def _refusal(self, error: UserError) -> UserError:
-        if not isinstance(error, OtherRunError | MisfitError):
-            return error
-        return UserError(f"{self.path} holds another run: {_cause(error)}.\nChoose another --out, or pass --overwrite.")
-
-
-def _cause(error: UserError) -> str:
-    """Its first line, without the advice that follows."""
-    return str(error).splitlines()[0].rstrip(". ")
+        if isinstance(error, CodeChangedError):
+            return UserError(f"{error} To train anew, choose another --out, or pass --overwrite.")
+        if isinstance(error, OtherRunError | MisfitError):
+            cause = str(error).rstrip(". ")
+            return UserError(f"{self.path} holds another run: {cause}.\nChoose another --out, or pass --overwrite.")
+        return error
 
 
 def _new_record(trainer: Trainer, parent: Parent | None) -> Run:
@@ -171,14 +266,13 @@ def _new_record(trainer: Trainer, parent: Parent | None) -> Run:
         val_ids={object_id: dataset.file_hash(object_id) for object_id in trainer.held_out.ids},
         seen_views=seen_views,
         precision=trainer.passes.precision,
-        loss=trainer.loss_mark,
         pretrained=public_name(pretrained) if pretrained else None,
         ancestors=parent.ancestors if parent else (),
     )
 
 
 def _changes(old: Run, new: Run) -> list[object]:
-    """Why the new run is not the old one. A network's file may have moved, since code is checked by what it does."""
+    """Why the new run is not the old one. A network's file may have moved."""
     if short_name(old.settings.model) != short_name(new.settings.model):
         return [f"model was {old.settings.model}, now {new.settings.model}"]
     changes: list[object] = [*new.settings.changes_from(with_defaults(old.settings), ignored=("model",))]
@@ -187,6 +281,4 @@ def _changes(old: Run, new: Run) -> list[object]:
         changes.append("it trained on other data")
     if [item.start.weights_sha256 for item in old.ancestors] != [item.start.weights_sha256 for item in new.ancestors]:
         changes.append("it started from other weights")
-    if not changes and old.loss and new.loss and old.loss.differs_from(new.loss):
-        changes.append("the network's code has changed, and computes another loss or trains other layers")
     return changes

@@ -23,6 +23,7 @@ from mpc_bench.training.parents import Parent
 from mpc_bench.training.step import Trainer
 
 _LOG_EVERY = 20  # steps; reading the loss waits for the GPU
+_FREE_STEPS = 2  # that a budget in minutes does not pay for: one compiles, and one records the CUDA graph
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Options:
     checkpoint_minutes: float = 5
     overwrite: bool = False
     callback: Callback | None = None
+    accept_code_change: bool = False
 
 
 def train(trainer: Trainer, out: Path, parent: Parent | None, options: Options) -> None:
@@ -46,11 +48,11 @@ class _Loop:
     def __init__(self, trainer: Trainer, folder: RunFolder, options: Options) -> None:
         self.trainer, self.folder, self.options = trainer, folder, options
         self.world, self.budget = trainer.world, trainer.budget
-        self.position = folder.open(options.overwrite)
+        self.position = folder.open(options.overwrite, options.accept_code_change)
 
     def run(self) -> None:
         if self._is_done() and not self.position.owes_validation:
-            self._say(f"{self.folder.path} has already finished. To train it anew, delete it or choose another --out.")
+            self._say(f"{self.folder.path} has already finished. To train it anew, choose another --out.")
             self._finish()
             return
         self.folder.begin()
@@ -76,14 +78,18 @@ class _Loop:
         """Until the run is done or a signal comes. Either way it has just been saved."""
         trainer, position = self.trainer, self.position
         plan = plan_steps(trainer.samples, self.budget, position.step, self.world)
-        began, saved_at = time.monotonic() - position.seconds, position.seconds
+        began, saved_at = 0.0, position.seconds
         with (
             self._progress_bar() as bar,
             reading_batches(trainer.samples, plan, self.world.device, self.options.workers) as batches,
             fastest_convolutions(),
         ):
-            for labelled in batches:
+            for taken, labelled in enumerate(batches):
                 log.add_step(trainer.step(labelled, position.step, self._progress()))
+                if not taken:
+                    self.folder.note_split(position.step)
+                if taken < _FREE_STEPS:
+                    began = time.monotonic() - position.seconds
                 position.step += 1
                 position.seconds = self.world.leaders(time.monotonic() - began)
 
@@ -106,7 +112,7 @@ class _Loop:
     def _validate(self, log: Log) -> None:
         provisional = self.position.step % self.budget.validate_every != 0 and self._progress() < 1
         with self.trainer.average.in_place():
-            scores = self.trainer.validate()
+            scores = self.trainer.validate(self.options.workers)
             self.folder.keep_if_best(self.position.step, None if scores is None else float(scores[0]), provisional)
             log.completions(is_last=self._is_done())
         if scores is not None:

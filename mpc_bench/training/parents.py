@@ -11,7 +11,6 @@ from mpc_bench.models.stored import StoredRun
 from mpc_bench.models.weights import MisfitError, load_into, load_tensors
 from mpc_bench.progress import say
 from mpc_bench.records.leaks import Scoring, refuse_leaks_by_id
-from mpc_bench.records.models import Start
 from mpc_bench.records.names import names_code
 from mpc_bench.records.runs import SHAPES, WEIGHTS, Ancestor, Run, folder_of, read_run
 from mpc_bench.records.shapes import Sketch, read_sketches
@@ -34,7 +33,7 @@ class Parent:
             raise UserError(f"{folder} has no weights yet to start from. Finish its training first.")
         label = run.label_at(read_notes(folder / WEIGHTS).get("step"))
         ancestor = _as_ancestor(run, named, label, file_digest(folder / WEIGHTS))
-        return Parent((ancestor, *run.ancestors), run.pretrained, read_sketches(folder / SHAPES))
+        return Parent((ancestor, *run.inherited), run.pretrained, read_sketches(folder / SHAPES))
 
     @classmethod
     def of_child(cls, child: Run) -> "Parent | None":
@@ -47,7 +46,7 @@ class Parent:
         sketches: dict[str, Sketch] = {}
         for run in runs:
             ancestors += [_as_ancestor(run.record, run.folder, run.info.model, run.info.weights_sha256 or "")]
-            ancestors += run.record.ancestors
+            ancestors += run.record.inherited
             sketches |= run.sketches
         pretrained = next((run.record.pretrained for run in runs if run.record.pretrained), None)
         return Parent(tuple(ancestors), pretrained, sketches, in_network=True)
@@ -86,17 +85,20 @@ class Parent:
 
 def warn_if_spoilt(run: Run, trainer: Trainer) -> None:
     """A child may be meant for other data, so this refuses nothing. Scoring does."""
+    if not run.inherited:
+        return
     dataset, task = trainer.dataset, trainer.settings.task
     try:
-        refuse_leaks_by_id(run, "Its parent", dataset.info, Scoring(task, "test", dataset.members(task, "test")))
+        refuse_leaks_by_id(
+            run, "A run that it learns from", dataset.info, Scoring(task, "test", dataset.members(task, "test"))
+        )
     except UserError as error:
         say(f"This run cannot be scored on this dataset's {task} test set. {str(error).splitlines()[0]}")
 
 
 def _as_ancestor(run: Run, folder: Path, label: str, weights_sha256: str) -> Ancestor:
-    start = Start(model=label, task=run.settings.task, benchmark_key=run.benchmark_key, weights_sha256=weights_sha256)
     return Ancestor(
-        start=start,
+        start=run.as_start(label, weights_sha256),
         folder=folder.as_posix(),
         settings=run.settings,
         train_ids=run.train_ids,

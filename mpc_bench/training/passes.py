@@ -16,7 +16,7 @@ from mpc_bench.runtime.precision import fastest_precision
 from mpc_bench.runtime.world import World
 from mpc_bench.training.budget import Budget
 from mpc_bench.training.objective import Objective
-from mpc_bench.training.replay import Replay, has_room_to_replay
+from mpc_bench.training.replay import RecordingError, Replay, has_room_to_replay
 
 
 class Passes:
@@ -56,7 +56,14 @@ class Passes:
     def __call__(self, labelled: Labelled, progress: float) -> dict[str, Tensor]:
         """Sets the gradients. Returns this process's part of each loss term, still on the device."""
         given = self._as_the_network_takes_it(progress)
-        terms = self.replay(self._run, labelled, torch.as_tensor(given)) if self.replay else self._run(labelled, given)
+        if self.replay:
+            try:
+                terms = self.replay(self._run, labelled, torch.as_tensor(given))
+            except RecordingError as error:
+                say(f"Training goes on without a CUDA graph, and more slowly ({error}).")
+                self.replay = None
+        if not self.replay:
+            terms = self._run(labelled, given)
         if self._world.size > 1 and not self._network.is_foreign():
             self._average_gradients()
         return terms
@@ -67,8 +74,7 @@ class Passes:
         for count, (batch, truth) in enumerate(self._parts(labelled), 1):
             weight = len(truth) / self._batch_size
             with self._syncing_gradients(count == self.accumulate):
-                with self._autocast():
-                    terms = self._distributed(batch, truth, progress)
+                terms = self._distributed(batch, truth, progress, self.precision)
                 loss = torch.stack(list(terms.values())).sum()
                 (loss * (weight * self._world.size)).backward()  # the processes' gradients are averaged
             for name, term in terms.items():
@@ -77,8 +83,7 @@ class Passes:
 
     def _fits(self, labelled: Labelled, progress: float) -> bool:
         try:
-            with self._autocast():
-                self.objective.rehearse(*self._parts(labelled)[0], self._as_the_network_takes_it(progress))
+            self.objective.rehearse(*self._parts(labelled)[0], self._as_the_network_takes_it(progress), self.precision)
         except torch.cuda.OutOfMemoryError:
             return False
         return True
@@ -103,8 +108,3 @@ class Passes:
         if isinstance(self._distributed, DistributedDataParallel) and not now:
             return self._distributed.no_sync()
         return nullcontext()
-
-    def _autocast(self) -> AbstractContextManager:
-        if self.precision == "float32":
-            return nullcontext()
-        return torch.autocast(self._world.device.type, torch.bfloat16)

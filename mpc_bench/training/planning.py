@@ -68,7 +68,7 @@ class Request:
             is_same = fingerprint == own.record.fingerprint and not again.settings.changes_from(own.record.settings)
             if own.is_still_at(again.out) and (is_same or not overwrite):
                 return again
-        runs = runs_within(module)
+        runs = runs_within([module])
         if not runs:
             return self._with({}, None)
         parent = Parent.held_by_module(runs)

@@ -14,6 +14,10 @@ from mpc_bench.datasets.batches import Labelled
 RunPasses = Callable[[Labelled, Tensor], dict[str, Tensor]]  # sets the gradients, and gives the loss terms
 
 
+class RecordingError(Exception):
+    """The step cannot be a CUDA graph. None of it has run."""
+
+
 def has_room_to_replay(device: torch.device) -> bool:
     """After a rehearsal. A graph keeps its memory, so validation needs as much again."""
     free, _ = torch.cuda.mem_get_info(device)
@@ -59,9 +63,19 @@ class Replay:
         self._inputs = _tensors(labelled, progress)
         gc.collect()  # or an earlier run's graph might be freed in the middle, which spoils a recording
         self._graph = torch.cuda.CUDAGraph()
-        # The loader's own thread pins memory meanwhile, which the default mode forbids.
-        with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
-            self._terms = passes(labelled, progress)
+        generator = torch.cuda.default_generators[torch.cuda.current_device()]
+        unrecorded = generator.clone_state()
+        try:
+            # A failed recording leaves torch on its stream, so the outer context is there to bring it back.
+            # The loader's own thread pins memory meanwhile, which the default mode forbids.
+            with (
+                torch.cuda.stream(torch.cuda.current_stream()),
+                torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"),
+            ):
+                self._terms = passes(labelled, progress)
+        except RuntimeError as error:  # also for want of memory
+            generator.graphsafe_set_state(unrecorded)  # it would take itself to be recording still
+            raise RecordingError(" ".join(str(error).split())[:160]) from None
         self._gradients = [weight.grad for weight in self._weights]
         return self._graph
 

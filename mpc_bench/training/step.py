@@ -4,12 +4,12 @@ What a step does follows from the seed and the step's number alone, so a resumed
 """
 
 import math
-import sys
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mpc_bench.baselines.network import Network
 from mpc_bench.datasets import augmentation
 from mpc_bench.datasets.batches import Labelled
 from mpc_bench.datasets.dataset import Dataset
@@ -19,17 +19,19 @@ from mpc_bench.errors import UserError
 from mpc_bench.evaluation.admission import require_camera
 from mpc_bench.evaluation.predicting import Predictor
 from mpc_bench.evaluation.tally import Tally
-from mpc_bench.models.identity import loss_digest
-from mpc_bench.models.networks import Code, make_network
-from mpc_bench.models.signatures import trial_loss
+from mpc_bench.models.designs import measure_training
+from mpc_bench.models.networks import Code, make_network, sources_of, spare_copy
+from mpc_bench.models.running import training, watching
+from mpc_bench.models.stored import distinct, noting_loaded_runs, run_behind, runs_within
 from mpc_bench.protocol.draws import draw, uniform
-from mpc_bench.records.runs import LossMark
+from mpc_bench.records.code import Design
 from mpc_bench.records.settings import TrainSettings
 from mpc_bench.runtime.seeding import seed_all
 from mpc_bench.runtime.world import World
 from mpc_bench.training.budget import Budget
 from mpc_bench.training.optimiser import WeightAverage, learning_rate, make_optimiser
 from mpc_bench.training.passes import Passes
+from mpc_bench.training.unsaved_state import refuse_unsaved_state
 
 
 class Trainer:
@@ -40,9 +42,15 @@ class Trainer:
         self.held_out = Samples(dataset, settings.task, "val", categories=settings.categories)
         self.budget = Budget(settings, len(self.samples))
 
-        self.network = make_network(settings, dataset.points, code, world.device).train()
-        self._refuse_what_cannot_train()
-        self.loss_mark = self._mark_loss(code)
+        self._code = code
+        with noting_loaded_runs() as loaded:
+            self.network = training(make_network(settings, dataset.points, code, world.device))
+            sources = sources_of(settings.model if code is None else code, [self.network.bare()])
+            self._refuse_what_cannot_train()
+        self.source, self.source_texts = sources.record(), sources.texts
+        # A Module that is a run as a whole is resumed or fine-tuned. Any other runs are within the network.
+        parts = [] if isinstance(code, nn.Module) and run_behind(code) else [self.network.bare()]
+        self.inner_runs = distinct(loaded + runs_within([*parts, *self.network.outside_modules]))
         self.optimiser = make_optimiser(self.network, settings, world.device)
         self.average = WeightAverage(self.network.bare(), settings.ema)
         self.passes = Passes(self.network, settings, self.budget, world)
@@ -61,7 +69,23 @@ class Trainer:
         self.average.update(number)
         return shares
 
-    def validate(self) -> np.ndarray | None:
+    def measure_design(self, refuse_unsaved: bool = False) -> Design | None:
+        """On spare networks. Any run that the loss loads or calls, such as a teacher, joins `inner_runs`."""
+        spare = self._spare_network()
+        if spare is None:
+            return None
+        with noting_loaded_runs() as loaded, watching(spare):
+            design = measure_training(spare, self.source, self.specimens())
+        self.inner_runs = distinct(self.inner_runs + loaded + runs_within(spare.outside_modules))
+        if refuse_unsaved and spare.is_foreign() and (new := self._spare_network()):
+            refuse_unsaved_state(spare, new, self.specimens().batch)
+        return design
+
+    def specimens(self) -> Labelled:
+        count = max(2, self.network.needs.smallest_batch)
+        return specimens(count, self.dataset.points, self.dataset.images, self.world.device)
+
+    def validate(self, workers: int | None = None) -> np.ndarray | None:
         """The mean METRICS of the held-out objects, if there are any."""
         if not self.held_out.ids:
             return None
@@ -70,7 +94,7 @@ class Trainer:
                 torch.distributed.broadcast(buffer, 0)
         choices = self.held_out.interleaved()
         size = math.ceil(self.budget.batch_size / (self.world.size * self.passes.accumulate))
-        predictor, tally = Predictor(self.network, self.held_out, self.world, size), Tally(choices)
+        predictor, tally = Predictor(self.network, self.held_out, self.world, size, workers=workers), Tally(choices)
         with predictor.running(predictor.plan(choices)) as stream:
             for completed in stream:
                 tally.add(completed)
@@ -93,15 +117,12 @@ class Trainer:
             )
         Predictor(self.network, self.samples, World(self.world.device), 1).clouds([self.samples.choose(0)])
 
-    def _mark_loss(self, code: Code | None) -> LossMark:
-        frozen = tuple(name for name, weight in self.network.bare().named_parameters() if not weight.requires_grad)
-        if isinstance(code, nn.Module):
-            return LossMark(frozen=frozen, platform=sys.implementation.cache_tag, code=loss_digest(code))
-        count, device = max(2, self.network.needs.smallest_batch), self.world.device
-        labelled = specimens(count, self.dataset.points, self.dataset.images, device)
-        shares = (0.5, 0.0, 1.0) if self.network.is_foreign() else (0.5,)
-        value, *at_ends = (trial_loss(self.network, labelled, progress) for progress in shares)
-        return LossMark(frozen=frozen, platform=device.type, value=value, at_ends=tuple(at_ends))
+    def _spare_network(self) -> Network | None:
+        """Another like it, as scoring would make one."""
+        code = spare_copy(self._code)
+        if code is None and self._code is not None:
+            return None
+        return make_network(self.settings, self.dataset.points, code, self.world.device)
 
     def _augmented(self, labelled: Labelled, number: int) -> Labelled:
         """A sample's draws follow from its place in the whole batch, however many processes share that."""

@@ -13,9 +13,8 @@ from PIL import Image
 
 from mpc_bench.errors import UserError
 from mpc_bench.files import refuse_existing, require_writable, write_atomically
-from mpc_bench.models.holdings import held_device
 from mpc_bench.models.networks import Code
-from mpc_bench.models.opening import Model, Wanted, open_model
+from mpc_bench.models.opening import Model, Wanted, device_of, open_model
 from mpc_bench.models.stored import TrainedModel
 from mpc_bench.ops.library import using_twins
 from mpc_bench.progress import say
@@ -50,6 +49,7 @@ def complete(
     keep_scan: bool = False,
     network: Code | None = None,
     device: str | torch.device | None = None,
+    accept_code_change: bool = False,
 ) -> np.ndarray:
     """Complete an (N, 3) scan, or the one in a file. Returns a float64 array in the scan's own coordinates.
 
@@ -61,10 +61,12 @@ def complete(
 
     With `keep_scan` the result is every measured point, and then the points that were hidden.
     """
-    if device is None and callable(model):  # it stays where the caller has it
-        device = held_device(model)
+    if device is None:  # it stays where the caller has it
+        device = device_of(model)
     capture = Capture(camera, up, frame, intrinsics, depth_scale, None if mask is None else _path_or_array(mask))
-    job = ScanJob(model, network=network, image=image, capture=capture, keep_scan=keep_scan)
+    job = ScanJob(
+        model, network=network, image=image, capture=capture, keep_scan=keep_scan, accept_code_change=accept_code_change
+    )
     scan, completer = capture.read(_path_or_array(points)), job.completer(pick_device(device))
     if completer.network.needs.image and image is None:
         say("This model uses a picture of the object, and gets a blank one. With `image=` it does better.")
@@ -85,6 +87,7 @@ class ScanJob:
     image: Photo | None = None
     capture: Capture = field(default_factory=Capture)
     keep_scan: bool = False
+    accept_code_change: bool = False
 
     def complete_file(self, path: Path, out: Path, device: torch.device, overwrite: bool) -> tuple[int, Path]:
         """Returns how many points were written, and where their picture is."""
@@ -104,7 +107,7 @@ class ScanJob:
 
     def completer(self, device: torch.device) -> Completer:
         model = PRETRAINED_RUN if self.model is None else self.model
-        opened = open_model(Wanted(model, self.arguments, self.network), device)
+        opened = open_model(Wanted(model, self.arguments, self.network, self.accept_code_change), device)
         run = opened.run.record if opened.run else None
         if isinstance(model, TrainedModel):  # even if its weights have been changed since
             run = model.run.record
@@ -124,6 +127,8 @@ class ScanJob:
         placed = completer.place(scan.surface, capture.viewpoint(scan.surface, needs.sensor and not uses_photo))
         pixels = self._photo(scan, placed, completer.images, masked=True) if uses_photo else None
         made = completer.complete(placed, pixels)
+        if completer.network.outside_modules:  # which only that call has shown, too late for all of their eval mode
+            made = completer.complete(placed, pixels)
         if not self.keep_scan:
             return Completion(made, made, placed)
         return Completion(np.concatenate([scan.measured, hidden_part(made, scan.surface, placed)]), made, placed)

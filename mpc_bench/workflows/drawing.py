@@ -39,6 +39,7 @@ class Gallery:
     labels: Sequence[str] = ()
     networks: Sequence[str] = ()  # the code of the users' own networks among the runs
     camera: tuple[float, float] = _CAMERA  # the azimuth and elevation about the upright object
+    accept_code_change: bool = False
 
     def draw(self, out: Path, world: World, ply: Path | None = None, overwrite: bool = False) -> None:
         """`out` ends in .pdf or .png. With `ply`, every cloud is also written under that folder."""
@@ -69,7 +70,8 @@ class Gallery:
                     reader = PredictionReader(file, samples, world)
                     info, clouds = reader.info, reader.clouds(choices)
             else:
-                info, clouds = completions_of(Wanted(model, network=codes.get(model)), samples, choices, world)
+                wanted = Wanted(model, network=codes.get(model), accept_code_change=self.accept_code_change)
+                info, clouds = completions_of(wanted, samples, choices, world)
             name = self.labels[number] if self.labels else info.label_on(samples.task)
             columns[f"{name} ({number + 1})" if name in columns else name] = clouds
         return columns

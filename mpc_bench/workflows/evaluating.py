@@ -18,11 +18,10 @@ from mpc_bench.evaluation.prediction_files import PredictionReader, write_inputs
 from mpc_bench.evaluation.resuming import discarding_on_refusal, drafting_beside
 from mpc_bench.evaluation.selection import Selection, Subset
 from mpc_bench.files import refuse_existing, require_writable
-from mpc_bench.models.holdings import held_device
 from mpc_bench.models.networks import Code
-from mpc_bench.models.opening import Model, OpenModel, Wanted, open_model
+from mpc_bench.models.opening import Model, OpenModel, Wanted, device_of, open_model
 from mpc_bench.records.models import ModelInfo
-from mpc_bench.records.results import RESULTS, Result, Setup, check_destination
+from mpc_bench.records.results import RESULTS, Result, check_destination
 from mpc_bench.runtime.world import World, alone
 from mpc_bench.shards import DEFAULT_DATA
 from mpc_bench.shards.row_files import open_predictions
@@ -50,6 +49,7 @@ def evaluate(
     seed: int = 0,
     out: PathLike | None = None,
     overwrite: bool = False,
+    accept_code_change: bool = False,
 ) -> Result:
     """Score `model(partial, image) -> points`, a built-in baseline's name, or a run folder.
 
@@ -67,9 +67,10 @@ def evaluate(
         training_seed=training_seed,
         batch_size=batch_size,
         metrics=as_list(metrics),
+        accept_code_change=accept_code_change,
     )
-    if device is None and callable(model) and not isinstance(model, torch.nn.Module):  # which cannot be moved
-        device = held_device(model)
+    if device is None and not isinstance(model, torch.nn.Module):  # a function cannot be moved
+        device = device_of(model)
     with alone(device) as world:
         return job.score_to(Path(out), overwrite, world)[0] if out else job.score(world)
 
@@ -89,6 +90,7 @@ class ScoringJob:
     training_seed: int | None = None
     batch_size: int = 32
     metrics: Sequence[str] = ()
+    accept_code_change: bool = False
 
     def score(self, world: World) -> Result:
         with self._evaluation(world) as evaluation:
@@ -106,11 +108,6 @@ class ScoringJob:
                 if world.leads:
                     _save(result, path, overwrite)
         return result, path
-
-    def setup(self, world: World) -> Setup:
-        """What a result would say of the model and the samples. It passes every check, but scores nothing."""
-        with self._evaluation(world) as evaluation:
-            return evaluation.setup
 
     def predict(self, out: Path, overwrite: bool, world: World) -> Selection:
         with _new_file(out, overwrite, world) as drafts:
@@ -148,7 +145,8 @@ class ScoringJob:
         selection = Selection(dataset, task, self.subset)
         if model is None:
             model = model_to_score(dataset, task, self.data)
-        opened = open_model(Wanted(model, self.arguments, self.network), world.device, selection.samples)
+        wanted = Wanted(model, self.arguments, self.network, self.accept_code_change)
+        opened = open_model(wanted, world.device, selection.samples)
         return selection, opened._replace(info=self._as_stated(opened.info))
 
     def _as_stated(self, info: ModelInfo) -> ModelInfo:

@@ -16,8 +16,7 @@ from mpc_bench.datasets.samples import open_dataset
 from mpc_bench.documents import read_config
 from mpc_bench.errors import UserError
 from mpc_bench.files import write_atomically
-from mpc_bench.models.holdings import copy_of
-from mpc_bench.models.networks import Code, refuse_class
+from mpc_bench.models.networks import Code, copy_of, refuse_class
 from mpc_bench.models.opening import RunPath, Wanted
 from mpc_bench.models.presets import stack_layers
 from mpc_bench.models.stored import TrainedModel, open_run, remember_run
@@ -49,6 +48,7 @@ def train(
     checkpoint_minutes: float = 5,
     device: str | torch.device | None = None,
     overwrite: bool = False,
+    accept_code_change: bool = False,
     **settings: Any,
 ) -> Path:
     """Train a built-in network by name, `file.py:name`, or a Module. Returns the run's folder.
@@ -74,14 +74,18 @@ def train(
         raise UserError("A Module is already made, so `network` settings cannot reach it. Pass them to its class.")
 
     request = Request(given, Path(out) if out else None, Path(init) if init else None, module)
-    options = loop.Options(max_steps, workers, checkpoint_minutes, overwrite, callback)
+    options = loop.Options(max_steps, workers, checkpoint_minutes, overwrite, callback, accept_code_change)
     with join_world(device) as world, seeded(0, world.device):  # which gives the caller's generators back
         return run_training(request, Path(data), world, options)
 
 
-def load_model(run: PathLike, *, network: Code | None = None, device: str | torch.device = "cpu") -> TrainedModel:
+def load_model(
+    run: PathLike, *, network: Code | None = None, device: str | torch.device = "cpu", accept_code_change: bool = False
+) -> TrainedModel:
     """The network of a run or of "pretrained", with its best weights, in eval mode. `network` gives your own code."""
-    whole, stored = open_run(folder_of(run), Wanted(run, network=network).code(), pick_device(device))
+    whole, stored = open_run(
+        folder_of(run), Wanted(run, network=network).code(), pick_device(device), accept_code_change
+    )
     return TrainedModel(whole, stored).eval()
 
 
@@ -101,7 +105,7 @@ def run_training(request: Request, data: Path, world: World, options: loop.Optio
         _draw_curves(out)
     if module is not None:
         load_into(module.eval(), load_tensors(out / WEIGHTS), out / WEIGHTS, settings.normalise)
-        remember_run(out, trainer.network)
+        remember_run(out, trainer.network, trainer.source)
     return folder
 
 

@@ -20,8 +20,9 @@ from mpc_bench.runtime.world import World, alone
 from mpc_bench.shards import DEFAULT_DATA
 from mpc_bench.training.loop import Options
 from mpc_bench.workflows.arguments import PathLike, as_list
-from mpc_bench.workflows.benchmarking.folder import BenchmarkFolder, Stage
+from mpc_bench.workflows.benchmarking.folder import BenchmarkFolder
 from mpc_bench.workflows.benchmarking.grid import Grid, Item
+from mpc_bench.workflows.benchmarking.planner import Planner, Stage
 from mpc_bench.workflows.benchmarking.tabulating import Presentation, Tabulator, read_results, unsound_rows
 from mpc_bench.workflows.benchmarking.working import Worker
 
@@ -41,6 +42,7 @@ def benchmark(
     workers: int | None = None,
     device: str | torch.device | None = None,
     overwrite: bool = False,
+    accept_code_change: bool = False,
     **settings: Any,
 ) -> list[Result]:
     """Train and score each model on each task with each seed, and write the tables, reports and figures to `out`.
@@ -63,9 +65,10 @@ def benchmark(
         limit=limit,
     )
     with alone(device) as world:
-        whole = Benchmark(grid, Path(out), Presentation(Layout(rename or {})), overwrite)
+        options = Options(workers=workers, overwrite=overwrite, accept_code_change=accept_code_change)
+        whole = Benchmark(grid, Path(out), Presentation(Layout(rename or {})), world, options)
         say(to_terminal([whole.plan()]))
-        outcome = whole.run(world, workers)
+        outcome = whole.run()
     say(to_terminal(outcome.tables) + outcome.summary())
     outcome.raise_failures()
     return outcome.results
@@ -83,7 +86,7 @@ class Outcome:
         if self.elsewhere:
             return f"Other copies are still on {some_of(self.elsewhere)}. The last to finish writes the tables."
         if not self.written:
-            return "No job has a result."
+            return "No job has a result, so no table was written."
         return f"Wrote to {self.written[0].parent}: {', '.join(path.name for path in self.written)}."
 
     def raise_failures(self) -> None:
@@ -93,25 +96,25 @@ class Outcome:
 
 
 class Benchmark:
-    def __init__(self, grid: Grid, out: Path, presentation: Presentation, overwrite: bool) -> None:
+    def __init__(self, grid: Grid, out: Path, presentation: Presentation, world: World, options: Options) -> None:
         """Refuses now whatever can be known to be wrong, and writes nothing."""
-        self._grid, self._presentation, self._overwrite = grid, presentation, overwrite
+        self._grid, self._presentation, self._world, self._options = grid, presentation, world, options
         self._folder, self._dataset = BenchmarkFolder(out, grid.split), open_dataset(grid.data)
         self._items = grid.items(self._dataset)
         tasks = dict.fromkeys(item.task for item in self._items)
         if not any(map(presentation.layout.keeps_task, tasks)):
             raise UserError("--columns names none of the benchmark's tasks.")
         self._selections = {task: Selection(self._dataset, task, grid.subset()) for task in tasks}
-        self._states = {item.name: self._folder.state(item, self._selections[item.task]) for item in self._items}
-        if overwrite:
+        self._planner = Planner(self._folder, self._selections, world.device, options.accept_code_change)
+        self._states = {item.name: self._planner.state(item) for item in self._items}
+        if options.overwrite:
             return
         self._folder.refuse_strangers()
         conflicts = [state.conflict for state in self._states.values() if state.conflict]
         if conflicts:
             lines = [f"{out} holds other work under the names of {len(conflicts)} of these jobs.", *conflicts[:3]]
-            raise UserError(
-                "\n".join([*lines, "Choose another --out. Or see with --overwrite --dry-run what would be replaced."])
-            )
+            cure = "Choose another --out. Or see with --overwrite --dry-run what would be done anew; old runs are kept."
+            raise UserError("\n".join([*lines, cure]))
 
     def plan(self) -> Table:
         """Models in rows and tasks in columns, with what each seed needs next."""
@@ -131,9 +134,21 @@ class Benchmark:
         columns = [Column(name, numeric=False) for name in ("Model", "Training", *self._selections)]
         return Table(f"The plan for {self._folder.path}, on {self._dataset.info.describe()}", columns, [rows], notes)
 
-    def run(self, world: World, workers: int | None) -> Outcome:
-        folder, options = self._folder, Options(workers=workers, overwrite=self._overwrite)
-        causes, elsewhere = Worker(self._grid, folder, self._selections, world, options).work_through(self._items)
+    def run(self) -> Outcome:
+        """A job that has killed its process may do so again, so the others are finished and tabulated before it."""
+        worker = Worker(self._grid, self._folder, self._planner, self._world, self._options)
+        killed = self._folder.killed_jobs(self._items)
+        others = [item for item in self._items if item not in killed]
+        causes, elsewhere = worker.work_through(others)
+        if killed:
+            say(f"A process died in {some_of(killed)}, so that comes last.")
+            self._conclude(causes | {item.name: "Its process died." for item in killed}, elsewhere)
+            later_causes, elsewhere = worker.work_through([*killed, *elsewhere])
+            causes |= later_causes
+        return self._conclude(causes, elsewhere)
+
+    def _conclude(self, causes: Mapping[str, str], elsewhere: Sequence[Item]) -> Outcome:
+        folder = self._folder
         failed = [item for item in self._items if item.name in causes]
         settled = [item for item in self._items if item not in failed and item not in elsewhere]
         failures = [f"{item}: {causes[item.name]} See {folder.failure(item)}" for item in failed]
@@ -145,13 +160,17 @@ class Benchmark:
         scored = [(item, result) for item, result in scored if (result.title(), result.task) not in unsound]
         left_out = [*map(str, failed), *(f"{title} on {task}" for title, task in unsound)]
         outcome = Outcome([result for _, result in scored], [*failures, *unsound.values()], elsewhere)
+        if not any(self._presentation.layout.keeps_task(item.task) for item, _ in scored):
+            return outcome
         with folder.lock("tables"):
-            folder.clear_outputs()
-            if any(self._presentation.layout.keeps_task(item.task) for item, _ in scored):
-                say("Timing the networks, and writing the tables, reports and figures.")
-                tabulator = Tabulator(folder, self._selections, world)
-                outcome.tables = tabulator.write(scored, left_out, self._presentation)
-                outcome.written = [*tabulator.written, folder.results]
+            loses_a_row = unsound or any(folder.result(item).exists() for item in failed)
+            if loses_a_row and (kept := folder.set_outputs_aside()):
+                say(f"The earlier tables are now in {kept}.")
+            say("Timing the networks, and writing the tables, reports and figures.")
+            tabulator = Tabulator(folder, self._selections, self._world)
+            outcome.tables = tabulator.write(scored, left_out, self._presentation)
+            outcome.written = [*tabulator.written, folder.results]
+            folder.remove_outputs_but(tabulator.written)
         return outcome
 
 

@@ -1,42 +1,20 @@
 """A benchmark's folder: where each job's files lie, how far it has come, and which copy of the command has it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from enum import Enum
 from pathlib import Path
-from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
 from mpc_bench.errors import UserError, some_of
-from mpc_bench.evaluation.selection import Selection
 from mpc_bench.files import write_atomically
 from mpc_bench.models.opening import Wanted
-from mpc_bench.models.presets import with_defaults
 from mpc_bench.protocol.tasks import TASKS
-from mpc_bench.records.results import Result, samples_path
-from mpc_bench.records.runs import RESUME, WEIGHTS, Run, is_run, read_run
-from mpc_bench.records.settings import TrainSettings
+from mpc_bench.records.runs import RESUME, WEIGHTS, Run, is_run, read_run, spare_folder
 from mpc_bench.reports.formats import BY_SUFFIX
 from mpc_bench.workflows.benchmarking.grid import Item
 
 _PICTURES = "report{}.html", "figure{}.png", "figure{}.pdf"
-
-
-class Stage(Enum):
-    """What a job needs next, as the plan says it."""
-
-    TRAIN = "train"
-    RESUME = "resume"
-    SCORE = "score"
-    DONE = "done"
-    RETRAIN = "retrain"
-    RESCORE = "rescore"
-
-
-class State(NamedTuple):
-    stage: Stage
-    conflict: str = ""  # how the work that is there differs from the job
 
 
 class BenchmarkFolder:
@@ -69,33 +47,21 @@ class BenchmarkFolder:
                 "Choose another --out, or pass --overwrite."
             )
 
-    def clear_outputs(self) -> None:
+    def set_outputs_aside(self) -> Path | None:
+        """Returns where they are, if there were any."""
+        found = [path for path in self._outputs() if path.exists()]
+        if not found:
+            return None
+        kept = spare_folder(self.path)
+        for path in found:
+            path.rename(kept / path.name)
+        return kept
+
+    def remove_outputs_but(self, written: Collection[Path]) -> None:
         """So that none is left over from other jobs."""
         for path in self._outputs():
-            path.unlink(missing_ok=True)
-
-    def state(self, item: Item, selection: Selection) -> State:
-        """From the records alone. A built-in network's result stays done when its run has been deleted."""
-        run, fingerprint = self.run(item), selection.dataset.info.fingerprint
-        stage = Stage.TRAIN if item.settings else Stage.SCORE
-        record = self.record(item)
-        if record:
-            conflict = _conflict(item, record.settings, record.fingerprint == fingerprint)
-            if conflict:
-                return State(Stage.RETRAIN, f"{run}: {conflict}")
-            stage = Stage.SCORE if record.finished and not record.cut_short else Stage.RESUME
-        path = self.result(item)
-        if not path.exists() or not samples_path(path).exists():
-            return State(stage)
-        result = Result.read(path)
-        conflict = _conflict(item, result.training, result.fingerprint == fingerprint)
-        if not conflict and result.selection != selection.digest():
-            conflict = "it was scored on other samples"
-        if conflict:
-            return State(Stage.RESCORE if stage is Stage.SCORE else Stage.RETRAIN, f"{path}: {conflict}")
-        # Without its run, nothing shows whether a user's code is still the one that was scored.
-        is_stale = stage is Stage.RESUME or (stage is Stage.TRAIN and item.code is not None)
-        return State(stage if is_stale else Stage.DONE)
+            if path not in written:
+                path.unlink(missing_ok=True)
 
     def record(self, item: Item) -> Run | None:
         """Of the job's run, if that has saved any weights."""
@@ -111,6 +77,25 @@ class BenchmarkFolder:
 
     def note_failure(self, item: Item, text: str) -> None:
         write_atomically(self.failure(item), text.encode(errors="backslashreplace"))
+
+    @contextmanager
+    def attempting(self, item: Item) -> Iterator[None]:
+        """Leaves a mark if the process dies in the block."""
+        write_atomically(self._mark(item), b"")
+        try:
+            yield
+        finally:
+            self._mark(item).unlink(missing_ok=True)
+
+    def killed_jobs(self, items: Sequence[Item]) -> list[Item]:
+        """Those in which a process died, the longest ago first."""
+        times = {}
+        for item in items:
+            if self._mark(item).exists():
+                with self.claim(item) as is_free:
+                    if is_free and self._mark(item).exists():
+                        times[item.name] = self._mark(item).stat().st_mtime_ns
+        return sorted((item for item in items if item.name in times), key=lambda item: times[item.name])
 
     @contextmanager
     def claim(self, item: Item) -> Iterator[bool]:
@@ -130,18 +115,10 @@ class BenchmarkFolder:
         self._locks.mkdir(parents=True, exist_ok=True)
         return FileLock(self._locks / name)
 
+    def _mark(self, item: Item) -> Path:
+        return self._locks / f"{item.name}.started"
+
     def _outputs(self) -> list[Path]:
         names = [f"table{suffix}" for suffix in BY_SUFFIX]
         names += [name.format(ending) for name in _PICTURES for ending in ("", *(f"-{task}" for task in TASKS))]
         return [self.path / name for name in names]
-
-
-def _conflict(item: Item, stored: TrainSettings | None, has_same_data: bool) -> str:
-    if not has_same_data:
-        return "it is of other data"
-    if item.settings is None:
-        return ""
-    if stored is None:
-        return "it is of a model that was not trained"
-    ignored = ("name", "model") if item.code else ("name",)  # a user's file may have moved
-    return some_of(item.settings.changes_from(with_defaults(stored), ignored))
