@@ -1,7 +1,7 @@
 """What training and evaluation need from a dataset, wherever and however it is stored."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -63,6 +63,10 @@ class Dataset(ABC):
     def copies(self, task: str) -> dict[str, str]:
         """The task's test objects whose files are copies of a training object's, each with that object."""
         return {}
+
+    def duplicates(self, task: str, ids: Collection[str]) -> dict[str, str] | None:
+        """As `copies`, but by shape, and among the test objects `ids`. None if shapes are unknown."""
+        return None
 
     def shape(self, object_id: str) -> np.ndarray | None:
         """The object's complete cloud in its own frame, if it has one."""

@@ -1,6 +1,6 @@
 """Samples from a dataset of shards."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from mpc_bench.kernels.fps import farthest_points
 from mpc_bench.progress import say
 from mpc_bench.protocol.cameras import aimed_camera, camera_matrix
 from mpc_bench.records.datasets import DatasetInfo, ImageFormat, Lens
+from mpc_bench.records.leaks import duplicates_in
 from mpc_bench.shards.reader import Store
 
 
@@ -96,6 +97,9 @@ class ShardedDataset(Dataset):
 
     def copies(self, task: str) -> dict[str, str]:
         return self.store.manifest.copies(task)
+
+    def duplicates(self, task: str, ids: Collection[str]) -> dict[str, str]:
+        return duplicates_in(self.store.manifest, task, self.store.unchecked_complete, ids)
 
     def shape(self, object_id: str) -> np.ndarray:
         return self.store.complete(object_id)

@@ -35,6 +35,7 @@ class Evaluation:
     def run(self, drafts: Path | None = None) -> Result:
         """With a folder for `drafts`, the scores so far outlive a stop."""
         selection = self._selection
+        duplicates = selection.duplicates()
         tally = Tally(selection.choices, self._extras, keep_worst=selection.control.control == "worst-view")
         if drafts:
             draft = Draft(drafts, [self.setup.model_dump(mode="json"), self._extras], self._world)
@@ -50,7 +51,7 @@ class Evaluation:
         with discarding_on_refusal(drafts):
             self._check_again()
         scored = tally.joined(self._world)
-        return summarise(self.setup, selection.samples, scored, self._extras, self._world.device_name())
+        return summarise(self.setup, selection.samples, scored, duplicates, self._extras, self._world.device_name())
 
     @contextmanager
     def _remaining(self, tally: Tally) -> Iterator[Iterator[Completed]]:

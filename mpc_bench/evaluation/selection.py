@@ -46,6 +46,12 @@ class Selection:
             for turn in range(max(map(len, views)))
         ]
 
+    def duplicates(self) -> dict[str, str] | None:
+        """The scored test objects that repeat a training object's shape, each with that object. None if unknown."""
+        if self.samples.split != "test":
+            return None
+        return self.dataset.duplicates(self.samples.task, {choice.id for choice in self.choices})
+
     def digest(self) -> str:
         return json_digest(list(map(str, self.choices)))
 

@@ -11,23 +11,34 @@ from mpc_bench.datasets.samples import Samples
 from mpc_bench.evaluation.metrics import Extra
 from mpc_bench.evaluation.tally import Scored
 from mpc_bench.protocol import METRICS
-from mpc_bench.records.averaging import Averages, ObjectTotals, combine, within_range
+from mpc_bench.records.averaging import Averages, ObjectTotals, average_without, combine, within_range
 from mpc_bench.records.results import ExtraScore, Result, Setup
 
 
-def summarise(setup: Setup, samples: Samples, scored: Scored, extras: Sequence[Extra], device: str) -> Result:
+def summarise(
+    setup: Setup,
+    samples: Samples,
+    scored: Scored,
+    duplicates: dict[str, str] | None,
+    extras: Sequence[Extra],
+    device: str,
+) -> Result:
     ids, views, image_views = map(np.array, zip(*scored.choices, strict=True))
-    totals, average = ObjectTotals(ids, scored.values[:, : len(METRICS)]), setup.dataset.average
+    values = scored.values[:, : len(METRICS)]
+    totals, average = ObjectTotals(ids, values), setup.dataset.average
     versions = {"mpc-bench": __version__, "python": platform.python_version()}
     versions |= {package: version(package) for package in ("torch", "numpy", "numba")}
     result = Result(
         **dict(setup),
         **dict(combine(totals.by_category(), setup.unseen, average)),
+        without_duplicates=average_without(duplicates or (), ids, values, setup.unseen, average),
         intervals=totals.intervals(setup.unseen, average),
         interval_method="bootstrap-t",
         extra=_extra_scores(extras, ids, scored.values, average),
         resampled=_resampled(setup, samples, ids),
-        notes=_notes(setup),
+        duplicate_objects=None if duplicates is None else len(duplicates),
+        duplicates=duplicates,
+        notes=setup.dataset.notes() + _notes_on_duplicates(setup, len(duplicates or ()), len(set(ids.tolist()))),
         seconds_per_sample=None if setup.predictions_sha256 else scored.seconds_per_sample,
         device=device,
         versions=versions,
@@ -48,14 +59,14 @@ def summarise(setup: Setup, samples: Samples, scored: Scored, extras: Sequence[E
     return result.with_arrays(arrays)
 
 
-def _notes(setup: Setup) -> list[str]:
-    notes = setup.dataset.notes()
+def _notes_on_duplicates(setup: Setup, duplicates: int, objects: int) -> list[str]:
+    if not duplicates:
+        return []
+    note = f"A training object has the same shape as {duplicates:,} of the {objects:,} {setup.task} test objects"
     if setup.copied_objects:
-        notes.append(
-            f"{setup.copied_objects:,} of the test objects are byte-for-byte copies of training meshes, "
-            "which flatters any model that learns."
-        )
-    return notes
+        note += f" ({setup.copied_objects:,} byte-for-byte)"
+    note += ", which flatters any model that learns."
+    return [note if duplicates < objects else f"{note} That leaves no score without duplicates."]
 
 
 def _extra_scores(extras: Sequence[Extra], ids: np.ndarray, values: np.ndarray, average: str) -> dict[str, ExtraScore]:

@@ -12,6 +12,8 @@ from mpc_bench.protocol.catalogue import category_of
 from mpc_bench.protocol.draws import draw
 from mpc_bench.records.intervals import Interval, Stratum, bootstrap
 
+WITHOUT_DUPLICATES = "without_duplicates/"
+
 
 class Scores(Record):
     cd_l2: NonNegativeFloat
@@ -46,6 +48,42 @@ class Averages(Record):
         if scope != "mean":
             raise KeyError(scope)
         return self.mean
+
+    def has(self, scope: str) -> bool:
+        try:
+            self.at(scope)
+        except KeyError:
+            return False
+        return True
+
+
+class ModelAverages(Averages):
+    """A model's averages, and the same over the objects that duplicate no training object."""
+
+    without_duplicates: Averages | None = None  # None unless some objects are duplicates, and some are not
+
+    def at(self, scope: str) -> Scores:
+        """A scope may also begin with WITHOUT_DUPLICATES."""
+        if scope.startswith(WITHOUT_DUPLICATES) and self.without_duplicates:
+            return self.without_duplicates.at(scope.removeprefix(WITHOUT_DUPLICATES))
+        return super().at(scope)
+
+    def samples_at(self, scope: str) -> int:
+        scores = self.at(scope)
+        if isinstance(scores, CountedScores):
+            return scores.samples
+        averages = self.without_duplicates if scope.startswith(WITHOUT_DUPLICATES) else None
+        return sum(category.samples for category in (averages or self).categories.values())
+
+
+def average_without(
+    duplicates: Collection[str], ids: np.ndarray, values: np.ndarray, unseen: Collection[str] | None, average: str
+) -> Averages | None:
+    """Of (samples, METRICS) `values`. None if that leaves out nothing, or everything."""
+    kept = ~np.isin(ids, list(duplicates))
+    if kept.all() or not kept.any():
+        return None
+    return combine(ObjectTotals(ids[kept], values[kept]).by_category(), unseen, average)
 
 
 def combine(categories: Mapping[str, CountedScores], unseen: Collection[str] | None, average: str) -> Averages:

@@ -8,10 +8,11 @@ import numpy as np
 from mpc_bench.errors import UserError, some_of
 from mpc_bench.protocol.cameras import about_x
 from mpc_bench.protocol.catalogue import category_of
-from mpc_bench.protocol.tasks import TaskLists, withheld
+from mpc_bench.protocol.tasks import withheld
 from mpc_bench.records.datasets import DatasetInfo
 from mpc_bench.records.runs import Exposure, Run
-from mpc_bench.records.shapes import Sketch, find_likenesses, sketch
+from mpc_bench.records.shapes import Sketch, find_duplicates, find_likenesses, sketch
+from mpc_bench.shards.manifest import Manifest
 
 Members = Mapping[str, Sequence[int]]  # objects, each with the views of its partials
 _OTHER_UPS = about_x(90), about_x(-90)  # the same mesh, built with another --up
@@ -99,15 +100,14 @@ def refuse_leaks(run: Run, sketches: Mapping[str, Sketch], name: str, dataset: O
     return len(outside) - len(converted)
 
 
-def find_duplicates(
-    tasks: Iterable[TaskLists], sketches: Mapping[str, Sketch], cloud_of: Callable[[str], np.ndarray]
+def duplicates_in(
+    manifest: Manifest, task: str, cloud_of: Callable[[str], np.ndarray], ids: Collection[str]
 ) -> dict[str, str]:
-    """For each test object of any task that has one, a training object of the same shape."""
-    found: dict[str, str] = {}
-    for training, tests in dict.fromkeys((tuple(lists.ids("trainval")), tuple(lists.test)) for lists in tasks):
-        clouds = ((name, cloud_of(name)) for name in tests if name not in found)
-        for name, row in find_likenesses([sketches[name] for name in training], clouds):
-            found.setdefault(name, training[row])
+    """Those of the task's test objects `ids` that repeat a training object's shape, each with that object."""
+    # Two samplings of one mesh now and then look unlike, so equal files count whatever their clouds say.
+    found = {name: original for name, original in manifest.copies(task).items() if name in ids}
+    others = [name for name in ids if name not in found]
+    found |= find_duplicates(manifest.tasks[task].ids("trainval"), others, cloud_of)
     return dict(sorted(found.items()))
 
 

@@ -8,20 +8,21 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import PositiveInt, PrivateAttr
+from pydantic import PositiveInt, PrivateAttr, field_validator
 
 from mpc_bench.documents import Document, Record, json_digest
 from mpc_bench.errors import UserError
 from mpc_bench.files import require_writable, slug, write_atomically
 from mpc_bench.protocol import METRICS
 from mpc_bench.protocol.tasks import withheld
-from mpc_bench.records.averaging import Averages, ObjectTotals
+from mpc_bench.records.averaging import Averages, ModelAverages, ObjectTotals
 from mpc_bench.records.datasets import DatasetInfo
 from mpc_bench.records.intervals import Interval
 from mpc_bench.records.models import ModelInfo
 from mpc_bench.records.runs import RUNS
 
 RESULTS = RUNS / "results"
+_FORMAT_VERSION = 3
 # Two results that agree in these are of one model on one set of samples.
 _IDENTITY = {
     *("model", "builtin", "weights_sha256", "predictions_sha256", "training"),
@@ -42,7 +43,7 @@ class Setup(Document, ModelInfo):
     KIND: ClassVar[str] = "result"
     MOST_BYTES: ClassVar[int] = 64 * 2**20
 
-    format_version: int = 2
+    format_version: int = _FORMAT_VERSION
     task: str
     split: str
     control: str | None
@@ -59,6 +60,12 @@ class Setup(Document, ModelInfo):
     predictions_sha256: str | None = None
     copied_objects: int | None = None  # scored test objects whose mesh file is a copy of a training object's
 
+    @field_validator("format_version")
+    @classmethod
+    def _upgrade(cls, version: int) -> int:
+        """An older result gains today's fields as it is read, and would be written with them."""
+        return _FORMAT_VERSION
+
     def identity(self) -> str:
         return json_digest(self.model_dump(mode="json", include=_IDENTITY))
 
@@ -72,13 +79,16 @@ class Setup(Document, ModelInfo):
         return f"{label} [{self.control}]" if self.control else label
 
 
-class Result(Averages, Setup):
+class Result(ModelAverages, Setup):
     """docs/formats.md describes each field. `result["mean"]["cd_l2"]` and `result.mean.cd_l2` both work."""
 
     intervals: dict[str, dict[str, Interval]]
     interval_method: Literal["percentile", "bootstrap-t"] = "percentile"
     extra: dict[str, ExtraScore]
     resampled: Averages | None
+    # The scored test objects that repeat a training object's shape or file. None where that was not looked for.
+    duplicate_objects: int | None = None
+    duplicates: dict[str, str] | None = None  # each with that training object
     notes: list[str]
     seconds_per_sample: float | None
     device: str
@@ -127,8 +137,11 @@ class Result(Averages, Setup):
         """The intervals to show. Percentile intervals were too narrow, so they are made anew from the samples."""
         if self.interval_method == "bootstrap-t":
             return self.intervals
-        totals = ObjectTotals(self.arrays["id"], np.stack([self.arrays[metric] for metric in METRICS], axis=1))
-        return totals.intervals(self.unseen, self.dataset.average)
+        return ObjectTotals(self.arrays["id"], self.per_sample()).intervals(self.unseen, self.dataset.average)
+
+    def per_sample(self) -> np.ndarray:
+        """(samples, METRICS)."""
+        return np.stack([self.arrays[metric] for metric in METRICS], axis=1)
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Replaces an earlier result only if it has the same scores of the same thing, or if asked to."""

@@ -2,7 +2,8 @@
 
 import io
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,20 +41,44 @@ def find_likenesses(
     """Each of the named clouds that is a known surface, as it lies or after one of `turns`, with that one's index."""
     if not known:
         return
-    from scipy.spatial import KDTree
-
-    tree = KDTree([item.moments for item in known])
-    ranks = range(1, min(_CANDIDATES, len(known)) + 1)
+    search = _Search([item.moments for item in known], known.__getitem__)
     for name, upright in clouds:
         for cloud in [upright, *(upright @ turn.T.astype(np.float32) for turn in turns)]:
-            distances, rows = tree.query(_moments(cloud), ranks)
-            candidates = rows[distances < _SAME_MOMENTS].tolist()
-            if not candidates:
-                continue
-            spacing = sketch(cloud).spacing
-            for row in candidates:
-                if _lies_on(known[row], cloud, spacing):
-                    yield name, row
+            for row in search.matches(cloud):
+                yield name, row
+
+
+def find_duplicates(
+    training: Sequence[str], tests: Iterable[str], cloud_of: Callable[[str], np.ndarray]
+) -> dict[str, str]:
+    """For each of the test objects that has one, a training object of the same shape."""
+    if not training:
+        return {}
+    # A sketch costs several times what the moments do, and only a candidate needs one.
+    moments = [_moments(cloud_of(name)) for name in training]
+    search = _Search(moments, cache(lambda row: sketch(cloud_of(training[row]))))
+    rows = {name: next(search.matches(cloud_of(name)), None) for name in tests}
+    return {name: training[row] for name, row in rows.items() if row is not None}
+
+
+class _Search:
+    """Among known surfaces: the moments choose a few candidates, and the points decide."""
+
+    def __init__(self, moments: Sequence[np.ndarray], sketch_at: Callable[[int], Sketch]) -> None:
+        self._moments, self._sketch_at = np.array(moments, np.float32), sketch_at
+        self._squared_norms = (self._moments**2).sum(axis=1)
+
+    def matches(self, cloud: np.ndarray) -> Iterator[int]:
+        """The rows of those that are the cloud's surface, the likeliest first."""
+        own = _moments(cloud).astype(np.float32)
+        squared = self._squared_norms - 2 * (self._moments @ own) + own @ own
+        near = np.flatnonzero(squared < _SAME_MOMENTS**2)
+        if not len(near):
+            return
+        spacing = sketch(cloud).spacing
+        for row in near[np.argsort(squared[near], kind="stable")[:_CANDIDATES]].tolist():
+            if _lies_on(self._sketch_at(row), cloud, spacing):
+                yield row
 
 
 def _lies_on(known: Sketch, cloud: np.ndarray, spacing: float) -> bool:

@@ -8,7 +8,7 @@ from mpc_bench.errors import UserError
 from mpc_bench.protocol import METRICS
 from mpc_bench.protocol.published import Reported, reported
 from mpc_bench.protocol.tasks import TASKS
-from mpc_bench.records.averaging import ObjectTotals
+from mpc_bench.records.averaging import WITHOUT_DUPLICATES, ObjectTotals, average_without
 from mpc_bench.records.methods import row_names, unshown_settings
 from mpc_bench.records.results import Result
 from mpc_bench.records.seeds import check_seeds
@@ -40,6 +40,7 @@ class Comparison:
         for models in self.tasks.values():
             for seeds in models.values():
                 check_seeds(seeds)
+            _share_duplicates(list(models.values()))
 
     def overview(self, paper: bool = False) -> list[Table]:
         differences = self.differences() if self.layout.differences else None
@@ -50,11 +51,12 @@ class Comparison:
         places = [
             (task, scope)
             for task in self.tasks
-            for scope in self.layout.scopes(scores.mean_scopes(self._first_of(task)))
+            for mean in self.layout.scopes(scores.mean_scopes(self._first_of(task)))
+            for scope in scores.with_duplicates_left_out(self._fullest_of(task), mean)
         ]
         columns, rows = [Column("Model", numeric=False)], self._empty_rows()
         for task, scope in places:
-            columns += self._score_columns(f"{task} {scope.partition('/')[2]}".strip())
+            columns += self._score_columns(_column_group(task, scope))
             ranked = self._ranked(task, scope)
             for title, row in rows.items():
                 row += ranked.get(title, self._blank())
@@ -112,7 +114,7 @@ class Comparison:
             groups += [self._reported_cells(item, scope) for item in theirs.values()]
             return [Cell(scores.scope_name(scope)), *(cell for cells in groups for cell in cells)]
 
-        sections = scores.scopes(self._first_of(task), self.first.dataset.unseen)
+        sections = scores.table_scopes(self._fullest_of(task))
         rows = [[row(scope) for scope in section] for section in sections]
         label = f"{self.layout.label}-{task}" if len(self.tasks) > 1 else self.layout.label
         return Table(scores.heading(self._first_of(task)), columns, rows, self._notes(paper), label)
@@ -134,6 +136,11 @@ class Comparison:
 
     def _first_of(self, task: str) -> Result:
         return next(iter(self.tasks[task].values()))[0]
+
+    def _fullest_of(self, task: str) -> Result:
+        """A result that has the scores without duplicates, if any has."""
+        results = (result for seeds in self.tasks[task].values() for result in seeds)
+        return next((result for result in results if result.without_duplicates), self._first_of(task))
 
     def _ranked(self, task: str, scope: str) -> dict[str, list[Cell]]:
         """The cells of each model of the task, with the best in bold. Controls do not compete."""
@@ -162,7 +169,13 @@ class Comparison:
             notes.append(f"± is the standard deviation over {counts[0][1]} seeds.")
         elif counts:
             notes.append(f"± is the standard deviation over seeds ({'; '.join(f'{n}: {c}' for n, c in counts)}).")
-        notes += dict.fromkeys(note for _, seeds in models for note in seeds[0].notes)
+        notes += dict.fromkeys(note for _, seeds in models for seed in seeds for note in seed.notes)
+        if any(
+            self._fullest_of(seed.task).without_duplicates and not seed.without_duplicates
+            for _, seeds in models
+            for seed in seeds
+        ):
+            notes.append("A result of an earlier release has a score without duplicates only beside its .samples.npz.")
         if not paper:
             return notes
         if self.first.dataset.is_the_authors or self.first.dataset.origin == "vipc":
@@ -170,6 +183,33 @@ class Comparison:
         else:
             notes.append("Reported rows are as the papers print them, on the authors' data, and are not ranked here.")
         return notes + [row.note for by_task in self._reported().values() for row in by_task.values() if row.note]
+
+
+def _column_group(task: str, scope: str) -> str:
+    group = scope.removeprefix(WITHOUT_DUPLICATES).partition("/")[2]
+    words = task, group, "without duplicates" if scope.startswith(WITHOUT_DUPLICATES) else ""
+    return " ".join(filter(None, words))
+
+
+def _share_duplicates(rows: Sequence[_Seeds]) -> None:
+    """Results before format version 3 name no duplicates. They take, in place, those of another on the same samples."""
+    duplicates = next((seed.duplicates for seeds in rows for seed in seeds if seed.duplicates), None)
+    if not duplicates:
+        return
+    for seeds in rows:
+        for place, seed in enumerate(seeds):
+            if seed.duplicates is None:
+                seeds[place] = _told_of(duplicates, seed)
+
+
+def _told_of(duplicates: dict[str, str], result: Result) -> Result:
+    try:
+        ids, values = result.arrays["id"], result.per_sample()
+    except UserError:  # a table without differences needs no .samples.npz
+        return result
+    without = average_without(duplicates, ids, values, result.unseen, result.dataset.average)
+    known = {"duplicates": duplicates, "duplicate_objects": len(duplicates), "without_duplicates": without}
+    return result.model_copy(update=known)
 
 
 def _require_like(first: Result, first_of_task: Result, result: Result) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from mpc_bench.protocol import METRICS
-from mpc_bench.records.averaging import ObjectTotals
+from mpc_bench.records.averaging import WITHOUT_DUPLICATES, ObjectTotals
 from mpc_bench.records.intervals import FEWEST_OBJECTS
 from mpc_bench.records.names import names_code
 from mpc_bench.records.results import Result
@@ -25,7 +25,7 @@ class Finding(NamedTuple):
 def findings(models: Sequence[Pooled], names: Mapping[str, str]) -> list[Finding]:
     """Of the first model. `names` are what tables call each title."""
     main = models[0]
-    return [_score(models, names), *_image(main, models), *_worst_categories(main)]
+    return [_score(models, names), *_duplicates(main), *_image(main, models), *_worst_categories(main)]
 
 
 def _score(models: Sequence[Pooled], names: Mapping[str, str]) -> Finding:
@@ -50,6 +50,25 @@ def _score(models: Sequence[Pooled], names: Mapping[str, str]) -> Finding:
         else:
             sentences.append(f"No other model here has a lower CD. The nearest is {rival}.")
     return Finding(f"It scores a CD of {cd.text} and an F-score of {fs.text}.", " ".join(sentences))
+
+
+def _duplicates(main: Pooled) -> list[Finding]:
+    count, objects = main.first.duplicate_objects, main.objects["mean"]
+    if not count:
+        return []
+    if count == objects:
+        return [
+            Finding("Every scored object duplicates a training object.", "So the score says nothing of new shapes.")
+        ]
+    cd, fs = main.cells(f"{WITHOUT_DUPLICATES}mean")
+    if not cd.values:
+        return []
+    headline = f"Without duplicates, it scores a CD of {cd.text} and an F-score of {fs.text}."
+    return [
+        Finding(
+            headline, f"That leaves out {count:,} of the {objects:,} objects, for having a training object's shape."
+        )
+    ]
 
 
 def _image(main: Pooled, models: Sequence[Pooled]) -> list[Finding]:

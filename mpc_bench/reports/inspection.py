@@ -10,8 +10,7 @@ from mpc_bench.kernels.nearest import nearest_other_rows
 from mpc_bench.progress import Progress
 from mpc_bench.protocol.catalogue import category_of
 from mpc_bench.records.datasets import DatasetInfo
-from mpc_bench.records.leaks import find_duplicates
-from mpc_bench.records.shapes import Sketch, sketch
+from mpc_bench.records.leaks import duplicates_in
 from mpc_bench.reports.scores import number
 from mpc_bench.reports.tables import Cell, Column, Table
 from mpc_bench.shards.reader import Store
@@ -29,7 +28,6 @@ class Survey:
     spacing: float  # the mean distance to a point's nearest neighbour
     spread: float
     least_gap: float
-    sketch: Sketch
 
     @property
     def uneven(self) -> bool:
@@ -49,7 +47,6 @@ def survey(store: Store, object_id: str) -> Survey:
         spacing=spacing,
         spread=float(gaps.std()) / spacing,
         least_gap=float(gaps.min()) / spacing,
-        sketch=sketch(cloud),
     )
 
 
@@ -121,9 +118,16 @@ def _measurements(store: Store, surveys: dict[str, Survey]) -> Table:
     return Table("Measured", columns, [[[Cell(name), Cell(value)] for name, value in rows.items()]])
 
 
+def _duplicates(store: Store) -> dict[str, str]:
+    """Of any task. Tasks with the same lists are searched once."""
+    found: dict[str, str] = {}
+    tasks = {(tuple(lists.ids("trainval")), tuple(lists.test)): task for task, lists in store.manifest.tasks.items()}
+    for (_, tests), task in tasks.items():
+        found |= duplicates_in(store.manifest, task, store.complete, set(tests) - found.keys())
+    return dict(sorted(found.items()))
+
+
 def _findings(store: Store, surveys: dict[str, Survey], most: int) -> Table:
-    sketches = {name: found.sketch for name, found in surveys.items()}
-    duplicates = find_duplicates(store.manifest.tasks.values(), sketches, store.complete)
     findings = {
         "Failed sources": [f"{failure.source}: {failure.cause}" for failure in store.manifest.failures],
         "Objects with blank images": [
@@ -132,7 +136,7 @@ def _findings(store: Store, surveys: dict[str, Survey], most: int) -> Table:
         "Uneven clouds": [
             f"{name}: std/mean {s.spread:.2f}, min/mean {s.least_gap:.2f}" for name, s in surveys.items() if s.uneven
         ],
-        "Test objects that duplicate a training object": [f"{a} = {b}" for a, b in duplicates.items()],
+        "Test objects that duplicate a training object": [f"{a} = {b}" for a, b in _duplicates(store).items()],
     }
     rows = []
     for name, lines in findings.items():

@@ -23,6 +23,7 @@ from mpc_bench.reports.scores import (
     scope_name,
     seed_cells,
     started_from,
+    with_duplicates_left_out,
 )
 from mpc_bench.reports.tables import Cell
 from mpc_bench.reports.training_facts import training_facts
@@ -49,11 +50,11 @@ class _ScoreRow(NamedTuple):
 
 def report_page(results: Sequence[Result]) -> str:
     """The first result's model in full, over all of its seeds, with the others, such as its controls, beside it."""
-    first, comparison = results[0], Comparison(results)
-    if any(result.task != first.task for result in results):
+    task, comparison = results[0].task, Comparison(results)
+    if any(result.task != task for result in results):
         raise UserError("A report is about one task. Make one for each, or use `mpc-bench compare`.")
-    models = [Pooled(seeds) for seeds in comparison.tasks[first.task].values()]
-    main = models[0]
+    models = [Pooled(seeds) for seeds in comparison.tasks[task].values()]
+    main, first = models[0], models[0].first
     return render_page(
         "mpc_bench.reports",
         "report.html",
@@ -63,7 +64,9 @@ def report_page(results: Sequence[Result]) -> str:
         heading=heading(first),
         findings=findings(models, comparison.names),
         categories=[_score_row(main, f"categories/{name}") for name in first.categories],
-        means=[_score_row(main, scope) for scope in mean_scopes(first)],
+        means=[
+            _score_row(main, scope) for mean in mean_scopes(first) for scope in with_duplicates_left_out(first, mean)
+        ],
         has_intervals=bool(main.intervals),
         notes=result_notes(first, main.extra()),
         beside=comparison.overview() if len(models) > 1 else [],
@@ -81,7 +84,7 @@ def _score_row(main: Pooled, scope: str) -> _ScoreRow:
         name=scope_name(scope),
         is_unseen=scope.startswith("categories/") and main.is_unseen(scope_name(scope)),
         objects=main.objects[scope],
-        samples=getattr(first.at(scope), "samples", first.samples),
+        samples=first.samples_at(scope),
         scores=main.cells(scope),
         intervals=[interval_text(intervals.get(shown.key), shown.factor) for shown in SHOWN],
         resampled=seed_cells([first.resampled], scope) if first.resampled else [],

@@ -6,9 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from mpc_bench.protocol import METRICS
 from mpc_bench.protocol.catalogue import category_of
-from mpc_bench.records.averaging import ObjectTotals
+from mpc_bench.records.averaging import WITHOUT_DUPLICATES, ObjectTotals
 from mpc_bench.records.intervals import Interval
 from mpc_bench.records.results import ExtraScore, Result
 from mpc_bench.reports.scores import seed_cells
@@ -23,7 +22,7 @@ class Pooled:
         self.first = seeds[0]
 
     def cells(self, scope: str = "mean") -> list[Cell]:
-        """CD and FS."""
+        """CD and FS. Blank where a seed has no such score."""
         return seed_cells(self.seeds, scope)
 
     def cd(self, scope: str = "mean") -> float:
@@ -33,7 +32,7 @@ class Pooled:
     @cached_property
     def per_sample(self) -> np.ndarray:
         """(samples, METRICS), averaged over the seeds."""
-        return np.mean([[seed.arrays[metric] for metric in METRICS] for seed in self.seeds], axis=0).T
+        return np.mean([seed.per_sample() for seed in self.seeds], axis=0)
 
     @cached_property
     def intervals(self) -> dict[str, dict[str, Interval]]:
@@ -49,7 +48,10 @@ class Pooled:
         for object_id in set(self.first.arrays["id"].tolist()):
             category = category_of(object_id)
             group = "unseen" if self.is_unseen(category) else "seen"
-            counts.update(["mean", f"groups/{group}", f"categories/{category}"])
+            scopes = ["mean", f"groups/{group}", f"categories/{category}"]
+            counts.update(scopes)
+            if object_id not in (self.first.duplicates or ()):
+                counts.update(WITHOUT_DUPLICATES + scope for scope in scopes)
         return counts
 
     def is_unseen(self, category: str) -> bool:

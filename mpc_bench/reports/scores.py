@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from mpc_bench.records.averaging import Averages, Scores, over_seeds
+from mpc_bench.records.averaging import WITHOUT_DUPLICATES, Averages, ModelAverages, Scores, over_seeds
 from mpc_bench.records.intervals import FEWEST_OBJECTS
 from mpc_bench.records.results import ExtraScore, Result
 from mpc_bench.reports.tables import Cell, Column, Table
@@ -51,8 +51,26 @@ def mean_scopes(averages: Averages) -> list[str]:
     return ["mean", *(f"groups/{group}" for group in averages.groups or ())]
 
 
+def with_duplicates_left_out(result: ModelAverages, scope: str) -> list[str]:
+    """The scope, and for a mean that duplicates are a part of, also that mean without them."""
+    without = WITHOUT_DUPLICATES + scope
+    if scope in _MEANS and result.has(without) and result.samples_at(without) < result.samples_at(scope):
+        return [scope, without]
+    return [scope]
+
+
 def scope_name(scope: str) -> str:
+    if scope.startswith(WITHOUT_DUPLICATES):
+        return f"{scope_name(scope.removeprefix(WITHOUT_DUPLICATES))} without duplicates"
     return _MEANS.get(scope) or scope.partition("/")[2]
+
+
+def table_scopes(result: Result) -> list[list[str]]:
+    """As `scopes`, with each mean followed by that without duplicates."""
+    return [
+        [shown for scope in section for shown in with_duplicates_left_out(result, scope)]
+        for section in scopes(result, result.dataset.unseen)
+    ]
 
 
 def number(value: float | None, decimals: int = 3) -> Cell:
@@ -62,7 +80,12 @@ def number(value: float | None, decimals: int = 3) -> Cell:
 def seed_cells(
     seeds: Sequence[Averages], scope: str, with_spread: bool = True, shown: Sequence[Shown] = SHOWN
 ) -> list[Cell]:
-    """One for each score: the mean over the seeds, with its standard deviation if there are several."""
+    """One for each score: the mean over the seeds, with its standard deviation if there are several.
+
+    They are blank if a seed lacks the scope, as an old result may.
+    """
+    if not all(seed.has(scope) for seed in seeds):
+        return [Cell() for _ in shown]
     mean, spread = over_seeds([seed.at(scope) for seed in seeds])
     if spread is None or not with_spread:
         return [number(score.of(mean), score.decimals) for score in shown]
@@ -75,7 +98,7 @@ def seed_cells(
 
 def mark_best(rivals: Sequence[list[Cell]], shown: Sequence[Shown] = SHOWN) -> None:
     """Mark, in place, the best and the second of each column. Scores that print alike tie. The last wins nothing."""
-    if len(rivals) < 2:
+    if len(rivals) < 2 or not all(cells[0].values for cells in rivals):
         return
     for column, score in enumerate(shown):
         printed = [round(cells[column].values[0], score.decimals) for cells in rivals]
@@ -100,7 +123,6 @@ def heading(result: Result) -> str:
 
 def result_table(result: Result) -> Table:
     intervals = result.sound_intervals
-    sections = scopes(result, result.dataset.unseen)
     columns = [Column("Category", numeric=False), Column("Samples"), *(Column(shown.name) for shown in SHOWN)]
     if intervals:
         columns += [Column(f"{shown.name} 95%") for shown in SHOWN]
@@ -108,7 +130,7 @@ def result_table(result: Result) -> Table:
         columns += [Column(f"Resampled {shown.name}") for shown in SHOWN]
 
     def row(scope: str) -> list[Cell]:
-        samples = getattr(result.at(scope), "samples", result.samples)
+        samples = result.samples_at(scope)
         cells = [Cell(scope_name(scope)), Cell(f"{samples:,}"), *seed_cells([result], scope)]
         cells = [cell._replace(bold=scope in _MEANS) for cell in cells]
         if intervals:
@@ -117,7 +139,7 @@ def result_table(result: Result) -> Table:
             cells += seed_cells([result.resampled], scope)
         return cells
 
-    rows = [[row(scope) for scope in section] for section in sections]
+    rows = [[row(scope) for scope in section] for section in table_scopes(result)]
     return Table(f"{result.title()}: {heading(result)}", columns, rows, result_notes(result, result.extra))
 
 

@@ -96,6 +96,7 @@ class Store:
             for row, item in enumerate(entry.objects)
         }
         self._shards: dict[int, Shard] = {}
+        self._complete_starts: dict[int, int] = {}
 
     @cached_property
     def ids(self) -> list[str]:
@@ -127,6 +128,23 @@ class Store:
     def complete(self, object_id: str) -> np.ndarray:
         shard, row = self._locate(object_id)
         return shard.cloud("complete", row * shard.points, (row + 1) * shard.points)
+
+    def unchecked_complete(self, object_id: str) -> np.ndarray:
+        """As `complete`, but without hashing the shard, of which these clouds are a twentieth.
+
+        It is for searching through all objects. Never make a sample from it.
+        """
+        number, row = self._places[object_id]
+        path, points = self.folder / self.manifest.shards[number].file, self.manifest.recipe.points
+        try:
+            with FileIO(path) as stream:
+                if number not in self._complete_starts:
+                    with h5py.File(stream) as file:
+                        self._complete_starts[number] = file["complete"].id.get_offset()
+                stream.seek(self._complete_starts[number] + 12 * points * row)
+                return np.frombuffer(stream.read(12 * points), "<f4").reshape(points, 3)
+        except (OSError, KeyError, ValueError, RuntimeError):
+            return self.complete(object_id)  # which says what is wrong with the shard
 
     def partial(self, object_id: str, view: int, kind: CloudKind = "partial") -> np.ndarray:
         shard, row = self._locate(object_id)
