@@ -11,13 +11,17 @@ from mpc_bench.documents import Record
 from mpc_bench.errors import UserError
 from mpc_bench.geometry.randomness import gaussian
 from mpc_bench.protocol.catalogue import category_of
-from mpc_bench.protocol.draws import draw, uniform
+from mpc_bench.protocol.draws import draw, fixed_image_view, uniform
 
 
 class Control(Record):
     control: Literal["blank-image", "other-image", "best-view", "random-view", "worst-view"] | None = None
     noise: Annotated[float, Field(gt=0, le=1)] | None = None
     input_points: PositiveInt | None = None
+
+    @property
+    def tries_every_view(self) -> bool:
+        return self.control in ("best-view", "worst-view")
 
     def label(self) -> str | None:
         parts: list[str] = [self.control] if self.control else []
@@ -67,3 +71,17 @@ class ControlledSamples(Samples):
             noise = gaussian(draw("noise", self.seed, choice), points.size).reshape(-1, 3)
             points = points + self.control.noise * noise
         return np.resize(points.astype(np.float32), padded.shape)
+
+
+class TurnedSamples(ControlledSamples):
+    """The clouds turn as they do for a choice's `image_view`, but the image stays the sample's usual one."""
+
+    def read(self, choice: Choice) -> Arrays:
+        views = self.dataset.image_views(choice.id)
+        usual = choice._replace(image_view=views[fixed_image_view(choice.id, choice.view, len(views))])
+        partial, _, complete, _ = super().read(choice)
+        _, pixels, _, camera = super().read(usual)
+        if camera is not None:  # it first takes the turned clouds back to the frame that it sees
+            turning_back = self.dataset.pose(usual) @ np.linalg.inv(self.dataset.pose(choice))
+            camera = (camera @ turning_back).astype(np.float32)
+        return Arrays(partial, pixels, complete, camera)

@@ -52,6 +52,10 @@ class Dataset(ABC):
     def image(self, object_id: str, view: int) -> np.ndarray:
         """(C, H, W) uint8."""
 
+    @abstractmethod
+    def pose(self, choice: Choice) -> np.ndarray:
+        """(4, 4): from the object's own frame to that of a validation or test sample."""
+
     def upright(self, choice: Choice) -> np.ndarray:
         """The rotation from a sample's frame to one with z up."""
         return rotation_at(0, 0).T

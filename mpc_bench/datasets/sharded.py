@@ -89,6 +89,11 @@ class ShardedDataset(Dataset):
         pixels = self.store.image(object_id, view).transpose(2, 0, 1)
         return pixels if self.images.background else pixels * (pixels != 255)
 
+    def pose(self, choice: Choice) -> np.ndarray:
+        pose = np.eye(4)
+        pose[:3, :3] = self._turns[choice.image_view].T
+        return pose
+
     def upright(self, choice: Choice) -> np.ndarray:
         return self._turns[choice.image_view]
 

@@ -119,6 +119,14 @@ class VipcDataset(Dataset):
         camera = _camera(truth, to_view, metadata[choice.image_view, 3])
         return Geometry(self._thinned(partial), self._thinned(truth), camera)
 
+    def pose(self, choice: Choice) -> np.ndarray:
+        path = self._root / object_folder("GT", choice.id) / CLOUDS[choice.image_view]
+        center, radius = normalisation(read_pickled_cloud(path))
+        pose = np.eye(4)
+        pose[:3, :3] = _turn_to(*self._metadata(choice.id)[choice.image_view, :2]) / radius
+        pose[:3, 3] = -center / radius
+        return pose
+
     def image(self, object_id: str, view: int) -> np.ndarray:
         path = self._root / object_folder("View", object_id) / IMAGES[view]
         try:

@@ -1,9 +1,13 @@
 """Scoring a model, or a file of predictions, on a selection of samples."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from mpc_bench.datasets.controls import TurnedSamples
 from mpc_bench.errors import UserError
 from mpc_bench.evaluation.admission import admit
 from mpc_bench.evaluation.metrics import parse_extra
@@ -16,7 +20,7 @@ from mpc_bench.evaluation.tally import Tally
 from mpc_bench.files import file_digest
 from mpc_bench.models.opening import OpenModel
 from mpc_bench.progress import Progress, say
-from mpc_bench.records.results import Result, Setup
+from mpc_bench.records.results import TURNING_ALONE, Result, Setup
 from mpc_bench.runtime.world import World
 
 
@@ -26,6 +30,7 @@ class Evaluation:
     setup: Setup
     _plan: list[Part]
     _source: Predictor | PredictionReader
+    _turning: Predictor | None = None  # for the best or worst view: the same plan, with only the clouds turned
 
     def __init__(self, selection: Selection, world: World, metrics: Sequence[str]) -> None:
         self._selection, self._world = selection, world
@@ -36,28 +41,38 @@ class Evaluation:
         """With a folder for `drafts`, the scores so far outlive a stop."""
         selection = self._selection
         duplicates = selection.duplicates()
-        tally = Tally(selection.choices, self._extras, keep_worst=selection.control.control == "worst-view")
-        if drafts:
-            draft = Draft(drafts, [self.setup.model_dump(mode="json"), self._extras], self._world)
+        keep_worst = selection.control.control == "worst-view"
+        # Each pass over the plan, by the prefix of its arrays in a draft.
+        sources = {"": self._source}
+        tallies = {"": Tally(selection.choices, self._extras, keep_worst)}
+        if self._turning:
+            sources[TURNING_ALONE] = self._turning
+            tallies[TURNING_ALONE] = Tally(selection.choices, keep_worst=keep_worst)
+
+        draft = Draft(drafts, [self.setup.model_dump(mode="json"), self._extras], self._world) if drafts else None
+        if draft:
             state = draft.load(self._source if isinstance(self._source, Predictor) else None, selection.choices)
             if state:
-                tally.load_state(state)
-            with self._remaining(tally) as stream:
-                run_resumably(stream, tally.add, lambda: draft.save(tally.state()))
-        else:
-            with self._remaining(tally) as stream:
-                for completed in stream:
-                    tally.add(completed)
+                _load_state(tallies, state)
+        with self._progress(list(tallies.values())) as counted:
+            for prefix, tally in tallies.items():
+                with sources[prefix].running(self._plan[tally.batches :]) as stream:
+                    if draft:
+                        run_resumably(map(counted, stream), tally.add, lambda: draft.save(_state(tallies)))
+                    else:
+                        for completed in map(counted, stream):
+                            tally.add(completed)
         with discarding_on_refusal(drafts):
             self._check_again()
-        scored = tally.joined(self._world)
-        return summarise(self.setup, selection.samples, scored, duplicates, self._extras, self._world.device_name())
+        scored = {prefix: tally.joined(self._world) for prefix, tally in tallies.items()}
+        turned, device = scored.get(TURNING_ALONE), self._world.device_name()
+        return summarise(self.setup, selection.samples, scored[""], turned, duplicates, self._extras, device)
 
     @contextmanager
-    def _remaining(self, tally: Tally) -> Iterator[Iterator[Completed]]:
-        """The batches that the tally does not hold yet, counted on a progress bar."""
+    def _progress(self, tallies: Sequence[Tally]) -> Iterator[Callable[[Completed], Completed]]:
+        """Gives a function that counts a batch on the progress bar, and passes it on."""
         sizes = [len(part.positions) * self._world.size for part in self._plan]  # taking the processes to keep pace
-        done = sum(sizes[: tally.batches])
+        done = sum(sum(sizes[: tally.batches]) for tally in tallies)
         if done and self._world.leads:
             say(f"Resuming after {done:,} samples.")
 
@@ -65,11 +80,17 @@ class Evaluation:
             bar.advance(len(completed.truth) * self._world.size)
             return completed
 
-        with (
-            Progress("Scoring samples", sum(sizes), done, quiet=not self._world.leads) as bar,
-            self._source.running(self._plan[tally.batches :]) as stream,
-        ):
-            yield map(counted, stream)
+        with Progress("Scoring samples", len(tallies) * sum(sizes), done, quiet=not self._world.leads) as bar:
+            yield counted
+
+
+def _state(tallies: Mapping[str, Tally]) -> dict[str, np.ndarray]:
+    return {prefix + name: array for prefix, tally in tallies.items() for name, array in tally.state().items()}
+
+
+def _load_state(tallies: Mapping[str, Tally], state: Mapping[str, np.ndarray]) -> None:
+    for prefix, tally in tallies.items():
+        tally.load_state({name: state[prefix + name] for name in tally.state()})
 
 
 class ModelEvaluation(Evaluation):
@@ -77,10 +98,18 @@ class ModelEvaluation(Evaluation):
         self, opened: OpenModel, selection: Selection, world: World, batch_size: int, metrics: Sequence[str] = ()
     ) -> None:
         super().__init__(selection, world, metrics)
+        control = selection.control
+        if control.tries_every_view and not opened.network.needs.image:
+            raise UserError(
+                f"{opened.info.model} reads no image, so {control.control} would only choose how to turn its clouds.\n"
+                "Leave out --control, or use it on a model that reads an image."
+            )
         self._source = Predictor(opened.network, selection.samples, world, batch_size, selection.seed)
         info, self._check_again = admit(opened, self._source, selection.choices)
         self.setup = selection.setup(info).model_copy(update={"batch_size": batch_size})
         self._plan = [part for choices in selection.rounds() for part in self._source.plan(choices)]
+        if control.tries_every_view:
+            self._turning = replace(self._source, samples=TurnedSamples(selection.samples, control))
 
 
 class FileEvaluation(Evaluation):

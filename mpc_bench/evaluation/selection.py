@@ -38,7 +38,7 @@ class Selection:
 
     def rounds(self) -> list[list[Choice]]:
         """The samples once, or for the best or worst view once with every image of their objects."""
-        if self.control.control not in ("best-view", "worst-view"):
+        if not self.control.tries_every_view:
             return [self.choices]
         views = [self.dataset.image_views(choice.id) for choice in self.choices]
         return [

@@ -11,14 +11,15 @@ from mpc_bench.datasets.samples import Samples
 from mpc_bench.evaluation.metrics import Extra
 from mpc_bench.evaluation.tally import Scored
 from mpc_bench.protocol import METRICS
-from mpc_bench.records.averaging import Averages, ObjectTotals, average_without, combine, within_range
-from mpc_bench.records.results import ExtraScore, Result, Setup
+from mpc_bench.records.averaging import Averages, ModelAverages, ObjectTotals, average_without, combine, within_range
+from mpc_bench.records.results import TURNING_ALONE, ExtraScore, Result, Setup
 
 
 def summarise(
     setup: Setup,
     samples: Samples,
     scored: Scored,
+    turned: Scored | None,
     duplicates: dict[str, str] | None,
     extras: Sequence[Extra],
     device: str,
@@ -30,14 +31,14 @@ def summarise(
     versions |= {package: version(package) for package in ("torch", "numpy", "numba")}
     result = Result(
         **dict(setup),
-        **dict(combine(totals.by_category(), setup.unseen, average)),
-        without_duplicates=average_without(duplicates or (), ids, values, setup.unseen, average),
+        **dict(_averages(setup, ids, values, duplicates)),
         intervals=totals.intervals(setup.unseen, average),
         interval_method="bootstrap-t",
         extra=_extra_scores(extras, ids, scored.values, average),
         resampled=_resampled(setup, samples, ids),
         duplicate_objects=None if duplicates is None else len(duplicates),
         duplicates=duplicates,
+        turning_alone=_averages(setup, ids, turned.values, duplicates) if turned else None,
         notes=setup.dataset.notes() + _notes_on_duplicates(setup, len(duplicates or ()), len(set(ids.tolist()))),
         seconds_per_sample=None if setup.predictions_sha256 else scored.seconds_per_sample,
         device=device,
@@ -46,6 +47,8 @@ def summarise(
 
     names = [*METRICS, *(extra.name for extra in extras)]
     arrays = {"id": ids, "view": views, "image_view": image_views} | dict(zip(names, scored.values.T, strict=True))
+    if turned:
+        arrays |= {TURNING_ALONE + name: column for name, column in zip(METRICS, turned.values.T, strict=True)}
     for label, (position, prediction) in scored.examples.items():
         partial, pixels, complete, _ = samples.read(scored.choices[position])
         example = {
@@ -57,6 +60,14 @@ def summarise(
         }
         arrays |= {f"{label}/{name}": np.asarray(value) for name, value in example.items()}
     return result.with_arrays(arrays)
+
+
+def _averages(setup: Setup, ids: np.ndarray, values: np.ndarray, duplicates: dict[str, str] | None) -> ModelAverages:
+    unseen, average = setup.unseen, setup.dataset.average
+    return ModelAverages(
+        **dict(combine(ObjectTotals(ids, values).by_category(), unseen, average)),
+        without_duplicates=average_without(duplicates or (), ids, values, unseen, average),
+    )
 
 
 def _notes_on_duplicates(setup: Setup, duplicates: int, objects: int) -> list[str]:

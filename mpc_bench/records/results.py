@@ -22,6 +22,7 @@ from mpc_bench.records.models import ModelInfo
 from mpc_bench.records.runs import RUNS
 
 RESULTS = RUNS / "results"
+TURNING_ALONE = "turning_alone/"  # before the names of its per-sample scores
 _FORMAT_VERSION = 3
 # Two results that agree in these are of one model on one set of samples.
 _IDENTITY = {
@@ -73,6 +74,10 @@ class Setup(Document, ModelInfo):
     def unseen(self) -> tuple[str, ...] | None:
         return withheld(self.task, self.dataset.unseen)
 
+    @property
+    def tried_every_view(self) -> bool:
+        return (self.control or "").startswith(("best-view", "worst-view"))
+
     def title(self) -> str:
         """What tables call it. Only results with one title are ever averaged."""
         label = self.label_on(self.task)
@@ -89,6 +94,8 @@ class Result(ModelAverages, Setup):
     # The scored test objects that repeat a training object's shape or file. None where that was not looked for.
     duplicate_objects: int | None = None
     duplicates: dict[str, str] | None = None  # each with that training object
+    # For the best or worst view: the same choice among turns of the clouds, with each sample's usual image.
+    turning_alone: ModelAverages | None = None
     notes: list[str]
     seconds_per_sample: float | None
     device: str
@@ -139,9 +146,9 @@ class Result(ModelAverages, Setup):
             return self.intervals
         return ObjectTotals(self.arrays["id"], self.per_sample()).intervals(self.unseen, self.dataset.average)
 
-    def per_sample(self) -> np.ndarray:
-        """(samples, METRICS)."""
-        return np.stack([self.arrays[metric] for metric in METRICS], axis=1)
+    def per_sample(self, prefix: str = "") -> np.ndarray:
+        """(samples, METRICS). With TURNING_ALONE as the `prefix`, the scores of that."""
+        return np.stack([self.arrays[prefix + metric] for metric in METRICS], axis=1)
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Replaces an earlier result only if it has the same scores of the same thing, or if asked to."""

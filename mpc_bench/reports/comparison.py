@@ -1,6 +1,7 @@
 """Several results side by side. Seeds of one model become one row, and only like is ranked with like."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,17 +9,23 @@ from mpc_bench.errors import UserError
 from mpc_bench.protocol import METRICS
 from mpc_bench.protocol.published import Reported, reported
 from mpc_bench.protocol.tasks import TASKS
-from mpc_bench.records.averaging import WITHOUT_DUPLICATES, ObjectTotals, average_without
+from mpc_bench.records.averaging import WITHOUT_DUPLICATES, ModelAverages, ObjectTotals, average_without
 from mpc_bench.records.methods import row_names, unshown_settings
-from mpc_bench.records.results import Result
+from mpc_bench.records.results import TURNING_ALONE, Result
 from mpc_bench.records.seeds import check_seeds
 from mpc_bench.reports import scores
 from mpc_bench.reports.layout import Layout
-from mpc_bench.reports.pooling import Pooled
 from mpc_bench.reports.scores import Shown
 from mpc_bench.reports.tables import Cell, Column, Table
 
 _Seeds = list[Result]
+
+
+class _Line(NamedTuple):
+    """A row of scores: those of a title's results, or what turning the clouds alone gave them."""
+
+    title: str
+    is_turning: bool = False
 
 
 class Comparison:
@@ -58,8 +65,8 @@ class Comparison:
         for task, scope in places:
             columns += self._score_columns(_column_group(task, scope))
             ranked = self._ranked(task, scope)
-            for title, row in rows.items():
-                row += ranked.get(title, self._blank())
+            for line, row in rows.items():
+                row += ranked.get(line, self._blank())
         whole = all(self._first_of(task).whole_test_set for task in self.tasks)
         title = self.first.dataset.describe()
         if all(self._first_of(task).split == "val" for task in self.tasks):
@@ -85,12 +92,14 @@ class Comparison:
             if len(models) < 2:
                 continue
             columns += [Column(f"{shown.name} difference", task, ("low", "high")) for shown in self._shown]
-            reference = next(iter(models))
-            for title, row in rows.items():
-                if title == reference:
+            lines = self._lines(task)
+            reference = next(iter(lines))
+            for line, row in rows.items():
+                if line == reference:
                     row += [Cell("reference") for _ in self._shown]
-                elif title in models:
-                    row += _paired(models[title], models[reference], self._shown)
+                elif line in lines:
+                    gaps = self._per_sample(task, line) - self._per_sample(task, reference)
+                    row += _paired(gaps, self._first_of(task), self._shown)
                 else:
                     row += self._blank()
         if len(columns) == 1:
@@ -105,8 +114,7 @@ class Comparison:
         if paper:
             theirs = {name: by_task[task] for name, by_task in self._reported().items() if task in by_task}
         columns = [Column("Category", numeric=False)]
-        for title in [*self.tasks[task], *theirs]:
-            name = self.names.get(title, title)
+        for name in [*map(self._name, self._lines(task)), *theirs]:
             columns += self._score_columns(f"{task} {name}" if len(self.tasks) > 1 else name)
 
         def row(scope: str) -> list[Cell]:
@@ -119,8 +127,27 @@ class Comparison:
         label = f"{self.layout.label}-{task}" if len(self.tasks) > 1 else self.layout.label
         return Table(scores.heading(self._first_of(task)), columns, rows, self._notes(paper), label)
 
-    def _empty_rows(self) -> dict[str, list[Cell]]:
-        return {title: [Cell(self.names[title])] for title in self.titles}
+    def _lines(self, task: str) -> dict[_Line, Sequence[ModelAverages]]:
+        """Each with its seeds."""
+        lines: dict[_Line, Sequence[ModelAverages]] = {}
+        for title, seeds in self.tasks[task].items():
+            lines[_Line(title)] = seeds
+            if turned := scores.turning_alone(seeds):
+                lines[_Line(title, is_turning=True)] = turned
+        return lines
+
+    def _name(self, line: _Line) -> str:
+        return f"{self.names[line.title]}, turning alone" if line.is_turning else self.names[line.title]
+
+    def _per_sample(self, task: str, line: _Line) -> np.ndarray:
+        """(samples, METRICS), averaged over the seeds."""
+        prefix = TURNING_ALONE if line.is_turning else ""
+        return np.mean([seed.per_sample(prefix) for seed in self.tasks[task][line.title]], axis=0)
+
+    def _empty_rows(self) -> dict[_Line, list[Cell]]:
+        lines = {line for task in self.tasks for line in self._lines(task)}
+        in_order = sorted(lines, key=lambda line: (self.titles.index(line.title), line.is_turning))
+        return {line: [Cell(self._name(line))] for line in in_order}
 
     def _score_columns(self, group: str) -> list[Column]:
         return [Column(shown.name, group, ("sd",)) for shown in self._shown]
@@ -142,11 +169,11 @@ class Comparison:
         results = (result for seeds in self.tasks[task].values() for result in seeds)
         return next((result for result in results if result.without_duplicates), self._first_of(task))
 
-    def _ranked(self, task: str, scope: str) -> dict[str, list[Cell]]:
+    def _ranked(self, task: str, scope: str) -> dict[_Line, list[Cell]]:
         """The cells of each model of the task, with the best in bold. Controls do not compete."""
         models = self.tasks[task]
-        cells = {title: scores.seed_cells(seeds, scope, shown=self._shown) for title, seeds in models.items()}
-        scores.mark_best([cells[title] for title, seeds in models.items() if not seeds[0].control], self._shown)
+        cells = {line: scores.seed_cells(seeds, scope, shown=self._shown) for line, seeds in self._lines(task).items()}
+        scores.mark_best([cells[line] for line in cells if not models[line.title][0].control], self._shown)
         return cells
 
     def _reported(self) -> dict[str, dict[str, Reported]]:
@@ -169,12 +196,10 @@ class Comparison:
             notes.append(f"± is the standard deviation over {counts[0][1]} seeds.")
         elif counts:
             notes.append(f"± is the standard deviation over seeds ({'; '.join(f'{n}: {c}' for n, c in counts)}).")
-        notes += dict.fromkeys(note for _, seeds in models for seed in seeds for note in seed.notes)
-        if any(
-            self._fullest_of(seed.task).without_duplicates and not seed.without_duplicates
-            for _, seeds in models
-            for seed in seeds
-        ):
+        results = [seed for _, seeds in models for seed in seeds]
+        notes += scores.turning_notes(results)
+        notes += dict.fromkeys(note for result in results for note in result.notes)
+        if any(self._fullest_of(seed.task).without_duplicates and not seed.without_duplicates for seed in results):
             notes.append("A result of an earlier release has a score without duplicates only beside its .samples.npz.")
         if not paper:
             return notes
@@ -226,11 +251,11 @@ def _require_like(first: Result, first_of_task: Result, result: Result) -> None:
         )
 
 
-def _paired(seeds: _Seeds, reference: _Seeds, shown: Sequence[Shown]) -> list[Cell]:
-    gaps = Pooled(seeds).per_sample - Pooled(reference).per_sample
+def _paired(gaps: np.ndarray, result: Result, shown: Sequence[Shown]) -> list[Cell]:
+    """From (samples, METRICS) differences on the samples of `result`."""
     shown_gaps = np.stack([score.factor * gaps[:, METRICS.index(score.key)] for score in shown], axis=1)
-    totals = ObjectTotals(reference[0].arrays["id"], shown_gaps)
-    means, intervals = totals.headline(reference[0].dataset.average)
+    totals = ObjectTotals(result.arrays["id"], shown_gaps)
+    means, intervals = totals.headline(result.dataset.average)
     cells = []
     for column, (score, mean) in enumerate(zip(shown, means.tolist(), strict=True)):
         bounds = intervals[column] if intervals else ()

@@ -34,6 +34,9 @@ def _score(models: Sequence[Pooled], names: Mapping[str, str]) -> Finding:
     sentences = []
     if len(main.seeds) > 1:
         sentences.append(f"These are the means of {len(main.seeds)} seeds, with their standard deviations.")
+    if main.turning_cells():
+        turned_cd, turned_fs = main.turning_cells()
+        sentences.append(f"Turning the clouds alone, with no other image, gives {turned_cd.text} and {turned_fs.text}.")
     if "mean" in main.intervals:
         low, high = (CD.factor * bound for bound in main.intervals["mean"][CD.key])
         sentences.append(f"The CD's 95% interval over objects is {low:.3f} to {high:.3f}.")

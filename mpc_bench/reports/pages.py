@@ -44,6 +44,7 @@ class _ScoreRow(NamedTuple):
     objects: int
     samples: int
     scores: list[Cell]
+    turning_alone: list[Cell]
     intervals: list[str]
     resampled: list[Cell]
 
@@ -67,6 +68,7 @@ def report_page(results: Sequence[Result]) -> str:
         means=[
             _score_row(main, scope) for mean in mean_scopes(first) for scope in with_duplicates_left_out(first, mean)
         ],
+        has_turning=bool(main.turning_cells()),
         has_intervals=bool(main.intervals),
         notes=result_notes(first, main.extra()),
         beside=comparison.overview() if len(models) > 1 else [],
@@ -86,6 +88,7 @@ def _score_row(main: Pooled, scope: str) -> _ScoreRow:
         objects=main.objects[scope],
         samples=first.samples_at(scope),
         scores=main.cells(scope),
+        turning_alone=main.turning_cells(scope),
         intervals=[interval_text(intervals.get(shown.key), shown.factor) for shown in SHOWN],
         resampled=seed_cells([first.resampled], scope) if first.resampled else [],
     )

@@ -10,7 +10,7 @@ from mpc_bench.protocol.catalogue import category_of
 from mpc_bench.records.averaging import WITHOUT_DUPLICATES, ObjectTotals
 from mpc_bench.records.intervals import Interval
 from mpc_bench.records.results import ExtraScore, Result
-from mpc_bench.reports.scores import seed_cells
+from mpc_bench.reports.scores import seed_cells, turning_alone
 from mpc_bench.reports.tables import Cell
 
 
@@ -24,6 +24,11 @@ class Pooled:
     def cells(self, scope: str = "mean") -> list[Cell]:
         """CD and FS. Blank where a seed has no such score."""
         return seed_cells(self.seeds, scope)
+
+    def turning_cells(self, scope: str = "mean") -> list[Cell]:
+        """CD and FS from turning the clouds alone, or nothing."""
+        turned = turning_alone(self.seeds)
+        return seed_cells(turned, scope) if turned else []
 
     def cd(self, scope: str = "mean") -> float:
         """As tables show it."""

@@ -124,6 +124,8 @@ def heading(result: Result) -> str:
 def result_table(result: Result) -> Table:
     intervals = result.sound_intervals
     columns = [Column("Category", numeric=False), Column("Samples"), *(Column(shown.name) for shown in SHOWN)]
+    if result.turning_alone:
+        columns += [Column(f"Turning alone {shown.name}") for shown in SHOWN]
     if intervals:
         columns += [Column(f"{shown.name} 95%") for shown in SHOWN]
     if result.resampled:
@@ -133,6 +135,8 @@ def result_table(result: Result) -> Table:
         samples = result.samples_at(scope)
         cells = [Cell(scope_name(scope)), Cell(f"{samples:,}"), *seed_cells([result], scope)]
         cells = [cell._replace(bold=scope in _MEANS) for cell in cells]
+        if result.turning_alone:
+            cells += seed_cells([result.turning_alone], scope)
         if intervals:
             cells += [Cell(interval_text(intervals.get(scope, {}).get(shown.key), shown.factor)) for shown in SHOWN]
         if result.resampled:
@@ -156,7 +160,28 @@ def result_notes(result: Result, extras: Mapping[str, ExtraScore]) -> list[str]:
         notes.append(f"{name}: {extra.mean:.4f} {interval_text(bounds)}".rstrip() + f" ({extra.convention})")
     if result.started_from:
         notes.append(f"Fine-tuned from {started_from(result)}.")
-    return notes + result.notes
+    return notes + turning_notes([result]) + result.notes
+
+
+def turning_alone(seeds: Sequence[Result]) -> list[ModelAverages]:
+    """That of every seed, or else none."""
+    found = [seed.turning_alone for seed in seeds if seed.turning_alone]
+    return found if len(found) == len(seeds) else []
+
+
+def turning_notes(results: Sequence[Result]) -> list[str]:
+    notes = []
+    if any(result.turning_alone for result in results):
+        notes.append(
+            "Each view also turns the clouds. Turning alone takes the best or worst of the same turns, "
+            "but keeps each sample's usual image."
+        )
+    if any(result.tried_every_view and not result.turning_alone for result in results):
+        notes.append(
+            "A best-view or worst-view result of an earlier release mixes the image's effect with that of turning the "
+            "clouds. Evaluate it again to see what the turning alone gives."
+        )
+    return notes
 
 
 def started_from(result: Result) -> str:
