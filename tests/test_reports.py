@@ -107,8 +107,8 @@ def test_rows_keep_only_the_settings_that_tell_them_apart(data, no_curves):
     save("c", train("pcn", data, "run-c", steps=2), data, control="blank-image")
     save("d", "mirror", data, name="Net")
     save("e", train(code, data, "run-e", name="Mine", optimizer="muon"), data)
-    assert "Unlike Net, Mine has optimizer=muon." in run_cli("compare a e")
-    assert "Unlike Net, Ours has optimizer=muon." in run_cli("compare a e --rename Mine=Ours")
+    assert "runs have optimizer=adam. Mine has optimizer=muon." in run_cli("compare a e")
+    assert "Ours has optimizer=muon." in run_cli("compare a e --rename Mine=Ours")
     assert rows("a") == ["Net"]
     assert "Every run has the small preset, steps=4, batch_size=4." in run_cli("compare a b")
     assert rows("a b") == ["Net", "Net (decay_at=(0.2, 0.4), width=4)"]

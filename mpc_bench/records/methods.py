@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import combinations
 from typing import Any, NamedTuple
 
 from mpc_bench.records.names import names_code, short_name
 from mpc_bench.records.results import Setup
-from mpc_bench.records.settings import TrainSettings
+from mpc_bench.records.settings import BUDGETS, EXECUTION, FREE_AMONG_SEEDS, TrainSettings
 
 
 class Method(NamedTuple):
@@ -36,7 +37,8 @@ METHODS = {
     "duinnet": Method("DuInNet", "Liu et al., arXiv 2024"),
     "frustum": Method("Frustum", "mpc-bench's own"),
 }
-_MAIN_SETTINGS = "batch_size", "optimizer", "learning_rate", "schedule"
+# A title shows the task that a run trained for. The budget and the network's settings are compared on their own.
+_NOT_COMPARED = {*FREE_AMONG_SEEDS, *EXECUTION, *BUDGETS, "task", "network"}
 
 
 class RowNames(NamedTuple):
@@ -50,6 +52,18 @@ class _Label(NamedTuple):
     method: str
     details: list[str]  # the preset, then each `key=value` that differs from it
     ending: str  # such as a control, or the run that it was fine-tuned from
+
+
+class _Run(NamedTuple):
+    """A row's runs for one task. Presets, and so settings, can depend on the task."""
+
+    name: str
+    task: str
+
+
+class _Setting(NamedTuple):
+    text: str  # as a note gives it
+    in_label: str  # as a row's name would
 
 
 def method_name(model: str) -> str:
@@ -84,21 +98,111 @@ def row_names(results: Sequence[Setup]) -> RowNames:
 
 
 def unshown_settings(results: Sequence[Setup], names: Mapping[str, str]) -> list[str]:
-    """Sentences on how presets and configs differ in training, which a reader of the `names` would take to be alike."""
-    settings = {
-        names[result.title()]: (_budget(training), *(f"{key}={getattr(training, key)}" for key in _MAIN_SETTINGS))
-        for result in results
-        if (training := result.training)
-    }
-    counts = Counter(settings.values())
-    usual = max(settings, key=lambda name: counts[settings[name]], default="")
-    sentences = []
-    for name, own in settings.items():
-        unshown = [_tidy(item) for item in own if item not in settings[usual] and _tidy(item) not in name]
-        if unshown:
-            is_the_odd_one = len(settings) > 2 and counts[settings[usual]] == len(settings) - 1
-            sentences.append(f"Unlike {'the others' if is_the_odd_one else usual}, {name} has {', '.join(unshown)}.")
+    """Sentences with every setting in which rows differ, and which a reader of the `names` would take to be alike."""
+    trainings: dict[_Run, dict[str, _Setting]] = {}
+    networks: dict[str, dict[_Run, dict[str, Any]]] = {}
+    for result in results:
+        if training := result.training:
+            run = _Run(names[result.title()], result.task)
+            trainings[run] = _training_settings(result, training)
+            networks.setdefault(short_name(training.model), {})[run] = dict(flattened(training.network))
+
+    sentences = _differences("runs", trainings)
+    for model, runs in networks.items():  # two networks' own settings have nothing to do with each other
+        keys = dict.fromkeys(key for settings in runs.values() for key in settings)
+        filled = {run: {key: _setting(key, own.get(key, "default")) for key in keys} for run, own in runs.items()}
+        sentences += _differences(f"{method_name(model)} runs", filled)
     return sentences
+
+
+def flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _training_settings(result: Setup, training: TrainSettings) -> dict[str, _Setting]:
+    unit, parent = training.budget_unit, result.started_from[0].model if result.started_from else None
+    settings = {"budget": _setting(unit, getattr(training, unit))}
+    settings |= {key: _setting(key, value) for key, value in training if key not in _NOT_COMPARED}
+    settings["preset"] = _Setting(f"the {training.preset} preset", training.preset)
+    # A name from `evaluate --name` or `--rename` hides these two, which a label has at its end.
+    settings["init"] = _setting("init", parent)._replace(in_label=f"from {parent}")
+    settings["stop"] = _setting("stopped_at", result.stopped_at)._replace(in_label=f"at step {result.stopped_at}")
+    return settings
+
+
+def _setting(key: str, value: Any) -> _Setting:
+    if key == "augment" and isinstance(value, tuple):
+        return _Setting(f"augment={'+'.join(value) or 'none'}", f"augment={'+'.join(value)}")
+    text = str(value)
+    if key == "categories" and isinstance(value, tuple):
+        text = "+".join(value) or "all"
+    elif value is None or value == ():
+        text = "none"
+    elif isinstance(value, tuple):  # shares of the budget, such as 25 / 120
+        text = f"({', '.join(f'{share:.4g}' for share in value)})"
+    elif isinstance(value, float):
+        text = f"{value:.12g}"
+    return _Setting(f"{key}={text}", _tidy(f"{key}={value}"))
+
+
+def _differences(subject: str, runs: Mapping[_Run, Mapping[str, _Setting]]) -> list[str]:
+    """The commonest value of each setting that differs, and then the exceptions, so that no row is named twice."""
+    usual: list[str] = []
+    exceptions: dict[_Run, list[str]] = {run: [] for run in runs}
+    for key in next(iter(runs.values()), ()):
+        settings = {run: own[key] for run, own in runs.items()}
+        unshown = {run: setting.text for run, setting in settings.items() if not _shows(run.name, setting)}
+        if not unshown or not _rows_differ({run: setting.text for run, setting in settings.items()}):
+            continue
+        ((commonest, _),) = Counter(unshown.values()).most_common(1)
+        usual.append(commonest)
+        for run, text in unshown.items():
+            if text != commonest:
+                exceptions[run].append(text)
+    if not usual:
+        return []
+
+    alike: dict[str, list[_Run]] = {}
+    for run, texts in exceptions.items():
+        if texts:
+            alike.setdefault(", ".join(texts), []).append(run)
+    sentences = [f"Unless stated, {subject} have {', '.join(usual)}."]
+    for text, group in alike.items():
+        *others, last = _called(group, runs)
+        sentences.append(f"{', '.join(others)} and {last} have {text}." if others else f"{last} has {text}.")
+    return sentences
+
+
+def _shows(name: str, setting: _Setting) -> bool:
+    """As a whole word: `steps=40` does not show `steps=4`."""
+    forms = "|".join(map(re.escape, setting))
+    return re.search(rf"(?<![\w.=])(?:{forms})(?:\.0)?(?![^\s,)\]])", name) is not None
+
+
+def _rows_differ(values: Mapping[_Run, str]) -> bool:
+    """Two rows are compared on the tasks that both have, or on all if they have none in common."""
+    rows: dict[str, dict[str, str]] = {}
+    for run, value in values.items():
+        rows.setdefault(run.name, {})[run.task] = value
+    for one, other in combinations(rows.values(), 2):
+        tasks = one.keys() & other.keys()
+        if any(one[task] != other[task] for task in tasks) or (not tasks and set(one.values()) != set(other.values())):
+            return True
+    return False
+
+
+def _called(group: Sequence[_Run], runs: Collection[_Run]) -> list[str]:
+    """The rows' names, with the tasks of any row that has only some of its runs in the group."""
+    called = []
+    for name in dict.fromkeys(run.name for run in group):
+        tasks = [run.task for run in group if run.name == name]
+        is_whole = len(tasks) == sum(run.name == name for run in runs)
+        called.append(name if is_whole else f"{name} on {' and '.join(tasks)}")
+    return called
 
 
 def _taken_apart(result: Setup) -> _Label:

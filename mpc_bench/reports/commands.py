@@ -3,9 +3,10 @@
 import json
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+from mpc_bench.records.methods import flattened
 from mpc_bench.reports.tables import one_line
 
 _BARE_WORD = re.compile(r"(?!(true|false|inf|nan)$)[A-Za-z][\w./-]*")
@@ -28,14 +29,6 @@ def set_options(settings: Mapping[str, Any]) -> list[str]:
         if value is not None:
             words += ["--set", f"{key}={setting_text(value)}"]
     return words
-
-
-def flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        if isinstance(value, Mapping):
-            yield from flattened(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
 
 
 def setting_text(value: Any) -> str:

@@ -2,8 +2,9 @@
 
 from typing import Any, NamedTuple
 
+from mpc_bench.records.methods import flattened
 from mpc_bench.records.settings import EXECUTION, TrainSettings
-from mpc_bench.reports.commands import flattened, setting_text
+from mpc_bench.reports.commands import setting_text
 
 
 class TrainingFacts(NamedTuple):
