@@ -14,6 +14,8 @@ from mpc_bench.protocol import METRICS
 from mpc_bench.records.averaging import Averages, ModelAverages, ObjectTotals, average_without, combine, within_range
 from mpc_bench.records.results import TURNING_ALONE, ExtraScore, Result, Setup
 
+_POINTS_TO_TELL_SHAPES = 2048
+
 
 def summarise(
     setup: Setup,
@@ -39,7 +41,8 @@ def summarise(
         duplicate_objects=None if duplicates is None else len(duplicates),
         duplicates=duplicates,
         turning_alone=_averages(setup, ids, turned.values, duplicates) if turned else None,
-        notes=setup.dataset.notes() + _notes_on_duplicates(setup, len(duplicates or ()), len(set(ids.tolist()))),
+        notes=setup.dataset.notes()
+        + _notes_on_duplicates(setup, len(duplicates or ()), len(set(ids.tolist())), samples.dataset.points),
         seconds_per_sample=None if setup.predictions_sha256 else scored.seconds_per_sample,
         device=device,
         versions=versions,
@@ -70,14 +73,18 @@ def _averages(setup: Setup, ids: np.ndarray, values: np.ndarray, duplicates: dic
     )
 
 
-def _notes_on_duplicates(setup: Setup, duplicates: int, objects: int) -> list[str]:
+def _notes_on_duplicates(setup: Setup, duplicates: int, objects: int, points: int) -> list[str]:
     if not duplicates:
         return []
     note = f"A training object has the same shape as {duplicates:,} of the {objects:,} {setup.task} test objects"
     if setup.copied_objects:
         note += f" ({setup.copied_objects:,} byte-for-byte)"
     note += ", which flatters any model that learns."
-    return [note if duplicates < objects else f"{note} That leaves no score without duplicates."]
+    if points < _POINTS_TO_TELL_SHAPES and duplicates != setup.copied_objects:
+        note += f" Clouds of only {points:,} points also make similar shapes look the same."
+    if duplicates == objects:
+        note += " That leaves no score without duplicates."
+    return [note]
 
 
 def _extra_scores(extras: Sequence[Extra], ids: np.ndarray, values: np.ndarray, average: str) -> dict[str, ExtraScore]:

@@ -19,6 +19,10 @@ _CANDIDATES = 4
 # square, 0.2 to 0.39 squared point spacings from the other.
 _SAME_MOMENTS = 0.05
 _SAME_SURFACE = 0.4
+_PLANE_POINTS = 6
+_PLANE_SLACK = 0.05  # in point spacings
+# Two samplings of one real mesh seldom have a larger share of their points off each other's tangent planes.
+_MOST_OFF_PLANE = 0.1
 
 
 class Sketch(NamedTuple):
@@ -56,9 +60,16 @@ def find_duplicates(
         return {}
     # A sketch costs several times what the moments do, and only a candidate needs one.
     moments = [_moments(cloud_of(name)) for name in training]
-    search = _Search(moments, cache(lambda row: sketch(cloud_of(training[row]))))
-    rows = {name: next(search.matches(cloud_of(name)), None) for name in tests}
-    return {name: training[row] for name, row in rows.items() if row is not None}
+    sketch_at = cache(lambda row: sketch(cloud_of(training[row])))
+    search = _Search(moments, sketch_at)
+    found = {}
+    for name in tests:
+        cloud = cloud_of(name)
+        for row in search.matches(cloud):
+            if _coincide(cloud, cloud_of(training[row]), sketch_at(row).spacing):
+                found[name] = training[row]
+                break
+    return found
 
 
 class _Search:
@@ -87,6 +98,31 @@ def _lies_on(known: Sketch, cloud: np.ndarray, spacing: float) -> bool:
         return False
     gaps = _squared_gaps(known.points / _STEPS, cloud, 1)
     return bool(gaps.mean() < _SAME_SURFACE * min(spacing, known.spacing) ** 2)
+
+
+def _coincide(one: np.ndarray, other: np.ndarray, spacing: float) -> bool:
+    """A sketch lets a similar shape pass, if it is within a point's spacing. Both whole clouds can tell more."""
+    allowed = 2 * _MOST_OFF_PLANE - _off_plane(one, other, spacing)  # the two directions are averaged
+    return allowed > 0 and _off_plane(other, one, spacing) < allowed
+
+
+def _off_plane(cloud: np.ndarray, other: np.ndarray, spacing: float) -> float:
+    """The share of the cloud's points that lie off the tangent plane of the nearest points of `other`."""
+    from mpc_bench.kernels.knn import nearest_k
+
+    points = cloud[np.linspace(0, len(cloud) - 1, _SKETCH_POINTS).astype(int)]
+    patches = other[nearest_k(points, other, min(_PLANE_POINTS, len(other)))].astype(np.float64)
+    centres = patches.mean(axis=1)
+    offsets = patches - centres[:, None]
+    variances, axes = np.linalg.eigh(offsets.transpose(0, 2, 1) @ offsets / patches.shape[1])
+    normals = axes[:, :, 0]
+    # At an edge, or across a thin wall, a patch is not flat and says little.
+    tolerances = 2 * np.sqrt(variances[:, 0].clip(0)) + _PLANE_SLACK * spacing
+    heights = ((points - centres) * normals).sum(axis=1) / tolerances
+    # Each cloud was centred and scaled by its own points, so a least-squares shift and scale are taken out.
+    slopes = np.column_stack([normals, (points * normals).sum(axis=1)]) / tolerances[:, None]
+    heights -= slopes @ np.linalg.lstsq(slopes, heights, rcond=None)[0]
+    return float((np.abs(heights) > 1).mean())
 
 
 def _squared_gaps(queries: np.ndarray, cloud: np.ndarray, rank: int) -> np.ndarray:
