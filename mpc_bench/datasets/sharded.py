@@ -1,6 +1,6 @@
 """Samples from a dataset of shards."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from mpc_bench.kernels.fps import farthest_points
 from mpc_bench.progress import say
 from mpc_bench.protocol.cameras import aimed_camera, camera_matrix
 from mpc_bench.records.datasets import DatasetInfo, ImageFormat, Lens
+from mpc_bench.records.leaks import duplicates_in
 from mpc_bench.shards.reader import Store
 
 
@@ -88,6 +89,11 @@ class ShardedDataset(Dataset):
         pixels = self.store.image(object_id, view).transpose(2, 0, 1)
         return pixels if self.images.background else pixels * (pixels != 255)
 
+    def pose(self, choice: Choice) -> np.ndarray:
+        pose = np.eye(4)
+        pose[:3, :3] = self._turns[choice.image_view].T
+        return pose
+
     def upright(self, choice: Choice) -> np.ndarray:
         return self._turns[choice.image_view]
 
@@ -96,6 +102,9 @@ class ShardedDataset(Dataset):
 
     def copies(self, task: str) -> dict[str, str]:
         return self.store.manifest.copies(task)
+
+    def duplicates(self, task: str, ids: Collection[str]) -> dict[str, str]:
+        return duplicates_in(self.store.manifest, task, self.store.unchecked_complete, ids)
 
     def shape(self, object_id: str) -> np.ndarray:
         return self.store.complete(object_id)

@@ -38,13 +38,19 @@ class Selection:
 
     def rounds(self) -> list[list[Choice]]:
         """The samples once, or for the best or worst view once with every image of their objects."""
-        if self.control.control not in ("best-view", "worst-view"):
+        if not self.control.tries_every_view:
             return [self.choices]
         views = [self.dataset.image_views(choice.id) for choice in self.choices]
         return [
             [choice._replace(image_view=own[turn % len(own)]) for choice, own in zip(self.choices, views, strict=True)]
             for turn in range(max(map(len, views)))
         ]
+
+    def duplicates(self) -> dict[str, str] | None:
+        """The scored test objects that repeat a training object's shape, each with that object. None if unknown."""
+        if self.samples.split != "test":
+            return None
+        return self.dataset.duplicates(self.samples.task, {choice.id for choice in self.choices})
 
     def digest(self) -> str:
         return json_digest(list(map(str, self.choices)))

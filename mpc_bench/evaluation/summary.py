@@ -11,23 +11,38 @@ from mpc_bench.datasets.samples import Samples
 from mpc_bench.evaluation.metrics import Extra
 from mpc_bench.evaluation.tally import Scored
 from mpc_bench.protocol import METRICS
-from mpc_bench.records.averaging import Averages, ObjectTotals, combine, within_range
-from mpc_bench.records.results import ExtraScore, Result, Setup
+from mpc_bench.records.averaging import Averages, ModelAverages, ObjectTotals, average_without, combine, within_range
+from mpc_bench.records.results import TURNING_ALONE, ExtraScore, Result, Setup
+
+_POINTS_TO_TELL_SHAPES = 2048
 
 
-def summarise(setup: Setup, samples: Samples, scored: Scored, extras: Sequence[Extra], device: str) -> Result:
+def summarise(
+    setup: Setup,
+    samples: Samples,
+    scored: Scored,
+    turned: Scored | None,
+    duplicates: dict[str, str] | None,
+    extras: Sequence[Extra],
+    device: str,
+) -> Result:
     ids, views, image_views = map(np.array, zip(*scored.choices, strict=True))
-    totals, average = ObjectTotals(ids, scored.values[:, : len(METRICS)]), setup.dataset.average
+    values = scored.values[:, : len(METRICS)]
+    totals, average = ObjectTotals(ids, values), setup.dataset.average
     versions = {"mpc-bench": __version__, "python": platform.python_version()}
     versions |= {package: version(package) for package in ("torch", "numpy", "numba")}
     result = Result(
         **dict(setup),
-        **dict(combine(totals.by_category(), setup.unseen, average)),
+        **dict(_averages(setup, ids, values, duplicates)),
         intervals=totals.intervals(setup.unseen, average),
         interval_method="bootstrap-t",
         extra=_extra_scores(extras, ids, scored.values, average),
         resampled=_resampled(setup, samples, ids),
-        notes=_notes(setup),
+        duplicate_objects=None if duplicates is None else len(duplicates),
+        duplicates=duplicates,
+        turning_alone=_averages(setup, ids, turned.values, duplicates) if turned else None,
+        notes=setup.dataset.notes()
+        + _notes_on_duplicates(setup, len(duplicates or ()), len(set(ids.tolist())), samples.dataset.points),
         seconds_per_sample=None if setup.predictions_sha256 else scored.seconds_per_sample,
         device=device,
         versions=versions,
@@ -35,6 +50,8 @@ def summarise(setup: Setup, samples: Samples, scored: Scored, extras: Sequence[E
 
     names = [*METRICS, *(extra.name for extra in extras)]
     arrays = {"id": ids, "view": views, "image_view": image_views} | dict(zip(names, scored.values.T, strict=True))
+    if turned:
+        arrays |= {TURNING_ALONE + name: column for name, column in zip(METRICS, turned.values.T, strict=True)}
     for label, (position, prediction) in scored.examples.items():
         partial, pixels, complete, _ = samples.read(scored.choices[position])
         example = {
@@ -48,14 +65,26 @@ def summarise(setup: Setup, samples: Samples, scored: Scored, extras: Sequence[E
     return result.with_arrays(arrays)
 
 
-def _notes(setup: Setup) -> list[str]:
-    notes = setup.dataset.notes()
+def _averages(setup: Setup, ids: np.ndarray, values: np.ndarray, duplicates: dict[str, str] | None) -> ModelAverages:
+    unseen, average = setup.unseen, setup.dataset.average
+    return ModelAverages(
+        **dict(combine(ObjectTotals(ids, values).by_category(), unseen, average)),
+        without_duplicates=average_without(duplicates or (), ids, values, unseen, average),
+    )
+
+
+def _notes_on_duplicates(setup: Setup, duplicates: int, objects: int, points: int) -> list[str]:
+    if not duplicates:
+        return []
+    note = f"A training object has the same shape as {duplicates:,} of the {objects:,} {setup.task} test objects"
     if setup.copied_objects:
-        notes.append(
-            f"{setup.copied_objects:,} of the test objects are byte-for-byte copies of training meshes, "
-            "which flatters any model that learns."
-        )
-    return notes
+        note += f" ({setup.copied_objects:,} byte-for-byte)"
+    note += ", which flatters any model that learns."
+    if points < _POINTS_TO_TELL_SHAPES and duplicates != setup.copied_objects:
+        note += f" Clouds of only {points:,} points also make similar shapes look the same."
+    if duplicates == objects:
+        note += " That leaves no score without duplicates."
+    return [note]
 
 
 def _extra_scores(extras: Sequence[Extra], ids: np.ndarray, values: np.ndarray, average: str) -> dict[str, ExtraScore]:

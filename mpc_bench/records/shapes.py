@@ -2,7 +2,8 @@
 
 import io
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,10 @@ _CANDIDATES = 4
 # square, 0.2 to 0.39 squared point spacings from the other.
 _SAME_MOMENTS = 0.05
 _SAME_SURFACE = 0.4
+_PLANE_POINTS = 6
+_PLANE_SLACK = 0.05  # in point spacings
+# Two samplings of one real mesh seldom have a larger share of their points off each other's tangent planes.
+_MOST_OFF_PLANE = 0.1
 
 
 class Sketch(NamedTuple):
@@ -40,20 +45,51 @@ def find_likenesses(
     """Each of the named clouds that is a known surface, as it lies or after one of `turns`, with that one's index."""
     if not known:
         return
-    from scipy.spatial import KDTree
-
-    tree = KDTree([item.moments for item in known])
-    ranks = range(1, min(_CANDIDATES, len(known)) + 1)
+    search = _Search([item.moments for item in known], known.__getitem__)
     for name, upright in clouds:
         for cloud in [upright, *(upright @ turn.T.astype(np.float32) for turn in turns)]:
-            distances, rows = tree.query(_moments(cloud), ranks)
-            candidates = rows[distances < _SAME_MOMENTS].tolist()
-            if not candidates:
-                continue
-            spacing = sketch(cloud).spacing
-            for row in candidates:
-                if _lies_on(known[row], cloud, spacing):
-                    yield name, row
+            for row in search.matches(cloud):
+                yield name, row
+
+
+def find_duplicates(
+    training: Sequence[str], tests: Iterable[str], cloud_of: Callable[[str], np.ndarray]
+) -> dict[str, str]:
+    """For each of the test objects that has one, a training object of the same shape."""
+    if not training:
+        return {}
+    # A sketch costs several times what the moments do, and only a candidate needs one.
+    moments = [_moments(cloud_of(name)) for name in training]
+    sketch_at = cache(lambda row: sketch(cloud_of(training[row])))
+    search = _Search(moments, sketch_at)
+    found = {}
+    for name in tests:
+        cloud = cloud_of(name)
+        for row in search.matches(cloud):
+            if _coincide(cloud, cloud_of(training[row]), sketch_at(row).spacing):
+                found[name] = training[row]
+                break
+    return found
+
+
+class _Search:
+    """Among known surfaces: the moments choose a few candidates, and the points decide."""
+
+    def __init__(self, moments: Sequence[np.ndarray], sketch_at: Callable[[int], Sketch]) -> None:
+        self._moments, self._sketch_at = np.array(moments, np.float32), sketch_at
+        self._squared_norms = (self._moments**2).sum(axis=1)
+
+    def matches(self, cloud: np.ndarray) -> Iterator[int]:
+        """The rows of those that are the cloud's surface, the likeliest first."""
+        own = _moments(cloud).astype(np.float32)
+        squared = self._squared_norms - 2 * (self._moments @ own) + own @ own
+        near = np.flatnonzero(squared < _SAME_MOMENTS**2)
+        if not len(near):
+            return
+        spacing = sketch(cloud).spacing
+        for row in near[np.argsort(squared[near], kind="stable")[:_CANDIDATES]].tolist():
+            if _lies_on(self._sketch_at(row), cloud, spacing):
+                yield row
 
 
 def _lies_on(known: Sketch, cloud: np.ndarray, spacing: float) -> bool:
@@ -62,6 +98,31 @@ def _lies_on(known: Sketch, cloud: np.ndarray, spacing: float) -> bool:
         return False
     gaps = _squared_gaps(known.points / _STEPS, cloud, 1)
     return bool(gaps.mean() < _SAME_SURFACE * min(spacing, known.spacing) ** 2)
+
+
+def _coincide(one: np.ndarray, other: np.ndarray, spacing: float) -> bool:
+    """A sketch lets a similar shape pass, if it is within a point's spacing. Both whole clouds can tell more."""
+    allowed = 2 * _MOST_OFF_PLANE - _off_plane(one, other, spacing)  # the two directions are averaged
+    return allowed > 0 and _off_plane(other, one, spacing) < allowed
+
+
+def _off_plane(cloud: np.ndarray, other: np.ndarray, spacing: float) -> float:
+    """The share of the cloud's points that lie off the tangent plane of the nearest points of `other`."""
+    from mpc_bench.kernels.knn import nearest_k
+
+    points = cloud[np.linspace(0, len(cloud) - 1, _SKETCH_POINTS).astype(int)]
+    patches = other[nearest_k(points, other, min(_PLANE_POINTS, len(other)))].astype(np.float64)
+    centres = patches.mean(axis=1)
+    offsets = patches - centres[:, None]
+    variances, axes = np.linalg.eigh(offsets.transpose(0, 2, 1) @ offsets / patches.shape[1])
+    normals = axes[:, :, 0]
+    # At an edge, or across a thin wall, a patch is not flat and says little.
+    tolerances = 2 * np.sqrt(variances[:, 0].clip(0)) + _PLANE_SLACK * spacing
+    heights = ((points - centres) * normals).sum(axis=1) / tolerances
+    # Each cloud was centred and scaled by its own points, so a least-squares shift and scale are taken out.
+    slopes = np.column_stack([normals, (points * normals).sum(axis=1)]) / tolerances[:, None]
+    heights -= slopes @ np.linalg.lstsq(slopes, heights, rcond=None)[0]
+    return float((np.abs(heights) > 1).mean())
 
 
 def _squared_gaps(queries: np.ndarray, cloud: np.ndarray, rank: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Several results side by side. Seeds of one model become one row, and only like is ranked with like."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,17 +9,23 @@ from mpc_bench.errors import UserError
 from mpc_bench.protocol import METRICS
 from mpc_bench.protocol.published import Reported, reported
 from mpc_bench.protocol.tasks import TASKS
-from mpc_bench.records.averaging import ObjectTotals
+from mpc_bench.records.averaging import WITHOUT_DUPLICATES, ModelAverages, ObjectTotals, average_without
 from mpc_bench.records.methods import row_names, unshown_settings
-from mpc_bench.records.results import Result
+from mpc_bench.records.results import TURNING_ALONE, Result
 from mpc_bench.records.seeds import check_seeds
 from mpc_bench.reports import scores
 from mpc_bench.reports.layout import Layout
-from mpc_bench.reports.pooling import Pooled
 from mpc_bench.reports.scores import Shown
 from mpc_bench.reports.tables import Cell, Column, Table
 
 _Seeds = list[Result]
+
+
+class _Line(NamedTuple):
+    """A row of scores: those of a title's results, or what turning the clouds alone gave them."""
+
+    title: str
+    is_turning: bool = False
 
 
 class Comparison:
@@ -40,6 +47,7 @@ class Comparison:
         for models in self.tasks.values():
             for seeds in models.values():
                 check_seeds(seeds)
+            _share_duplicates(list(models.values()))
 
     def overview(self, paper: bool = False) -> list[Table]:
         differences = self.differences() if self.layout.differences else None
@@ -50,14 +58,15 @@ class Comparison:
         places = [
             (task, scope)
             for task in self.tasks
-            for scope in self.layout.scopes(scores.mean_scopes(self._first_of(task)))
+            for mean in self.layout.scopes(scores.mean_scopes(self._first_of(task)))
+            for scope in scores.with_duplicates_left_out(self._fullest_of(task), mean)
         ]
         columns, rows = [Column("Model", numeric=False)], self._empty_rows()
         for task, scope in places:
-            columns += self._score_columns(f"{task} {scope.partition('/')[2]}".strip())
+            columns += self._score_columns(_column_group(task, scope))
             ranked = self._ranked(task, scope)
-            for title, row in rows.items():
-                row += ranked.get(title, self._blank())
+            for line, row in rows.items():
+                row += ranked.get(line, self._blank())
         whole = all(self._first_of(task).whole_test_set for task in self.tasks)
         title = self.first.dataset.describe()
         if all(self._first_of(task).split == "val" for task in self.tasks):
@@ -83,12 +92,14 @@ class Comparison:
             if len(models) < 2:
                 continue
             columns += [Column(f"{shown.name} difference", task, ("low", "high")) for shown in self._shown]
-            reference = next(iter(models))
-            for title, row in rows.items():
-                if title == reference:
+            lines = self._lines(task)
+            reference = next(iter(lines))
+            for line, row in rows.items():
+                if line == reference:
                     row += [Cell("reference") for _ in self._shown]
-                elif title in models:
-                    row += _paired(models[title], models[reference], self._shown)
+                elif line in lines:
+                    gaps = self._per_sample(task, line) - self._per_sample(task, reference)
+                    row += _paired(gaps, self._first_of(task), self._shown)
                 else:
                     row += self._blank()
         if len(columns) == 1:
@@ -103,8 +114,7 @@ class Comparison:
         if paper:
             theirs = {name: by_task[task] for name, by_task in self._reported().items() if task in by_task}
         columns = [Column("Category", numeric=False)]
-        for title in [*self.tasks[task], *theirs]:
-            name = self.names.get(title, title)
+        for name in [*map(self._name, self._lines(task)), *theirs]:
             columns += self._score_columns(f"{task} {name}" if len(self.tasks) > 1 else name)
 
         def row(scope: str) -> list[Cell]:
@@ -112,13 +122,32 @@ class Comparison:
             groups += [self._reported_cells(item, scope) for item in theirs.values()]
             return [Cell(scores.scope_name(scope)), *(cell for cells in groups for cell in cells)]
 
-        sections = scores.scopes(self._first_of(task), self.first.dataset.unseen)
+        sections = scores.table_scopes(self._fullest_of(task))
         rows = [[row(scope) for scope in section] for section in sections]
         label = f"{self.layout.label}-{task}" if len(self.tasks) > 1 else self.layout.label
         return Table(scores.heading(self._first_of(task)), columns, rows, self._notes(paper), label)
 
-    def _empty_rows(self) -> dict[str, list[Cell]]:
-        return {title: [Cell(self.names[title])] for title in self.titles}
+    def _lines(self, task: str) -> dict[_Line, Sequence[ModelAverages]]:
+        """Each with its seeds."""
+        lines: dict[_Line, Sequence[ModelAverages]] = {}
+        for title, seeds in self.tasks[task].items():
+            lines[_Line(title)] = seeds
+            if turned := scores.turning_alone(seeds):
+                lines[_Line(title, is_turning=True)] = turned
+        return lines
+
+    def _name(self, line: _Line) -> str:
+        return f"{self.names[line.title]}, turning alone" if line.is_turning else self.names[line.title]
+
+    def _per_sample(self, task: str, line: _Line) -> np.ndarray:
+        """(samples, METRICS), averaged over the seeds."""
+        prefix = TURNING_ALONE if line.is_turning else ""
+        return np.mean([seed.per_sample(prefix) for seed in self.tasks[task][line.title]], axis=0)
+
+    def _empty_rows(self) -> dict[_Line, list[Cell]]:
+        lines = {line for task in self.tasks for line in self._lines(task)}
+        in_order = sorted(lines, key=lambda line: (self.titles.index(line.title), line.is_turning))
+        return {line: [Cell(self._name(line))] for line in in_order}
 
     def _score_columns(self, group: str) -> list[Column]:
         return [Column(shown.name, group, ("sd",)) for shown in self._shown]
@@ -135,11 +164,16 @@ class Comparison:
     def _first_of(self, task: str) -> Result:
         return next(iter(self.tasks[task].values()))[0]
 
-    def _ranked(self, task: str, scope: str) -> dict[str, list[Cell]]:
+    def _fullest_of(self, task: str) -> Result:
+        """A result that has the scores without duplicates, if any has."""
+        results = (result for seeds in self.tasks[task].values() for result in seeds)
+        return next((result for result in results if result.without_duplicates), self._first_of(task))
+
+    def _ranked(self, task: str, scope: str) -> dict[_Line, list[Cell]]:
         """The cells of each model of the task, with the best in bold. Controls do not compete."""
         models = self.tasks[task]
-        cells = {title: scores.seed_cells(seeds, scope, shown=self._shown) for title, seeds in models.items()}
-        scores.mark_best([cells[title] for title, seeds in models.items() if not seeds[0].control], self._shown)
+        cells = {line: scores.seed_cells(seeds, scope, shown=self._shown) for line, seeds in self._lines(task).items()}
+        scores.mark_best([cells[line] for line in cells if not models[line.title][0].control], self._shown)
         return cells
 
     def _reported(self) -> dict[str, dict[str, Reported]]:
@@ -162,7 +196,11 @@ class Comparison:
             notes.append(f"± is the standard deviation over {counts[0][1]} seeds.")
         elif counts:
             notes.append(f"± is the standard deviation over seeds ({'; '.join(f'{n}: {c}' for n, c in counts)}).")
-        notes += dict.fromkeys(note for _, seeds in models for note in seeds[0].notes)
+        results = [seed for _, seeds in models for seed in seeds]
+        notes += scores.turning_notes(results)
+        notes += dict.fromkeys(note for result in results for note in result.notes)
+        if any(self._fullest_of(seed.task).without_duplicates and not seed.without_duplicates for seed in results):
+            notes.append("A result of an earlier release has a score without duplicates only beside its .samples.npz.")
         if not paper:
             return notes
         if self.first.dataset.is_the_authors or self.first.dataset.origin == "vipc":
@@ -170,6 +208,33 @@ class Comparison:
         else:
             notes.append("Reported rows are as the papers print them, on the authors' data, and are not ranked here.")
         return notes + [row.note for by_task in self._reported().values() for row in by_task.values() if row.note]
+
+
+def _column_group(task: str, scope: str) -> str:
+    group = scope.removeprefix(WITHOUT_DUPLICATES).partition("/")[2]
+    words = task, group, "without duplicates" if scope.startswith(WITHOUT_DUPLICATES) else ""
+    return " ".join(filter(None, words))
+
+
+def _share_duplicates(rows: Sequence[_Seeds]) -> None:
+    """Results before format version 3 name no duplicates. They take, in place, those of another on the same samples."""
+    duplicates = next((seed.duplicates for seeds in rows for seed in seeds if seed.duplicates), None)
+    if not duplicates:
+        return
+    for seeds in rows:
+        for place, seed in enumerate(seeds):
+            if seed.duplicates is None:
+                seeds[place] = _told_of(duplicates, seed)
+
+
+def _told_of(duplicates: dict[str, str], result: Result) -> Result:
+    try:
+        ids, values = result.arrays["id"], result.per_sample()
+    except UserError:  # a table without differences needs no .samples.npz
+        return result
+    without = average_without(duplicates, ids, values, result.unseen, result.dataset.average)
+    known = {"duplicates": duplicates, "duplicate_objects": len(duplicates), "without_duplicates": without}
+    return result.model_copy(update=known)
 
 
 def _require_like(first: Result, first_of_task: Result, result: Result) -> None:
@@ -186,11 +251,11 @@ def _require_like(first: Result, first_of_task: Result, result: Result) -> None:
         )
 
 
-def _paired(seeds: _Seeds, reference: _Seeds, shown: Sequence[Shown]) -> list[Cell]:
-    gaps = Pooled(seeds).per_sample - Pooled(reference).per_sample
+def _paired(gaps: np.ndarray, result: Result, shown: Sequence[Shown]) -> list[Cell]:
+    """From (samples, METRICS) differences on the samples of `result`."""
     shown_gaps = np.stack([score.factor * gaps[:, METRICS.index(score.key)] for score in shown], axis=1)
-    totals = ObjectTotals(reference[0].arrays["id"], shown_gaps)
-    means, intervals = totals.headline(reference[0].dataset.average)
+    totals = ObjectTotals(result.arrays["id"], shown_gaps)
+    means, intervals = totals.headline(result.dataset.average)
     cells = []
     for column, (score, mean) in enumerate(zip(shown, means.tolist(), strict=True)):
         bounds = intervals[column] if intervals else ()
