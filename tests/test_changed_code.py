@@ -175,7 +175,7 @@ def test_the_hash_of_a_file_is_the_same_in_every_python():
     """Pinned, since the suite also runs on the newest Python."""
     from mpc_bench.models.sources import SourceFiles
 
-    assert SourceFiles(None, {"net.py": OWN_NETWORK.encode()}).record().files == {"net.py": "PIN"}
+    assert SourceFiles(None, {"net.py": OWN_NETWORK.encode()}).record().files == {"net.py": "6f19cc5f02b28916"}
 
 
 def test_old_results_from_two_pythons_pool(data):

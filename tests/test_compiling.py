@@ -2,8 +2,11 @@
 
 import copy
 import shutil
+from collections import defaultdict
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import pytest
 import torch
@@ -15,9 +18,11 @@ from mpc_bench.datasets.batches import read_batch
 from mpc_bench.datasets.samples import open_dataset
 from mpc_bench.models.presets import resolve_settings
 from mpc_bench.ops import library
+from mpc_bench.records.results import Result
 from mpc_bench.records.runs import read_run
 from mpc_bench.runtime.precision import exact_arithmetic
 from mpc_bench.runtime.world import World
+from mpc_bench.training import replay
 from mpc_bench.training.step import Trainer
 
 pytestmark = pytest.mark.usefixtures("no_curves")
@@ -148,6 +153,45 @@ def test_a_batch_that_does_not_fit_is_cut_into_parts(data, monkeypatch, capsys):
     train(code, data, batch_size=12, compile=True)
     assert "accumulate=4" in capsys.readouterr().err
     assert_same_tensors("run/resume.safetensors", "by-hand/resume.safetensors")
+    assert [(split.accumulate, split.to_fit) for split in read_run(Path("run")).splits] == [(4, True)]
+    assert "cut into 4 parts" in run_cli(f"evaluate --model run --network {code} --limit 2 --out r.json --data", data)
+    assert Result.read(Path("r.json")).split_to_fit == 4
+
+
+@pytest.mark.parametrize("own", [False, True], ids=["one graph", "a broken graph"])
+def test_a_float32_layer_gets_float32_gradients_when_compiled(data, monkeypatch, own):
+    if own and not hasattr(import_module("torch._functorch.config"), "backward_pass_autocast"):
+        pytest.skip("needs torch 2.9")
+    code = own_network(
+        "    def __init__(self):\n        super().__init__()\n"
+        "        self.layer = __import__('mpc_bench').blocks.ExactLinear(3, 3)\n"
+        "    def forward(self, partial, image):\n"
+        "        torch._dynamo.graph_break()\n        return self.layer(partial)"
+    )
+    compile = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda f, options=(), **more: compile(f, backend="aot_eager", **more))
+    settings = {"model": code if own else "pcn", "preset": "small", "precision": "bfloat16", "compile": True}
+    trainer = Trainer(resolve_settings(settings), open_dataset(data), World(torch.device("cpu")), code if own else None)
+    gradient = one_step(trainer)[1]["model.layer.weight" if own else "fold.3.weight"]
+    assert trainer.passes.objective.is_compiled
+    assert (gradient != gradient.bfloat16().float()).float().mean() > 0.5
+
+
+def test_a_step_that_cannot_be_a_cuda_graph_is_taken_without(data, monkeypatch, capsys):
+    """With torch's streams and graphs stood in for. test_gpu.py has the real ones."""
+
+    def failing_graph(*arguments, **options):
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    cuda = MagicMock(graph=failing_graph, default_generators=defaultdict(MagicMock))
+    cuda.stream.return_value.__exit__.return_value = False
+    monkeypatch.setattr(replay, "torch", SimpleNamespace(cuda=cuda))
+    settings = resolve_settings({"model": "pcn", "preset": "small", "batch_size": 4})
+    failing, plain = (Trainer(settings, open_dataset(data), World(torch.device("cpu"))) for _ in range(2))
+    failing.passes.replay = replay.Replay(failing.network.parameters())
+    for number in range(3):
+        torch.testing.assert_close(one_step(failing, number), one_step(plain, number), rtol=0, atol=0)
+    assert capsys.readouterr().err.count("without a CUDA graph") == 1
 
 
 @pytest.mark.parametrize("native", [True, False])

@@ -26,11 +26,6 @@ from mpc_bench.cli import main
 from mpc_bench.shards.manifest import read_manifest
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-# So that training and evaluation take a moment. The stand-in dataset also has only 2 views.
-SHORTENED = {
-    "train": ["--max-steps", "2", "--set", "batch_size=2"],
-    "benchmark": ["--set", "steps=2", "--set", "batch_size=2"],
-}
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +60,15 @@ def workplace(stand_ins):
     Path("modelnet-mpc").rename("data/modelnet-mpc")
     for name in "furniture", "sample":
         Path("data", name).symlink_to("modelnet-mpc")
+
+
+def shortened(words):
+    """So that training takes a moment. The stand-in dataset also has only 2 views."""
+    if words[0] == "train":
+        return [*words, "--max-steps", "2", "--set", "batch_size=2"]
+    if words[0] == "benchmark":
+        return [*(re.sub(r"^steps=.*", "steps=2", word) for word in words), "--set", "steps=2", "--set", "batch_size=2"]
+    return words
 
 
 def blocks(page, language):
@@ -109,10 +113,9 @@ def test_every_command_runs(page, workplace, monkeypatch):
             assert done.returncode == 0, done.stdout + done.stderr
         elif "open3d" not in words or all(map(find_spec, ("open3d", "pyrender"))):
             assert program == "mpc-bench"
-            run_cli(shlex.join(words + SHORTENED.get(words[0], [])))
+            run_cli(shlex.join(shortened(words)))
     monkeypatch.setattr(mpc_bench, "train", partial(mpc_bench.train, max_steps=2, batch_size=2), raising=False)
-    shortened = partial(mpc_bench.benchmark, steps=2, batch_size=2)
-    monkeypatch.setattr(mpc_bench, "benchmark", shortened, raising=False)
+    monkeypatch.setattr(mpc_bench, "benchmark", partial(mpc_bench.benchmark, steps=2, batch_size=2), raising=False)
     monkeypatch.setitem(sys.modules, "__main__", ModuleType("__main__"))  # as in a notebook
     exec("\n".join(code_blocks), vars(sys.modules["__main__"]))
     if page.stem == "README":

@@ -63,6 +63,12 @@ def test_every_module_that_runs_does_so_in_eval_mode(data):
     assert scores == pytest.approx(5 * [mpc_bench.evaluate(network.inner, data).mean.cd_l2], rel=1e-6)
 
 
+def test_a_module_with_no_parts_runs_in_eval_mode_through_its_method(data):
+    dropout, expected = torch.nn.Dropout(), mpc_bench.evaluate("input", data).mean
+    assert mpc_bench.evaluate(lambda p, i: dropout.forward(p), data).mean == expected
+    assert dropout.training
+
+
 def remembering(update):
     memory = []
 
@@ -337,7 +343,9 @@ def test_copies_of_training_meshes_are_counted_in_every_result(meshes):
     shutil.copytree(meshes, "meshes")
     shutil.copy("meshes/chair/train/procedural_chair_001.off", "meshes/chair/test/again.off")
     run_cli("build meshes --out data --workers 1", SMALL_OPTIONS)
-    assert "1 of the test objects are byte-for-byte" in run_cli("evaluate --model mirror --out r.json --data data")
+    assert "of the 7 supervised test objects (1 byte-for-byte)" in run_cli(
+        "evaluate --model mirror --out r.json --data data"
+    )
     assert Result.read(Path("r.json")).copied_objects == 1
     assert "byte-for-byte" in run_cli("compare r.json")
 

@@ -26,15 +26,23 @@ def batch_of(trainer, number):
     return read_batch(trainer.samples, trainer.samples.interleaved()[number : number + 8], trainer.world.device)
 
 
-@pytest.mark.parametrize("model", NETWORKS)
-def test_a_replayed_step_is_an_ordinary_one_and_never_waits(data, model, monkeypatch):
-    still = {"learning_rate": 1e-30, "precision": "float32", "accumulate": 2}  # so that last digits do not grow
-    replayed, plain = trainer_of(data, model, **still), trainer_of(data, model, **still)
+@pytest.mark.parametrize(
+    ("model", "settings"),
+    [
+        *(pytest.param(model, {"precision": "float32", "accumulate": 2}, id=model) for model in NETWORKS),
+        pytest.param("duinnet", {"precision": "bfloat16", "compile": True}, id="compiled in bfloat16"),
+    ],
+)
+def test_a_replayed_step_is_an_ordinary_one_and_never_waits(data, model, settings, monkeypatch):
+    replayed, plain = trainer_of(data, model, **settings), trainer_of(data, model, **settings)
     for trainer, has_room in (replayed, True), (plain, False):
         monkeypatch.setattr("mpc_bench.training.passes.has_room_to_replay", lambda device, room=has_room: room)
         trainer.step(batch_of(trainer, 0), 0, 0.0)
         trainer.step(batch_of(trainer, 1), 1, 0.0)
         trainer.validate()
+    # Both get the same new weights, far from those of the recording, so a graph that kept the old ones would show.
+    replayed.network.load_state_dict(trainer_of(data, model, seed=1).network.state_dict())
+    plain.network.load_state_dict(replayed.network.state_dict())
     labelled = batch_of(plain, 9)
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -42,6 +50,7 @@ def test_a_replayed_step_is_an_ordinary_one_and_never_waits(data, model, monkeyp
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert (bool(replayed.passes.replay), plain.passes.replay, cuda.failures) == (True, None, {})
+    assert replayed.passes.objective.is_compiled == ("compile" in settings)
     torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-6)
     ours, theirs = (
         torch.cat([weight.grad.flatten() for weight in trainer.network.parameters() if weight.requires_grad])
@@ -51,6 +60,21 @@ def test_a_replayed_step_is_an_ordinary_one_and_never_waits(data, model, monkeyp
     torch.testing.assert_close(
         *(dict(each.network.named_buffers()) for each in (replayed, plain)), rtol=1e-3, atol=1e-4
     )
+
+
+def test_training_goes_on_where_a_step_cannot_be_recorded(data, monkeypatch, capsys):
+    """AtlasNet draws random numbers, which a failed recording leaves the generator unable to do."""
+    trainer = trainer_of(data, "atlasnet")
+    loss = trainer.network.loss
+
+    def waiting_loss(*arguments):
+        return {name: term + 0 * term.item() for name, term in loss(*arguments).items()}
+
+    monkeypatch.setattr(trainer.network, "loss", waiting_loss)
+    terms = [trainer.step(batch_of(trainer, number), number, 0.0) for number in range(4)]
+    assert capsys.readouterr().err.count("without a CUDA graph") == 1
+    assert all(term.isfinite() for term in terms[-1].values())
+    assert torch.cuda.current_stream() == torch.cuda.default_stream()
 
 
 @pytest.mark.parametrize("model", [*NETWORKS, "own"])

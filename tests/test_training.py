@@ -1,24 +1,35 @@
 import json
+import re
 import shutil
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, SMALL_OPTIONS, TINY_NETWORK, finish, free_port, run_cli, start, tiny, wait_until
+from helpers import (
+    ROOT,
+    SMALL_OPTIONS,
+    TINY_NETWORK,
+    finish,
+    free_port,
+    own_network,
+    run_cli,
+    start,
+    tiny,
+    train,
+    wait_until,
+)
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import mpc_bench
 from mpc_bench.baselines import NETWORKS
-from mpc_bench.datasets.batches import read_batch
-from mpc_bench.datasets.samples import open_dataset
 from mpc_bench.models.presets import resolve_settings
 from mpc_bench.records.results import Result
 from mpc_bench.records.runs import read_run
 from mpc_bench.records.tensor_files import read_curves, read_notes
-from mpc_bench.runtime.world import World
 from mpc_bench.shards.reader import Store
 from mpc_bench.training.budget import Budget
 from mpc_bench.training.step import Trainer
@@ -31,8 +42,8 @@ def weights(folder):
     return load_file(Path(folder, "weights.safetensors"))
 
 
-def torchrun(*parts):
-    launcher = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()} -m mpc_bench"
+def torchrun(*parts, program="mpc_bench"):
+    launcher = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()} -m {program}"
     return finish(start(launcher, *parts, module="torch.distributed.run", env={"GLOO_SOCKET_IFNAME": "lo"}))
 
 
@@ -126,6 +137,9 @@ def test_a_non_finite_loss_leaves_the_last_checkpoint(data):
     [
         ("--set batchsize=3", "batch_size"),
         ("--set width=3", "network.width"),
+        ("--set augment=flip --set augment=roll", "augment is given twice, as flip and as roll"),
+        ("--set network={width=32} --set network.width=64", "network.width is given twice"),
+        ("--model-arg width=32 --model-arg width=64", "width is given twice"),
         ("--set network.width=7", "width"),
         ("--model duinet", "'duinnet'"),
         ("--device tpu9", "--device cpu"),
@@ -149,15 +163,68 @@ def test_accumulation_and_two_processes_take_the_steps_of_one(data):
         )
 
 
-def test_a_built_in_networks_gradients_are_averaged_over_the_processes(data, monkeypatch):
-    monkeypatch.setattr(torch.distributed, "all_reduce", lambda joined: joined.mul_(2))  # the other got the same
-    gradients = []
-    for processes in 1, 2:
-        settings = resolve_settings({"model": "grnet", "preset": "small", "batch_size": 2 * processes})
-        trainer = Trainer(settings, open_dataset(data), World(torch.device("cpu"), size=processes))
-        trainer.step(read_batch(trainer.samples, trainer.samples.interleaved(2), trainer.world.device), 0, 0.0)
-        gradients.append([weight.grad for weight in trainer.network.parameters()])
-    torch.testing.assert_close(*gradients)
+def test_a_built_in_networks_gradients_are_averaged_over_the_processes(data):
+    """The norms stand still, since each process has statistics of its own. Adam's first state is the gradient."""
+    Path("two.py").write_text(
+        "import sys, torch, mpc_bench\n"
+        "torch.nn.BatchNorm1d.train = lambda norm, mode=True: torch.nn.Module.train(norm, False)\n"
+        "mpc_bench.train('pcn', sys.argv[1], out=sys.argv[2], preset='small', steps=1, precision='float32')"
+    )
+    finish(start(data, "one", module="two"))
+    torchrun(data, "two", program="two")
+    one, two = (load_file(f"{run}/resume.safetensors") for run in ("one", "two"))
+    gradients = [torch.cat([state[key].flatten() for key in one if key.endswith("exp_avg")]) for state in (one, two)]
+    assert (gradients[0] - gradients[1]).norm() < 1e-4 * gradients[0].norm()
+    assert [read_run(Path(run)).splits[0].processes for run in ("one", "two")] == [1, 2]
+
+
+def test_the_documented_command_for_several_nodes(data):
+    (line,) = re.findall(r"(?m)^torchrun (--nnodes.*?) +#", (ROOT / "docs/training.md").read_text().replace("\\\n", ""))
+    launcher, _, _ = line.partition(" train ")
+    launcher = re.sub(r"\S+:29400", f"127.0.0.1:{free_port()} --local-addr 127.0.0.1", launcher)
+    command = launcher.replace("--nproc-per-node 4", "--nproc-per-node 1"), "train --set steps=2 --out run --data", data
+    nodes = [
+        start(*command, *OWN_OPTIONS, module="torch.distributed.run", env={"GLOO_SOCKET_IFNAME": "lo"})
+        for _ in range(2)
+    ]
+    outputs = [node.communicate(timeout=200)[0] for node in nodes]
+    assert [node.returncode for node in nodes] == [0, 0], outputs
+    assert "on 2 x cpu" in "".join(outputs)
+    assert read_run(Path("run")).steps == 2
+
+
+@pytest.mark.parametrize("method", ["spawn", pytest.param("forkserver", marks=pytest.mark.slow)])
+def test_a_script_without_a_main_guard_trains_where_workers_are_not_forked(data, method):
+    Path("script.py").write_text(
+        "import multiprocessing, sys, mpc_bench\n"
+        f"multiprocessing.set_start_method('{method}', force=True)\n"
+        "print('the script begins')\n"
+        "mpc_bench.train('pcn', sys.argv[1], out='run', preset='small', steps=2, batch_size=4, workers=1)"
+    )
+    assert finish(start(data, module="script")).count("the script begins") == 1
+    assert read_run(Path("run")).steps == 2
+
+
+def test_validation_starts_no_workers_unless_training_may(data, monkeypatch, no_curves):
+    monkeypatch.setattr("mpc_bench.datasets.batches._default_workers", lambda device: 1 / 0)
+    monkeypatch.setattr("mpc_bench.evaluation.predicting._FEWEST_BATCHES_FOR_WORKERS", 2)
+    assert read_run(train(own_network(), data, workers=0)).steps == 4
+
+
+def test_a_budget_in_minutes_does_not_pay_for_compiling(data, monkeypatch, no_curves):
+    clock, rates, step = [0.0], [], Trainer.step
+
+    def timed_step(trainer, labelled, number, progress):
+        clock[0] += 100 if number < 2 else 1  # to compile, and to record the CUDA graph
+        terms = step(trainer, labelled, number, progress)
+        rates.append(trainer.optimiser.param_groups[0]["lr"])
+        return terms
+
+    monkeypatch.setattr(Trainer, "step", timed_step)
+    monkeypatch.setattr("mpc_bench.training.loop.time", SimpleNamespace(monotonic=lambda: clock[0]))
+    train(own_network(), data, minutes=20 / 60, warmup=0.2, learning_rate=0.01)
+    assert len(rates) == 22
+    assert rates[2:7] == pytest.approx([0.001, 0.00325, 0.0055, 0.00775, 0.01])
 
 
 def test_only_a_long_run_repays_compiling():

@@ -49,7 +49,8 @@ class Evaluation:
             sources[TURNING_ALONE] = self._turning
             tallies[TURNING_ALONE] = Tally(selection.choices, keep_worst=keep_worst)
 
-        draft = Draft(drafts, [self.setup.model_dump(mode="json"), self._extras], self._world) if drafts else None
+        work = self.setup.model_dump(mode="json", exclude={"design"})  # whose last digits need not repeat
+        draft = Draft(drafts, [work, self._extras], self._world) if drafts else None
         if draft:
             state = draft.load(self._source if isinstance(self._source, Predictor) else None, selection.choices)
             if state:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -67,7 +67,7 @@ class Predictor:
 
     def clouds(self, choices: Sequence[Choice]) -> np.ndarray:
         """(S, N, 3), for a few samples in one process."""
-        with self.running(self.plan(choices)) as stream:
+        with replace(self, workers=0).running(self.plan(choices)) as stream:
             return np.concatenate([completed.prediction.cpu().numpy() for completed in stream])
 
     def _complete(self, part: Part, labelled: Labelled) -> Completed:

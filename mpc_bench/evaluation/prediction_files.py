@@ -50,7 +50,9 @@ def write_predictions(drafts: Path, predictor: Predictor, choices: Sequence[Choi
     """Returns the finished file, within `drafts`."""
     samples, keys = predictor.samples, _keys(predictor.samples, choices)
     notes = {"model": info.model_dump(mode="json"), "seed": predictor.seed, "task": samples.task}
-    draft = Draft(drafts, [notes, keys, predictor.batch_size, samples.dataset.info.fingerprint], predictor.world)
+    model = info.model_dump(mode="json", exclude={"design"})  # whose last digits need not repeat
+    work = [model, predictor.seed, keys, predictor.batch_size, samples.dataset.info.fingerprint]
+    draft = Draft(drafts, work, predictor.world)
     done = _rows_done(draft.load(predictor, choices))
     plan = [part for part in predictor.plan(choices) if part.positions[0] >= done]
     with RowWriter(drafts / _ROWS, keys, notes, done, compress=False) as writer, predictor.running(plan) as stream:

@@ -8,6 +8,7 @@ import numpy as np
 
 from mpc_bench import __version__
 from mpc_bench.datasets.samples import Samples
+from mpc_bench.errors import some_of
 from mpc_bench.evaluation.metrics import Extra
 from mpc_bench.evaluation.tally import Scored
 from mpc_bench.protocol import METRICS
@@ -31,6 +32,9 @@ def summarise(
     totals, average = ObjectTotals(ids, values), setup.dataset.average
     versions = {"mpc-bench": __version__, "python": platform.python_version()}
     versions |= {package: version(package) for package in ("torch", "numpy", "numba")}
+    notes = setup.dataset.notes()
+    notes += _notes_on_duplicates(setup, len(duplicates or ()), len(set(ids.tolist())), samples.dataset.points)
+    notes += _notes_on_the_model(setup)
     result = Result(
         **dict(setup),
         **dict(_averages(setup, ids, values, duplicates)),
@@ -41,8 +45,7 @@ def summarise(
         duplicate_objects=None if duplicates is None else len(duplicates),
         duplicates=duplicates,
         turning_alone=_averages(setup, ids, turned.values, duplicates) if turned else None,
-        notes=setup.dataset.notes()
-        + _notes_on_duplicates(setup, len(duplicates or ()), len(set(ids.tolist())), samples.dataset.points),
+        notes=notes,
         seconds_per_sample=None if setup.predictions_sha256 else scored.seconds_per_sample,
         device=device,
         versions=versions,
@@ -71,6 +74,20 @@ def _averages(setup: Setup, ids: np.ndarray, values: np.ndarray, duplicates: dic
         **dict(combine(ObjectTotals(ids, values).by_category(), unseen, average)),
         without_duplicates=average_without(duplicates or (), ids, values, unseen, average),
     )
+
+
+def _notes_on_the_model(setup: Setup) -> list[str]:
+    notes = []
+    for change in setup.code_changes:
+        when = "was scored" if change.step is None else f"went on from step {change.step:,}"
+        where = f", in {some_of(change.files)}" if change.files else ""
+        notes.append(f"{setup.model} {when} with changed code{where}.")
+    if setup.split_to_fit:
+        notes.append(
+            f"To fit the GPU, {setup.model} had each batch cut into {setup.split_to_fit} parts, "
+            "with batch-norm statistics of their own."
+        )
+    return notes
 
 
 def _notes_on_duplicates(setup: Setup, duplicates: int, objects: int, points: int) -> list[str]:

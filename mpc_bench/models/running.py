@@ -4,7 +4,7 @@ import inspect
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import takewhile
 from typing import Any
 
@@ -16,7 +16,7 @@ from mpc_bench.baselines.network import Network
 from mpc_bench.errors import UserError
 from mpc_bench.runtime.precision import exact_arithmetic
 
-_LONE_NORM = "_mpc_bench_keeps_statistics"
+LONE_NORM = "_mpc_bench_keeps_statistics"
 
 
 class NonFinitePredictionError(UserError):
@@ -36,7 +36,7 @@ def evaluating(network: Network, device: torch.device) -> Iterator[None]:
 
     with ExitStack() as stack:
         stack.callback(_restore_modes, modes)
-        for module in network.to(device), *network.outside_modules:
+        for module in network.to(device), *network.outside_modules, *_named_by(getattr(network, "model", None)):
             set_eval(module)
         if network.is_foreign():
             stack.enter_context(watching(network, set_eval))
@@ -66,6 +66,16 @@ def watching(network: Network, on_finding: Callable[[nn.Module], object] = id) -
         yield
 
 
+def _named_by(function: object) -> list[nn.Module]:
+    """No hook sees `net.forward()`, if that calls no other Module."""
+    values = [getattr(function, "__self__", None)]
+    if inspect.isfunction(function):
+        with suppress(ValueError):  # a variable of its closure is not set yet
+            variables = inspect.getclosurevars(function)
+            values += [*variables.nonlocals.values(), *variables.globals.values()]
+    return [value for value in values if isinstance(value, nn.Module)]
+
+
 def _running_methods(network: Network) -> list[nn.Module]:
     """The Modules whose methods led here from the network, outermost first. No hook sees `net.generate()` itself."""
     owners = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(inspect.currentframe()))
@@ -81,8 +91,8 @@ def training(network: Network) -> Network:
             weights = list(part.parameters())
             is_frozen = bool(weights) and not any(weight.requires_grad for weight in weights)
             if parent.training and getattr(part, "track_running_stats", False):
-                vars(part)[_LONE_NORM] = not part.training  # noted, since training leaves all of a Module in eval mode
-            if not getattr(part, "training", True) and (is_frozen or vars(part).get(_LONE_NORM)):
+                vars(part)[LONE_NORM] = not part.training  # noted, since training leaves all of a Module in eval mode
+            if not getattr(part, "training", True) and (is_frozen or vars(part).get(LONE_NORM)):
                 fixed += [module for module in part.modules() if not module.training]
     network.train()
     for module in fixed:

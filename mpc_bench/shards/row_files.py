@@ -13,7 +13,7 @@ import numpy as np
 
 from mpc_bench.errors import UserError
 
-_FORMAT_VERSION = 2
+_FORMAT_VERSION = 3
 
 
 class _Stream(io.FileIO):

@@ -7,9 +7,11 @@ from mpc_bench.baselines.network import Network
 from mpc_bench.datasets.batches import Batch
 from mpc_bench.errors import UserError, some_of
 from mpc_bench.models.designs import fixed_weights
+from mpc_bench.models.running import LONE_NORM
 from mpc_bench.models.signatures import Verdict, compare, sign
 
 _PLAIN = Tensor | np.ndarray | np.generic | int | float | str
+_NOT_THE_USERS = {*vars(nn.Module()), LONE_NORM}
 
 
 def refuse_unsaved_state(used: Network, new: Network, batch: Batch) -> None:
@@ -31,11 +33,11 @@ def refuse_unsaved_state(used: Network, new: Network, batch: Batch) -> None:
 
 
 def _plain_attributes(root: nn.Module) -> dict[str, str]:
-    saved = root.state_dict().keys()
+    known = root.state_dict().keys()
     found = {
         f"{path}.{name}".lstrip("."): repr(value)
         for path, module in root.named_modules()
         for name, value in (vars(module) | dict(module.named_buffers(recurse=False))).items()
-        if isinstance(value, _PLAIN) and name != "training"
+        if isinstance(value, _PLAIN) and name not in _NOT_THE_USERS
     }
-    return {name: text for name, text in found.items() if name not in saved}
+    return {name: text for name, text in found.items() if name not in known}
