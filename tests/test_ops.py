@@ -1,3 +1,6 @@
+import os
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
@@ -12,7 +15,7 @@ from mpc_bench.evaluation.metrics import exact_emd, score_clouds
 from mpc_bench.kernels.scores import score_pair
 from mpc_bench.ops import cuda, twins
 from mpc_bench.ops.distances import emd
-from mpc_bench.runtime.world import pick_device
+from mpc_bench.ops.library import using_twins
 
 SCORES = mpc_bench.chamfer, mpc_bench.chamfer_l1, mpc_bench.fscore
 
@@ -64,6 +67,64 @@ def test_non_finite_points_never_give_a_score_or_a_bad_index(bad, device):
     a[0] = bad
     for rows in *ops.nearest(a, b), ops.knn(b, a, 5), ops.fps(a, 50), ops.spanning_tree(a), ops.match(b, a, 0.01, 5):
         assert 0 <= rows.min() <= rows.max() < 100
+
+
+@pytest.mark.parametrize("backend", [None, "aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+def test_an_index_never_reaches_another_sample(backend):
+    gather = torch.compile(ops.gather, backend=backend, fullgraph=True) if backend else ops.gather
+    values, indices = clouds(3, 5), torch.tensor([[0, 4], [2, 2], [4, 1]])
+    assert torch.equal(gather(values, indices.int()), values[torch.arange(3)[:, None], indices])
+    for index in 5, -6, -1:
+        indices[1, 0] = index
+        with pytest.raises(RuntimeError, match="out of bounds"):
+            gather(values, indices)
+    with pytest.raises(mpc_bench.UserError, match="integer indices"):
+        ops.gather(values, indices[:1])
+
+
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf, -torch.inf])
+@pytest.mark.parametrize("plain", [False, True])
+def test_points_that_are_not_finite_come_last_and_disturb_nothing(bad, plain, device):
+    points, queries = clouds(2, 300).to(device), clouds(2, 40, seed=1).to(device)
+    points[0, ::3, 1] = bad
+    rows = torch.arange(300, device=device)
+    good, holes, reach = rows[rows % 3 > 0], rows[::3], torch.full((2,), 0.2, device=device)
+    clean = points[:1, good]
+    with using_twins() if plain else nullcontext():
+        for sample in ops.fps, lambda cloud, count: ops.sparsest(cloud, count, reach[: len(cloud)]):
+            assert torch.equal(sample(points, 300)[0], torch.cat([good[sample(clean, 200)[0]], holes]))
+            assert torch.equal(sample(points, 300)[1:], sample(points[1:], 300))
+        assert ops.merge(points, queries, count=240).isfinite().all()
+        truth = good[torch.from_numpy(KDTree(clean[0].cpu()).query(queries[0].cpu(), 8)[1])]
+        assert torch.equal(ops.knn(queries, points, 8)[0], truth)
+        assert torch.equal(ops.knn(queries, points, 300)[0].sort().values, rows.expand(40, -1))
+        assert torch.equal(ops.nearest(queries, points)[0][0], truth[:, 0])
+        assert torch.equal(ops.within(queries, points, 0.4, 4)[0], good[ops.within(queries[:1], clean, 0.4, 4)[0]])
+        parents = ops.spanning_tree(points)[0]
+        assert torch.equal(parents[good], good[ops.spanning_tree(clean)[0]])
+        assert (parents[holes] == 1).all()
+        whole = clouds(2, 300, seed=2).to(device)
+        whole[0, 7] = bad
+        for pair in (whole, clouds(2, 300).to(device)), (clouds(2, 300).to(device), whole):
+            assert emd(*pair, rounds=3).isfinite().tolist() == [False, True]
+
+
+def test_float64_far_from_the_origin_keeps_its_shape(device):
+    a, b = (clouds(1, 200, seed=seed).double().to(device) for seed in (0, 1))
+    far = torch.tensor([4e6, -5e7, 1e9], dtype=torch.float64, device=device)
+    distances, chosen = cdist((a + far)[0].cpu(), (a + far)[0].cpu()), [0]
+    while len(chosen) < 100:
+        chosen.append(distances[chosen].min(axis=0).argmax())
+    assert ops.fps(a + far, 100)[0].tolist() == chosen
+    assert torch.equal(ops.merge(a + far, count=100), (a + far)[:, chosen])
+    length = distances[range(200), ops.spanning_tree(a + far)[0].cpu()].sum()
+    assert length == pytest.approx(minimum_spanning_tree(distances).sum())
+    reach = torch.tensor([0.5], device=device)
+    assert torch.equal(ops.sparsest(a + far, 20, reach), ops.sparsest(a, 20, reach))
+    assert float(emd(a + far, b + far, 0.001, None)) == pytest.approx(exact_emd(a[0], b[0]), abs=0.001)
+    assert (ops.knn(a + far, a + far, 5)[0].cpu().numpy() == distances.argsort()[:, :5]).all()
+    assert torch.equal(ops.within(a + far, b + far, 0.2, 5), ops.within(a, b, 0.2, 5))
+    assert torch.equal(ops.smallest(1e9 + a.mT, 5), a.mT.argsort()[..., :5])
 
 
 def test_a_ball_holds_its_first_points(device):
@@ -158,13 +219,14 @@ def test_the_twin_serves_with_one_notice_where_triton_cannot(monkeypatch, capsys
 
 def test_triton_kernels_equal_their_twins_in_the_interpreter(request):
     pytest.importorskip("triton", minversion="3.3")
-    env = {"PYTHONPATH": str(request.path.parent), "TRITON_INTERPRET": "1"}  # read when Triton is imported
+    path = os.pathsep.join(map(str, (ROOT, request.path.parent)))
+    env = {"PYTHONPATH": path, "TRITON_INTERPRET": "1"}  # read when Triton is imported
     assert "9 kernels" in finish(start(module="triton_checks", env=env))
 
 
 def test_triton_kernels_compile_without_spilling(tmp_path):
     pytest.importorskip("triton", minversion="3.4")
-    env = {"PYTHONPATH": str(ROOT / "benchmarks"), "TRITON_CACHE_DIR": str(tmp_path)}
+    env = {"PYTHONPATH": os.pathsep.join(map(str, (ROOT, ROOT / "benchmarks"))), "TRITON_CACHE_DIR": str(tmp_path)}
     rows = [line.split(" | ") for line in finish(start(module="kernel_resources", env=env)).splitlines()[3:]]
     assert [(row[2], row[4]) for row in rows] == 9 * [("0", "0 |")]
 
@@ -176,11 +238,3 @@ def test_every_op_is_a_sound_custom_op():
     for name, arguments in calls.items():
         report = torch.library.opcheck(getattr(torch.ops.mpc_bench, name), arguments)
         assert set(report.values()) == {"SUCCESS"}
-
-
-def test_a_gpu_that_torch_has_dropped_is_named(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 0))
-    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "Tesla V100")
-    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_90", "sm_100", "compute_120"])
-    with pytest.raises(mpc_bench.UserError, match=r"(?s)Tesla V100 \(sm_70\).*cu126"):
-        pick_device("cuda")

@@ -29,6 +29,19 @@ def interpret():
         ("match", c, c.flip(0).contiguous(), 0.02, None),
     ]:
         torch.testing.assert_close(getattr(cuda, op)(*arguments), getattr(twins, op)(*arguments))
+    holed = c.clone()
+    holed[0, 0, 1], holed[0, 5], holed[1, 3, 0], holed[1, 36, 2] = torch.nan, torch.inf, -torch.inf, torch.nan
+    for op, *arguments in [
+        ("knn", a, holed, 35),
+        ("within", a, holed, 0.3, 4),
+        ("smallest", holed.mT.contiguous(), 35),
+        ("sparsest", holed, torch.tensor([30.0, 900.0]), 37),
+        ("fps", holed, 37),
+        ("spanning_tree", holed),
+    ]:
+        torch.testing.assert_close(getattr(cuda, op)(*arguments), getattr(twins, op)(*arguments))
+    torch.testing.assert_close(cuda.nearest(a, holed)[0], twins.nearest(a, holed)[0])
+    assert (cuda.knn(a, holed, 37).sort().values == torch.arange(37)).all()
     c[0] = torch.nan
     for rows in *cuda.nearest(c, c), cuda.knn(c, c, 3), cuda.fps(c, 9), cuda.spanning_tree(c), cuda.match(c, c, 0.1, 2):
         assert 0 <= rows.min() <= rows.max() < 37

@@ -2,6 +2,8 @@
 
 Each op has one meaning and up to three implementations: `cpu` (Numba), `cuda` (Triton) and `twins` (plain torch).
 `library` chooses among them. Indices carry no gradient; `gather` does.
+
+A point that is not finite is chosen only when no finite point is left, and is nobody's neighbour until then.
 """
 
 import torch
@@ -28,7 +30,7 @@ def smallest(values: Tensor, k: int) -> Tensor:
     """(B, N, k) indices of the k least in each row of (B, N, M) `values`, such as distances among features."""
     if values.ndim != 3 or not 1 <= k <= values.shape[2]:
         raise UserError(f"Cannot pick {k} from each row of {tuple(values.shape)}, which must be (B, N, M).")
-    return registered.smallest(values.detach().float(), k)
+    return registered.smallest(values.detach().to(torch.promote_types(values.dtype, torch.float32)), k)
 
 
 def within(queries: Tensor, points: Tensor, radius: float, k: int) -> Tensor:
@@ -39,18 +41,22 @@ def within(queries: Tensor, points: Tensor, radius: float, k: int) -> Tensor:
 
 
 def fps(points: Tensor, count: int) -> Tensor:
-    """(B, count) distinct indices: 0, then always the point farthest from those chosen, the lowest if tied."""
-    (points,) = _prepare(points.float())
+    """(B, count) distinct indices: the first finite point, then always the farthest from those chosen.
+
+    Ties go to the lowest index.
+    """
+    (points,) = _in_float32(points)
     _check_count(count, points)
     return registered.fps(points, count)
 
 
 def sparsest(points: Tensor, count: int, reach: Tensor) -> Tensor:
-    """(B, count) distinct indices: 0, then always the point at which those chosen are least dense, the lowest if tied.
+    """(B, count) distinct indices: the first finite point, then always the one where those chosen are least dense.
 
-    The density is the sum of exp(-(distance / reach)²), to within 0.002 a term, with a (B,) `reach`.
+    The density is the sum of exp(-(distance / reach)²), to within 0.002 a term, with a (B,) `reach`. Ties go to the
+    lowest index.
     """
-    (points,) = _prepare(points.float())
+    (points,) = _in_float32(points)
     _check_count(count, points)
     if reach.shape != points.shape[:1] or reach.device != points.device:
         raise UserError(f"`reach` must have one value for each of the {len(points)} clouds, on their device.")
@@ -58,8 +64,11 @@ def sparsest(points: Tensor, count: int, reach: Tensor) -> Tensor:
 
 
 def spanning_tree(points: Tensor) -> Tensor:
-    """(B, N) parents in the minimum spanning tree. Point 0 is the root, and its own parent."""
-    (points,) = _prepare(points.float())
+    """(B, N) parents in the minimum spanning tree.
+
+    The first finite point is the root. It is its own parent, and that of every point that is not finite.
+    """
+    (points,) = _in_float32(points)
     return registered.spanning_tree(points)
 
 
@@ -68,8 +77,9 @@ def match(a: Tensor, b: Tensor, eps: float, rounds: int | None) -> Tensor:
 
     With `rounds=None` the auction runs to its end: a bijection whose mean distance is within `eps` of the least
     possible. Cut short, the points still unmatched take their cheapest partner, so some partners repeat.
+    Clouds with a point that is not finite are paired row by row, so that their mean distance is not finite either.
     """
-    a, b = _prepare(a.float(), b.float())
+    a, b = _in_float32(a, b)
     if a.shape != b.shape or not eps > 0 or (rounds is not None and rounds < 1):
         raise UserError(
             f"Matching needs clouds of one size, eps > 0 and rounds > 0, not "
@@ -77,18 +87,21 @@ def match(a: Tensor, b: Tensor, eps: float, rounds: int | None) -> Tensor:
         )
     if rounds is None and len(a) and not torch.maximum(a.abs().max(), b.abs().max()) < 1e5 * eps:
         raise UserError("To end, an auction needs finite points, and an eps of at least 1e-5 of their coordinates.")
-    return registered.match(a, b, eps, rounds)
+    is_finite = (a - b).isfinite().flatten(1).all(dim=1, keepdim=True)
+    return torch.where(is_finite, registered.match(a, b, eps, rounds), torch.arange(a.shape[1], device=a.device))
 
 
 def gather(values: Tensor, indices: Tensor) -> Tensor:
-    """Rows of (B, N, C) `values` by (B, ...) `indices`, as (B, ..., C)."""
+    """Rows of (B, N, C) `values` by (B, ...) `indices` from 0 to N - 1, as (B, ..., C)."""
+    if values.ndim != 3 or indices.ndim < 2 or len(indices) != len(values) or indices.is_floating_point():
+        raise UserError(
+            "Gathering needs (B, N, C) values and (B, ...) integer indices, "
+            f"not {tuple(values.shape)} and {tuple(indices.shape)} of {indices.dtype}."
+        )
     batch, rows, channels = values.shape
-    starts = torch.arange(batch, device=values.device)[:, None] * rows
-    return (
-        values.reshape(-1, channels)
-        .index_select(0, (indices.flatten(1) + starts).flatten())
-        .view(*indices.shape, channels)
-    )
+    # Looked up and not added to an offset, so that torch checks each index against its own sample, on the device.
+    flat_rows = torch.arange(batch * rows, device=values.device).view(batch, rows).gather(1, indices.flatten(1).long())
+    return values.reshape(-1, channels).index_select(0, flat_rows.flatten()).view(*indices.shape, channels)
 
 
 def merge(*clouds: Tensor, count: int) -> Tensor:
@@ -105,6 +118,15 @@ def _prepare(*clouds: Tensor) -> list[Tensor]:
         raise UserError(f"Clouds must be on one device, not {' and '.join(str(cloud.device) for cloud in clouds)}.")
     dtype = torch.float64 if any(cloud.dtype == torch.float64 for cloud in clouds) else torch.float32
     return [cloud.detach().to(dtype).contiguous() for cloud in clouds]
+
+
+def _in_float32(*clouds: Tensor) -> list[Tensor]:
+    """For the kernels that have no float64. Moved to the origin first, a far cloud keeps the digits of its shape."""
+    prepared = _prepare(*clouds)
+    if prepared[0].dtype == torch.float32:
+        return prepared
+    middle = prepared[0].where(prepared[0].isfinite(), torch.nan).nanmedian(dim=1, keepdim=True).values.nan_to_num()
+    return [(cloud - middle).float() for cloud in prepared]
 
 
 def _check_count(count: int, points: Tensor) -> None:

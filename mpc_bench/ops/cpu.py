@@ -22,12 +22,12 @@ from mpc_bench.ops import twins
 
 
 def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    forward, backward = zip(*_each(nearest_rows, [a, b]), strict=True)
+    forward, backward = zip(*_each(nearest_rows, [a, b], reference=twins.nearest), strict=True)
     return _stack(forward), _stack(backward)
 
 
 def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
-    return _stack(_each(nearest_k, [queries, points], k))
+    return _stack(_each(nearest_k, [queries, points], k, reference=twins.knn))
 
 
 smallest = twins.smallest
@@ -38,27 +38,34 @@ def within(queries: Tensor, points: Tensor, radius: float, k: int) -> Tensor:
 
 
 def fps(points: Tensor, count: int) -> Tensor:
-    return _stack(_each(farthest_points, [points], count))
+    return _stack(_each(farthest_points, [points], count, reference=twins.fps))
 
 
 def sparsest(points: Tensor, sharpness: Tensor, count: int) -> Tensor:
-    return _stack(_each(sparsest_points, [points, sharpness], count))
+    return _stack(_each(sparsest_points, [points, sharpness], count, reference=twins.sparsest))
 
 
 def spanning_tree(points: Tensor) -> Tensor:
-    return _stack(_each(tree_parents, [points]))
+    return _stack(_each(tree_parents, [points], reference=twins.spanning_tree))
 
 
 def match(a: Tensor, b: Tensor, eps: float, rounds: int | None) -> Tensor:
     return _stack(_each(auction, [a, b], float(eps), rounds or 2**62))
 
 
-def _each(kernel: Callable, batches: list[Tensor], *options: Any) -> list:
+def _each(kernel: Callable, batches: list[Tensor], *options: Any, reference: Callable | None = None) -> list:
+    """A kernel that needs finite points has a `reference` implementation, which takes the other samples."""
     samples = list(zip(*(batch.numpy() for batch in batches), strict=True))
     share = math.ceil(len(samples) / torch.get_num_threads())
 
+    def search(sample: tuple[np.ndarray, ...]) -> Any:
+        if reference is None or all(np.isfinite(array).all() for array in sample):
+            return kernel(*sample, *options)
+        found = reference(*(torch.as_tensor(array)[None] for array in sample), *options)
+        return [rows[0].numpy() for rows in found] if isinstance(found, tuple) else found[0].numpy()
+
     def run(start: int) -> list:
-        return [kernel(*sample, *options) for sample in samples[start : start + share]]
+        return [search(sample) for sample in samples[start : start + share]]
 
     others = [_threads(os.getpid()).submit(run, start) for start in range(share, len(samples), share)]
     return run(0) + [result for future in others for result in future.result()]

@@ -45,7 +45,7 @@ def nearest_offsets(a: Clouds, b: Clouds, least: torch.dtype = torch.float32) ->
     rows_of_b, rows_of_a = nearest(a, b)
     dtype = torch.promote_types(torch.promote_types(a.dtype, b.dtype), least)
     a, b = a.to(dtype), b.to(dtype)
-    # One launch each, where `ops.gather` takes four.
+    # One launch each, where `ops.gather` takes three.
     return a - b.gather(1, rows_of_b[..., None].expand_as(a)), b - a.gather(1, rows_of_a[..., None].expand_as(b))
 
 

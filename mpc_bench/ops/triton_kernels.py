@@ -6,6 +6,8 @@ import triton.language as tl
 # Triton reads annotations: any but `tl.constexpr` would be taken for a type of its own.
 # mypy: disable-error-code="no-untyped-def"
 
+_LARGEST = tl.constexpr(3.4028234663852886e38)  # of the finite float32
+
 
 @triton.jit
 def _load(cloud, rows, count):
@@ -18,6 +20,11 @@ def _load(cloud, rows, count):
 def _squared(ax, ay, az, bx, by, bz):
     x, y, z = ax - bx, ay - by, az - bz
     return x * x + y * y + z * z
+
+
+@triton.jit
+def _is_finite(x, y, z):
+    return (tl.abs(x) <= _LARGEST) & (tl.abs(y) <= _LARGEST) & (tl.abs(z) <= _LARGEST)
 
 
 @triton.jit
@@ -54,6 +61,8 @@ def _to_all_points(queries, points, cloud, rows, columns, query_count, point_cou
 
 @triton.jit
 def _store_least(values, columns, count, k, places, is_row):
+    # NaN would derail `argmin`, and infinity marks the columns that are taken or past the end.
+    values = tl.where(columns < count, tl.where(values < _LARGEST, values, _LARGEST), float("inf"))
     for rank in range(k):
         pick = tl.minimum(tl.argmin(values, 1), count - 1)
         tl.store(places + rank, pick, is_row)
@@ -96,13 +105,13 @@ def fps(points, chosen, point_count, count, COLUMNS: tl.constexpr):
     cloud, columns = tl.program_id(0).to(tl.int64), tl.arange(0, COLUMNS)
     points += cloud * point_count * 3
     x, y, z = _load(points, columns, point_count)
-    gaps = tl.where(columns < point_count, float("inf"), -1.0)
-    pick = tl.zeros((), tl.int32)
+    gaps = tl.where(columns < point_count, tl.where(_is_finite(x, y, z), float("inf"), -1.0), -2.0)
+    pick = tl.argmax(gaps, 0).to(tl.int32)
     for step in range(count):
         tl.store(chosen + cloud * count + step, pick)
         px, py, pz = _load(points, pick, point_count)
         squared = _squared(px, py, pz, x, y, z)
-        gaps = tl.where(columns == pick, -1.0, tl.where(squared < gaps, squared, gaps))
+        gaps = tl.where(columns == pick, -2.0, tl.where(squared < gaps, squared, gaps))
         pick = tl.argmax(gaps, 0).to(tl.int32)
 
 
@@ -111,8 +120,9 @@ def sparsest(points, slopes, chosen, point_count, count, least_base, COLUMNS: tl
     cloud, columns = tl.program_id(0).to(tl.int64), tl.arange(0, COLUMNS)
     points += cloud * point_count * 3
     x, y, z = _load(points, columns, point_count)
-    slope, densities = tl.load(slopes + cloud), tl.where(columns < point_count, 0.0, float("inf"))
-    pick = tl.zeros((), tl.int32)
+    slope = tl.load(slopes + cloud)
+    densities = tl.where(columns < point_count, tl.where(_is_finite(x, y, z), 0.0, _LARGEST), float("inf"))
+    pick = tl.argmin(densities, 0).to(tl.int32)
     for step in range(count):
         tl.store(chosen + cloud * count + step, pick)
         px, py, pz = _load(points, pick, point_count)
@@ -130,8 +140,9 @@ def spanning_tree(points, found, point_count, COLUMNS: tl.constexpr):
     points += cloud * point_count * 3
     x, y, z = _load(points, columns, point_count)
     gaps = tl.full((COLUMNS,), float("inf"), tl.float32)
-    parents, outside = tl.zeros((COLUMNS,), tl.int32), columns < point_count
-    newest = tl.zeros((), tl.int32)
+    outside = (columns < point_count) & _is_finite(x, y, z)
+    newest = tl.argmax(outside.to(tl.int32), 0).to(tl.int32)
+    parents = tl.zeros((COLUMNS,), tl.int32) + newest
     for _ in range(point_count - 1):
         outside = outside & (columns != newest)
         px, py, pz = _load(points, newest, point_count)

@@ -13,7 +13,9 @@ _MOST_PAIRS = 2**24  # in memory at once
 
 def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     def one_way(queries: Tensor, points: Tensor) -> Tensor:
-        return torch.cat([squared.argmin(dim=2) for squared in _distance_blocks(queries, points)], dim=1)
+        # `argmin` takes NaN for the least.
+        blocks = (squared.nan_to_num_(torch.inf, torch.inf) for squared in _distance_blocks(queries, points))
+        return torch.cat([squared.argmin(dim=2) for squared in blocks], dim=1)
 
     return one_way(a, b), one_way(b, a)
 
@@ -37,18 +39,19 @@ def within(queries: Tensor, points: Tensor, radius: float, k: int) -> Tensor:
 
 
 def fps(points: Tensor, count: int) -> Tensor:
-    gaps = torch.full(points.shape[:2], torch.inf, device=points.device)
-    chosen = [torch.zeros((len(points), 1), dtype=torch.int64, device=points.device)]
+    gaps = torch.where(points.isfinite().all(dim=2), torch.inf, -1.0)  # and -2 once chosen
+    chosen = [gaps.argmax(dim=1, keepdim=True)]
     for _ in range(count - 1):
         last = points.gather(1, chosen[-1][..., None].expand(-1, 1, 3))
-        gaps = torch.fmin(gaps, _squared_distances(last, points)[:, 0]).scatter(1, chosen[-1], -1)
+        gaps = torch.fmin(gaps, _squared_distances(last, points)[:, 0]).scatter(1, chosen[-1], -2)
         chosen.append(gaps.argmax(dim=1, keepdim=True))
     return torch.cat(chosen, dim=1)
 
 
 def sparsest(points: Tensor, sharpness: Tensor, count: int) -> Tensor:
-    densities = points.new_zeros(points.shape[:2])
-    chosen = [torch.zeros((len(points), 1), dtype=torch.int64, device=points.device)]
+    densities = points.new_full(points.shape[:2], torch.finfo(points.dtype).max)  # and infinite once chosen
+    densities = densities.masked_fill(points.isfinite().all(dim=2), 0)
+    chosen = [densities.argmin(dim=1, keepdim=True)]
     for _ in range(count - 1):
         last = points.gather(1, chosen[-1][..., None].expand(-1, 1, 3))
         base = 1 - _squared_distances(last, points)[:, 0] * (sharpness[:, None] / 2**SQUARINGS)
@@ -62,8 +65,9 @@ def sparsest(points: Tensor, sharpness: Tensor, count: int) -> Tensor:
 
 def spanning_tree(points: Tensor) -> Tensor:
     gaps = torch.full(points.shape[:2], torch.inf, device=points.device)
-    parents, outside = torch.zeros_like(gaps, dtype=torch.int64), torch.ones_like(gaps, dtype=torch.bool)
-    newest = parents[:, :1]
+    outside = points.isfinite().all(dim=2)
+    newest = outside.int().argmax(dim=1, keepdim=True)
+    parents = newest.repeat(1, points.shape[1])
     for _ in range(points.shape[1] - 1):
         outside = outside.scatter(1, newest, False)
         squared = _squared_distances(points.gather(1, newest[..., None].expand(-1, 1, 3)), points)[:, 0]
