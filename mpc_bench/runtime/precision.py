@@ -7,11 +7,17 @@ from typing import Any, Literal
 import torch
 from torch import backends
 
+_AMD_WITHOUT_BFLOAT16 = "gfx8", "gfx900", "gfx902", "gfx904", "gfx906", "gfx909", "gfx90c", "gfx10"  # GCN, RDNA 1 and 2
+
 
 def fastest_precision(device: torch.device) -> Literal["bfloat16", "float32"]:
     """bfloat16 where the hardware has it. Where torch only emulates it, it is far slower than float32."""
     is_native = False
-    if device.type == "cuda":
+    if device.type == "cuda" and torch.version.hip:
+        # Every AMD card has a capability of 9 or more, and torch says that all support bfloat16.
+        architecture = torch.cuda.get_device_properties(device).gcnArchName
+        is_native = not architecture.startswith(_AMD_WITHOUT_BFLOAT16)
+    elif device.type == "cuda":
         is_native = torch.cuda.get_device_capability(device)[0] >= 8
     elif device.type == "cpu":
         is_native = backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()

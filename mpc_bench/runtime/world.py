@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +17,7 @@ import torch
 from torch import distributed
 
 from mpc_bench.errors import UserError
+from mpc_bench.progress import say
 
 _Value = TypeVar("_Value")
 
@@ -62,17 +64,43 @@ class World:
         return torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else self.device.type
 
 
+class _NoKernelsError(UserError):
+    """The installed torch was not built for this GPU."""
+
+
 def pick_device(name: str | torch.device | None) -> torch.device:
-    """CUDA where present, else the CPU. Under `torchrun`, this process's own GPU."""
+    """With no name, CUDA where torch can use it, else the CPU. Under `torchrun`, this process's own GPU."""
     try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        return _usable(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except _NoKernelsError as error:
+        # A process that alone fell back to the CPU would leave the others waiting for it.
+        if name or int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            raise UserError(f"{error}\nOr give --device cpu.") from None
+        _say_once(f"{error}\nUsing the CPU instead.")
+        return torch.device("cpu")
+
+
+@cache
+def _say_once(message: str) -> None:
+    say(message)
+
+
+def _usable(name: str | torch.device) -> torch.device:
+    try:
+        device = torch.device(name)
         if device.type == "cuda" and device.index is None and "LOCAL_RANK" in os.environ:
             device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-        if device.type == "cuda":
+        if device.type == "cuda" and not torch.version.hip:  # AMD's capabilities are on another scale
             _require_kernels_for(device)
-        return torch.zeros(1, device=device).device
+        return torch.ones(1, device=device).device
     except (RuntimeError, AssertionError) as error:
-        raise UserError(f"Cannot use the device {name!r}: {str(error).splitlines()[0]}. Try --device cpu.") from None
+        cause = str(error).splitlines()[0]
+        if "no kernel image" in cause or "invalid device function" in cause:
+            raise _NoKernelsError(
+                f"This build of torch has no kernels for the GPU ({cause}).\n"
+                "Install one that has: see pytorch.org/get-started."
+            ) from None
+        raise UserError(f"Cannot use the device {str(name)!r}: {cause}. Try --device cpu.") from None
 
 
 def _require_kernels_for(device: torch.device) -> None:
@@ -80,7 +108,7 @@ def _require_kernels_for(device: torch.device) -> None:
     major, minor = torch.cuda.get_device_capability(device)
     built_for = [int(number) for number in re.findall(r"(?:sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))]
     if built_for and 10 * major + minor < min(built_for):
-        raise UserError(
+        raise _NoKernelsError(
             f"This build of torch has no kernels for the {torch.cuda.get_device_name(device)} (sm_{major}{minor}).\n"
             "A V100 or older needs one of torch's builds for CUDA 12.6, marked cu126: see pytorch.org/get-started."
         )
