@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from mpc_bench.blocks.mps import with_cpu_fallback
+
 _ONE = 2.0**40
 
 
@@ -12,8 +14,11 @@ def splat(points: Tensor, weights: Tensor, side: int) -> Tensor:
     x, y, z = (torch.stack([1 - share, share], dim=1) for share in (places - places.floor()).unbind(dim=2))
     shares = (x * weights[:, None])[:, :, None, None] * y[:, None, :, None] * z[:, None, None]
     cells = _cells_about(places, side).mT
-    sums = cells.new_zeros(len(points), side**3).scatter_add(1, cells.flatten(1), fixed_point(shares.flatten(1)))
-    return sums.to(points.dtype) / _ONE
+    return with_cpu_fallback(_sums, shares.flatten(1), cells.flatten(1), side**3).to(points.dtype) / _ONE
+
+
+def _sums(shares: Tensor, cells: Tensor, count: int) -> Tensor:
+    return cells.new_zeros(len(cells), count).scatter_add(1, cells, fixed_point(shares))
 
 
 def nearest_cells(points: Tensor, side: int) -> Tensor:

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mpc_bench.blocks.cells import cube, fixed_point, flat_index, three_indices
+from mpc_bench.blocks.mps import with_cpu_fallback
 
 PATCH = 4  # cells along the edge of a patch, which is one place of the U-Net
 _GOLDEN = 0.6180339887
@@ -42,8 +43,7 @@ class Grid(nn.Module):
 
         They are taken along a Z-order curve, so they lie evenly in space too, and nothing is drawn at random.
         """
-        so_far = fixed_point(density[:, self.curve]).cumsum(dim=1)
-        steps = torch.searchsorted(so_far, (self.quantiles * so_far[:, -1:]).long())
+        steps = with_cpu_fallback(_steps_to, density[:, self.curve], self.quantiles)
         cells = self.curve[steps.clamp(max=self.side**3 - 1)]
         return cells, self.centers[cells] + self.jitter
 
@@ -67,6 +67,12 @@ class Grid(nn.Module):
         """(B, patches, PATCH ** 3) to (B, cells)."""
         cut = patches.unflatten(2, 3 * (PATCH,)).unflatten(1, 3 * (self.side // PATCH,))
         return cut.permute(0, 1, 4, 2, 5, 3, 6).flatten(1)
+
+
+def _steps_to(density: Tensor, quantiles: Tensor) -> Tensor:
+    """(B, S): where the running sum of (B, cells) `density` reaches each share of its whole."""
+    so_far = fixed_point(density).cumsum(dim=1)
+    return torch.searchsorted(so_far, (quantiles * so_far[:, -1:]).long())
 
 
 def _z_order(indices: Tensor, side: int) -> Tensor:

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from mpc_bench.blocks.mps import sample_bilinear, with_cpu_fallback
+
 IMAGE_CHANNELS, DEPTH_CHANNELS = 3, 2  # that `look_up` gives
 _LEAST_CONTRAST = 0.01
 # The camera that is assumed for a depth picture. It just holds the unit sphere.
@@ -29,7 +31,7 @@ class Picture(NamedTuple):
 
 def sample(maps: Tensor, seen: Tensor) -> Tensor:
     places = (seen[:, :2] / seen[:, 2:].clamp(min=1e-3)).mT
-    return functional.grid_sample(maps, places[:, None], padding_mode="border", align_corners=False)[:, :, 0]
+    return sample_bilinear(maps, places[:, None])[:, :, 0]
 
 
 def through(camera: Tensor, points: Tensor) -> Tensor:
@@ -48,8 +50,8 @@ def from_image(image: Tensor, camera: Tensor, size: int) -> Picture:
     """The background is whatever grey the top left corner has."""
     grey = image.mean(dim=1, keepdim=True)
     contrast = (grey - grey[..., :1, :1]).abs()
-    covered = functional.adaptive_avg_pool2d((contrast > _LEAST_CONTRAST).to(image.dtype), size)
-    shading = 2 * functional.adaptive_avg_pool2d(contrast, size)
+    covered = with_cpu_fallback(functional.adaptive_avg_pool2d, (contrast > _LEAST_CONTRAST).to(image.dtype), size)
+    shading = 2 * with_cpu_fallback(functional.adaptive_avg_pool2d, contrast, size)
     height, width = image.shape[2:]
     across, down, depth = camera.unbind(dim=1)
     camera = torch.stack([across * (2 / width) - depth, down * (2 / height) - depth, depth], dim=1)
@@ -66,7 +68,8 @@ def from_depths(points: Tensor, back: Tensor, upwards: Tensor) -> Picture:
     seen = through(camera, points)
     columns, lines = ((seen[:, :2] / seen[:, 2:] + 1) * (size / 2)).long().clamp(0, size - 1).unbind(dim=1)
     nothing = points.new_full((len(points), size * size), -2.0)
-    nearness = nothing.scatter_reduce(1, lines * size + columns, _DISTANCE - seen[:, 2], "amax").view(-1, 1, size, size)
+    pixels, heights = lines * size + columns, _DISTANCE - seen[:, 2]
+    nearness = with_cpu_fallback(torch.scatter_reduce, nothing, 1, pixels, heights, "amax").view(-1, 1, size, size)
     # Growing and then shrinking closes the gaps between the points.
     grown = functional.max_pool2d(nearness, 3, 1, 1)
     closed = -functional.max_pool2d(-grown, 3, 1, 1)
