@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 import torch
 import trimesh
-from helpers import run_cli, turn
+from helpers import batch, run_cli, turn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import mpc_bench
 from mpc_bench.baselines.frustum import pictures
 from mpc_bench.baselines.frustum.frames import candidate_frames, facing_the_partial, frame_scores
 from mpc_bench.baselines.frustum.grid import Grid
 from mpc_bench.baselines.frustum.partials import distinct_points, likely_viewpoint, normal_projections
+from mpc_bench.blocks import mps
 from mpc_bench.blocks.cells import splat
 from mpc_bench.datasets.batches import Batch, read_batch
 from mpc_bench.models.networks import make_network
@@ -131,3 +133,46 @@ def test_any_sizes_give_distinct_points_that_hold_the_input(points, distinct, si
 def test_every_ablation_trains(data, setting, no_curves):
     sizes = f"--set network.side=24 --set network.width=16 --set network.{setting}=false"
     assert "1 steps" in run_cli("train --model frustum --preset small --max-steps 1 --data", data, sizes)
+
+
+class OpsThatMpsLacks(TorchDispatchMode):
+    """Records the ops that torch 2.5 lacks on MPS, wholly or for the arguments that frustum gives them."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, op, types, arguments=(), options=None):
+        name, result = op.overloadpacket.__name__, op(*arguments, **options or {})
+        if (
+            name in ("grid_sampler_2d", "_adaptive_avg_pool2d", "scatter_reduce", "__lshift__", "__rshift__")
+            or (name == "convolution" and arguments[0].ndim == 5 and arguments[6])  # transposed
+            or (name in ("scatter_add", "cumsum") and arguments[0].dtype == torch.int64)
+            or getattr(result, "dtype", None) == torch.float64
+        ):
+            self.seen.append(name)
+        return result
+
+
+@pytest.mark.parametrize("image", [True, False])
+def test_what_apples_gpus_lack_goes_by_the_cpu(image, monkeypatch):
+    network, inputs, record = network_for(256, image=image), batch(2, 256), OpsThatMpsLacks()
+    assert all(tensor.dtype != torch.float64 for tensor in network.buffers())
+    with record:
+        expected = network.loss(*inputs, 0.5)
+    assert {"grid_sampler_2d", "convolution", "scatter_add", "cumsum"} < set(record.seen)
+    record.seen.clear()
+
+    def unrecorded(*arguments, on_the_cpu=mps._on_the_cpu):
+        before = len(record.seen)
+        result = on_the_cpu(*arguments)
+        del record.seen[before:]
+        return result
+
+    monkeypatch.setattr(mps, "_is_mps", lambda tensor: True)
+    monkeypatch.setattr(mps, "_on_the_cpu", unrecorded)
+    with record:
+        terms = network.loss(*inputs, 0.5)
+        sum(terms.values()).backward()
+    assert (record.seen, terms) == ([], expected)
+    assert network.volume.up.weight.grad.any()

@@ -23,6 +23,7 @@ from mpc_bench.baselines.vrcnet import Gaussian, divergence
 from mpc_bench.baselines.vrcnet.relations import PointAttention
 from mpc_bench.blocks import cells
 from mpc_bench.blocks.folding import square_grid
+from mpc_bench.blocks.neighbourhoods import max_over_edges
 from mpc_bench.errors import UserError
 from mpc_bench.models.adapter import UserModel
 from mpc_bench.models.measuring import count_cost, measure_cost
@@ -211,7 +212,7 @@ def test_pointrs_edge_convolution_is_a_convolution_on_edges():
     edges = torch.cat([of_neighbours(context, near) - own, own], dim=3) @ weight.T
     plain = functional.leaky_relu(layer.norm(edges.permute(0, 3, 1, 2).contiguous()), 0.2).amax(dim=3).mT
     torch.testing.assert_close(layer(centers, context, near), plain)
-    torch.testing.assert_close(layer.linear.strongest(centers, context, near), edges.amax(dim=2))
+    torch.testing.assert_close(max_over_edges(layer.linear, centers, context, near), edges.amax(dim=2))
 
 
 def test_egiinets_grouping_normalises_each_sample_alone():

@@ -49,7 +49,7 @@ class TopNet(FromOneCode):
         code = self.encode(batch.partial)[:, None]
         nodes = _children(self.root(code), _NODE)
         for level in self.levels:
-            nodes = _children(on_joined(level, nodes, code), _NODE)  # type: ignore[arg-type]
+            nodes = _children(on_joined(level, nodes, code), _NODE)
         return _children(on_joined(self.leaves, nodes, code), 3)[:, : self.points]
 
     def loss(self, batch: Batch, complete: Tensor, progress: Share) -> dict[str, Tensor]:

@@ -19,7 +19,7 @@ from mpc_bench.blocks import (
     farthest,
     to_tokens,
 )
-from mpc_bench.blocks.neighbourhoods import feature_neighbours
+from mpc_bench.blocks.neighbourhoods import feature_neighbours, max_over_edges
 from mpc_bench.blocks.pointwise import leaky
 from mpc_bench.datasets.batches import Batch
 
@@ -53,7 +53,7 @@ class _GraphPool(nn.Module):
         nn.init.constant_(self.score.center.bias, _FIRST_SCORE)  # if all began below 0, the ReLU would hide the cloud
 
     def forward(self, features: Tensor) -> Tensor:
-        scores = self.score.strongest(features, features, feature_neighbours(features, self.neighbours))
+        scores = max_over_edges(self.score, features, features, feature_neighbours(features, self.neighbours))
         best = scores[..., 0].topk(min(self.kept, features.shape[1]), dim=1).indices
         return ops.gather(features * scores.relu().tanh(), best)
 

@@ -13,12 +13,12 @@ from mpc_bench.blocks.neighbourhoods import (
     interpolated,
     nearest_to,
 )
+from mpc_bench.blocks.norms import PointNorm
 from mpc_bench.blocks.parallel import BlockLinear, block_layers
 from mpc_bench.blocks.patches import Patches
 from mpc_bench.blocks.pointnet import PointNet
 from mpc_bench.blocks.pointwise import (
     ExactLinear,
-    PointNorm,
     Residual,
     flagged,
     full_precision,

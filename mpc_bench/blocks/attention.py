@@ -5,7 +5,7 @@ from torch.nn import functional
 
 from mpc_bench import ops
 from mpc_bench.blocks.neighbourhoods import nearest_to
-from mpc_bench.blocks.pointwise import layers_of, lift, mlp
+from mpc_bench.blocks.pointwise import lift, mlp, stock_layers
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:
@@ -85,10 +85,13 @@ class PointTransformer(nn.Module):
         return features + self.up(softmax_mean(logits, values + position))
 
 
-def relative_positions(layers: nn.Sequential, points: Tensor, near: Tensor) -> Tensor:
+def relative_positions(layers: nn.Module, points: Tensor, near: Tensor) -> Tensor:
     """(B, N, k, C): an `mlp` with one hidden layer, of each point minus each of its neighbours."""
-    first, norm, last = layers_of(layers)
-    return last(lift(first, norm, points[:, :, None] - ops.gather(points, near)))
+    offsets, stock = points[:, :, None] - ops.gather(points, near), stock_layers(layers)
+    if stock is None:
+        return layers(offsets)
+    first, norm, last = stock
+    return last(lift(first, norm, offsets))
 
 
 def softmax_mean(logits: Tensor, values: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from mpc_bench.blocks.parallel import BlockLinear, block_layers
 from mpc_bench.blocks.pointwise import full_precision
+from mpc_bench.blocks.stock import is_stock
 
 
 class PointGenerator(nn.Module):
@@ -23,10 +24,13 @@ class PointGenerator(nn.Module):
         per_sample = tokens.shape[:2]
         mapped = self.map(tokens.flatten(0, 1).T)  # Step 1: (G, mapped, B * T)
         logits = self.to_weights(self.weigh(mapped)).unflatten(2, per_sample)  # Step 2: (G, points, B, T)
-        # Step 3. The weights sum to 1, so Linear2 may come first, which leaves 3 channels to mix in place of 64.
-        with full_precision(tokens):
-            anchors = self.to_points(mapped.float()).unflatten(2, per_sample)  # (G, 3, B, T)
+        with full_precision(tokens):  # Step 3
             weights = logits.softmax(dim=3, dtype=torch.float32)
+            if not is_stock(self.to_points, BlockLinear):
+                means = torch.einsum("gpbt,gcbt->gcbp", weights, mapped.float().unflatten(2, per_sample))
+                return self.to_points(means.flatten(2)).unflatten(2, means.shape[2:]).permute(2, 0, 3, 1).flatten(1, 2)
+            # The weights sum to 1, so Linear2 may come first, which leaves 3 channels to mix in place of 64.
+            anchors = self.to_points(mapped.float()).unflatten(2, per_sample)  # (G, 3, B, T)
             if torch.compiler.is_compiling():  # then this joins the softmax's kernel, and the weights are never stored
                 mixed = torch.stack([(weights * axis[:, None]).sum(dim=3) for axis in anchors.unbind(1)], dim=3)
                 return mixed.permute(2, 0, 1, 3).flatten(1, 2)

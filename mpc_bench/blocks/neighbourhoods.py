@@ -11,12 +11,13 @@ from mpc_bench.blocks.norms import Statistics, mean_and_scale
 from mpc_bench.blocks.pointwise import (
     ExactLinear,
     full_precision,
-    layers_of,
     lift,
     max_over_neighbours,
     mlp,
+    stock_layers,
     strongest_neighbours,
 )
+from mpc_bench.blocks.stock import is_stock, is_stock_linear, is_stock_norm
 
 
 def farthest(points: Tensor, most: int) -> Tensor:
@@ -52,16 +53,17 @@ class SetAbstraction(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, centers: int, neighbours: int, norm: bool = True) -> None:
         super().__init__()
-        self.centers, self.neighbours, self.has_norm = centers, neighbours, norm
+        self.centers, self.neighbours = centers, neighbours
         self.mlp = mlp(3 + inputs, outputs // 2, outputs, norm=norm)
 
     def forward(self, points: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
         centers = ops.gather(points, farthest_rows(points, self.centers))
         near = nearest_to(centers, points, self.neighbours)
         offsets = ops.gather(points, near) - centers[:, :, None]
-        if not self.has_norm:
+        stock = stock_layers(self.mlp)
+        if stock is None:
             return centers, max_over_neighbours(self.mlp(torch.cat([offsets, ops.gather(features, near)], dim=-1)))
-        first, norm, last = layers_of(self.mlp)
+        first, norm, last = stock
         if features.shape[2] == 3:
             hidden = lift(first, norm, torch.cat([offsets, ops.gather(features, near)], dim=-1))
         else:  # wide features are mapped once for each point, and not for each edge
@@ -96,14 +98,24 @@ class EdgeLinear(nn.Module):
 
     def forward(self, centers: Tensor, context: Tensor, near: Tensor) -> Tensor:
         """(B, T, k, outputs)."""
+        if not is_stock_linear(self.edge, bias=False, kind=ExactLinear):
+            return _on_edges(self.edge, self.center, centers, context, near)
         return ops.gather(self.edge(context), near) + self._own(centers)[:, :, None]
-
-    def strongest(self, centers: Tensor, context: Tensor, near: Tensor) -> Tensor:
-        """(B, T, outputs): the maximum over the neighbours."""
-        return max_over_neighbours(ops.gather(self.edge(context), near)) + self._own(centers)
 
     def _own(self, centers: Tensor) -> Tensor:
         return self.center(centers) - self.edge(centers)
+
+
+def max_over_edges(layer: nn.Module, centers: Tensor, context: Tensor, near: Tensor) -> Tensor:
+    """(B, T, outputs): the maximum of an `EdgeLinear` over the neighbours, with b_i added only to the greatest a_j."""
+    if is_stock(layer, EdgeLinear) and is_stock_linear(layer.edge, bias=False, kind=ExactLinear):
+        return max_over_neighbours(ops.gather(layer.edge(context), near)) + layer._own(centers)
+    return max_over_neighbours(layer(centers, context, near))
+
+
+def _on_edges(edge: nn.Module, center: nn.Module, centers: Tensor, context: Tensor, near: Tensor) -> Tensor:
+    """(B, T, k, outputs): edge(x_j - x_i) + center(x_i), for layers of any kind."""
+    return edge(ops.gather(context, near) - centers[:, :, None]) + center(centers)[:, :, None]
 
 
 class EdgeConvolution(nn.Module):
@@ -122,6 +134,9 @@ class EdgeConvolution(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         near = feature_neighbours(features, self.neighbours)
+        if not (is_stock_linear(self.edge, bias=False, kind=ExactLinear) and is_stock_norm(self.norm, nn.BatchNorm1d)):
+            edges = _on_edges(self.edge, self.center, features, features, near)
+            return functional.leaky_relu(max_over_neighbours(self.norm(edges.flatten(0, 2)).reshape(edges.shape)), 0.2)
         theirs = self.edge(features)
         own = self.center(features) - theirs
         with torch.no_grad():  # where the norm's weight is negative, the least edge comes out greatest

@@ -1,10 +1,70 @@
-"""Batch normalisation from statistics that a layer has worked out more cheaply than by a pass over its output."""
+"""Batch normalisation of other layouts than torch's, and from statistics that a layer has worked out cheaply."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+
+class _ChannelsLast(_BatchNorm):
+    def forward(self, features: Tensor) -> Tensor:
+        return super().forward(features.flatten(0, -2)).view(features.shape)
+
+
+class _RectifiedBlocks(_BatchNorm):
+    def forward(self, features: Tensor) -> Tensor:
+        normal = super().forward(features.flatten(2).flatten(0, 1)[None])
+        # The gradient of a compiled clamp follows from the norm's input, with no mask.
+        return (normal.clamp(min=0) if torch.compiler.is_compiling() else normal.relu_()).view(features.shape)
+
+
+class PointNorm(_ChannelsLast, nn.BatchNorm1d):
+    """Batch normalisation over every axis but the last.
+
+    It gives a view, as does a linear layer on clouds. An in-place activation on a view costs three copies later.
+    """
+
+    def named_children(self) -> Iterator[tuple[str, nn.Module]]:
+        yield from super().named_children()
+        yield "synchronised_as", _SynchronisedAs(SyncPointNorm)
+
+
+class BlockNorm(_RectifiedBlocks, nn.BatchNorm1d):
+    """Batch normalisation and ReLU of (G, C, ...), with separate statistics for each block."""
+
+    def named_children(self) -> Iterator[tuple[str, nn.Module]]:
+        yield from super().named_children()
+        yield "synchronised_as", _SynchronisedAs(SyncBlockNorm)
+
+
+class SyncPointNorm(_ChannelsLast, nn.SyncBatchNorm):
+    """A `PointNorm` whose statistics are over all processes."""
+
+
+class SyncBlockNorm(_RectifiedBlocks, nn.SyncBatchNorm):
+    """A `BlockNorm` whose statistics are over all processes."""
+
+
+class _SynchronisedAs(nn.Module):
+    """`nn.SyncBatchNorm.convert_sync_batchnorm` drops a norm's own `forward`, and would normalise the wrong axis.
+
+    All that it hands on to the new norm are the old one's `named_children`, so one of those names the class to take.
+    It is no submodule of the old norm, since stored results identify a network by its `modules()`.
+    """
+
+    def __init__(self, kind: type[nn.SyncBatchNorm]) -> None:
+        super().__init__()
+        self.kind = kind
+
+
+def _finish_conversion(parent: nn.Module, name: str, child: nn.Module) -> None:
+    if isinstance(child, _SynchronisedAs) and type(parent) is nn.SyncBatchNorm:
+        parent.__class__ = child.kind
+
+
+nn.modules.module.register_module_module_registration_hook(_finish_conversion)
 
 
 class Statistics(NamedTuple):
@@ -13,21 +73,15 @@ class Statistics(NamedTuple):
     values: int  # how many they are over
 
 
-def mean_and_scale(
-    norm: nn.modules.batchnorm._BatchNorm, statistics: Callable[[], Statistics]
-) -> tuple[Tensor, Tensor]:
-    """The norm's output is `(x - mean) * scale + norm.bias`. In training its running statistics are kept up."""
+def mean_and_scale(norm: _BatchNorm, statistics: Callable[[], Statistics]) -> tuple[Tensor, Tensor]:
+    """A stock norm's output is `(x - mean) * scale + norm.bias`. In training its running statistics are kept up."""
     assert norm.running_mean is not None and norm.running_var is not None and norm.num_batches_tracked is not None
+    assert norm.momentum is not None
     mean, variance = norm.running_mean, norm.running_var
     if norm.training:
         mean, variance, count = statistics()
         with torch.no_grad():
-            norm.running_mean.lerp_(mean, norm.momentum or 0)
-            norm.running_var.lerp_(variance * (count / max(1, count - 1)), norm.momentum or 0)
+            norm.running_mean.lerp_(mean, norm.momentum)
+            norm.running_var.lerp_(variance * (count / max(1, count - 1)), norm.momentum)
             norm.num_batches_tracked += 1
     return mean, norm.weight * (variance + norm.eps).rsqrt()
-
-
-def rectify(normal: Tensor) -> Tensor:
-    """ReLU on a norm's output. Compiled, it is a clamp, whose gradient follows from the norm's input with no mask."""
-    return normal.clamp(min=0) if torch.compiler.is_compiling() else normal.relu_()

@@ -7,7 +7,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from mpc_bench.blocks.norms import rectify
+from mpc_bench.blocks.norms import BlockNorm
 
 
 class BlockLinear(nn.Module):
@@ -26,13 +26,6 @@ class BlockLinear(nn.Module):
         else:
             mapped = torch.bmm(self.weight, features)
         return mapped if self.bias is None else mapped + self.bias
-
-
-class BlockNorm(nn.BatchNorm1d):
-    """Batch normalisation and ReLU of (G, C, ...), with separate statistics for each block."""
-
-    def forward(self, features: Tensor) -> Tensor:
-        return rectify(super().forward(features.flatten(2).flatten(0, 1)[None])).view(features.shape)
 
 
 def block_layers(blocks: int, widths: Sequence[int]) -> nn.Sequential:

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mpc_bench.blocks.folding import square_grid
-from mpc_bench.blocks.parallel import BlockLinear, BlockNorm
+from mpc_bench.blocks.norms import BlockNorm
+from mpc_bench.blocks.parallel import BlockLinear
 from mpc_bench.blocks.pointwise import full_precision
 
 

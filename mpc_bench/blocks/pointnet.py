@@ -2,7 +2,8 @@
 
 from torch import Tensor, nn
 
-from mpc_bench.blocks.pointwise import PointNorm, max_over_points, mlp
+from mpc_bench.blocks.norms import PointNorm
+from mpc_bench.blocks.pointwise import max_over_points, mlp
 
 
 class PointNet(nn.Module):

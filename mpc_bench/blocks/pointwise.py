@@ -10,22 +10,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mpc_bench import ops
-from mpc_bench.blocks.norms import Statistics, mean_and_scale
+from mpc_bench.blocks.norms import PointNorm, Statistics, mean_and_scale
+from mpc_bench.blocks.stock import is_stock, is_stock_linear, is_stock_norm
 
 
 def full_precision(tensor: Tensor) -> AbstractContextManager:
     """Turns mixed precision off. Coordinates and distances need more digits than half precision has."""
     return torch.autocast(tensor.device.type, enabled=False) if tensor.is_cuda or tensor.is_cpu else nullcontext()
-
-
-class PointNorm(nn.BatchNorm1d):
-    """Batch normalisation over every axis but the last.
-
-    It gives a view, as does a linear layer on clouds. An in-place activation on a view costs three copies later.
-    """
-
-    def forward(self, features: Tensor) -> Tensor:
-        return super().forward(features.flatten(0, -2)).view(features.shape)
 
 
 class ExactLinear(nn.Linear):
@@ -72,8 +63,15 @@ def flagged(made: Tensor, given: Tensor) -> Tensor:
     return torch.cat([functional.pad(made, (0, 1)), functional.pad(given, (0, 1), value=1)], dim=1)
 
 
-def joined_linear(linear: nn.Linear, *parts: Tensor) -> Tensor:
+def _joined(parts: tuple[Tensor, ...]) -> Tensor:
+    shape = torch.broadcast_shapes(*(part.shape[:-1] for part in parts))
+    return torch.cat([part.expand(*shape, -1) for part in parts], dim=-1)
+
+
+def joined_linear(linear: nn.Module, *parts: Tensor) -> Tensor:
     """`linear` of the parts, broadcast and put end to end. A code that all points share is so mapped only once."""
+    if not is_stock(linear, nn.Linear):
+        return linear(_joined(parts))
     weights = linear.weight.split([part.shape[-1] for part in parts], dim=1)
     total = functional.linear(parts[-1], weights[-1], linear.bias)
     for number in reversed(range(len(parts) - 1)):  # shared parts come last, and their sum is small
@@ -81,10 +79,12 @@ def joined_linear(linear: nn.Linear, *parts: Tensor) -> Tensor:
     return total
 
 
-def on_joined(layers: nn.Sequential, *parts: Tensor) -> Tensor:
+def on_joined(layers: nn.Module, *parts: Tensor) -> Tensor:
     """An `mlp` of the parts, joined as by `joined_linear`."""
+    if not is_stock(layers, nn.Sequential):
+        return layers(_joined(parts))
     first, *others = layers
-    features = joined_linear(cast("nn.Linear", first), *parts)
+    features = joined_linear(first, *parts)
     for layer in others:
         features = layer(features)
     return features
@@ -109,14 +109,23 @@ def start_small(*weights: Tensor) -> None:
         weight.mul_(0.1)
 
 
-def layers_of(two_layers: nn.Sequential) -> tuple[nn.Linear, PointNorm, nn.Linear]:
-    """Of an `mlp` with one hidden layer, for a block that applies them in a cheaper way."""
-    first, norm, _, last = two_layers
-    return cast("tuple[nn.Linear, PointNorm, nn.Linear]", (first, norm, last))
+def stock_layers(layers: nn.Module) -> tuple[nn.Linear, PointNorm, nn.Linear] | None:
+    """Of an unchanged `mlp` with one hidden layer, for a block that applies them in a cheaper way. Else None."""
+    if not is_stock(layers, nn.Sequential) or len(layers) != 4:
+        return None
+    first, norm, activation, last = layers
+    if (
+        is_stock_linear(first, bias=False)
+        and is_stock_norm(norm, PointNorm)
+        and is_stock(activation, nn.ReLU)
+        and is_stock_linear(last, bias=True)
+    ):
+        return cast("tuple[nn.Linear, PointNorm, nn.Linear]", (first, norm, last))
+    return None
 
 
 def lift(linear: nn.Linear, norm: PointNorm, coordinates: Tensor) -> Tensor:
-    """`relu(norm(linear(coordinates)))` for a layer without bias that widens a few inputs.
+    """`relu(norm(linear(coordinates)))` for stock layers, where the linear one has no bias and widens a few inputs.
 
     The norm's statistics follow from the inputs' covariance, so it folds into the weights, and the wide tensor is
     written once.
@@ -135,12 +144,15 @@ def lift(linear: nn.Linear, norm: PointNorm, coordinates: Tensor) -> Tensor:
     return functional.linear(coordinates, weight, bias).relu()
 
 
-def max_of_linear(linear: nn.Linear, features: Tensor) -> Tensor:
+def max_of_linear(linear: nn.Module, features: Tensor) -> Tensor:
     """`linear(features).max(dim=1)` for (B, N, C), with a backward pass over the winning rows alone."""
+    if not is_stock(linear, nn.Linear):
+        return max_over_points(linear(features))
     with torch.no_grad():
         parts = features[:, None].split(2 if _is_eager_cpu(features) else len(features))  # to fit a CPU's cache
         winners = torch.cat([strongest_neighbours(functional.linear(part, linear.weight)) for part in parts])[:, 0]
-    return (ops.gather(features, winners) * linear.weight).sum(dim=2) + linear.bias
+    maxima = (ops.gather(features, winners) * linear.weight).sum(dim=2)
+    return maxima if linear.bias is None else maxima + linear.bias
 
 
 def max_over_points(features: Tensor) -> Tensor:
@@ -148,12 +160,14 @@ def max_over_points(features: Tensor) -> Tensor:
     return max_over_neighbours(features[:, None])[:, 0]
 
 
-def max_of_mlp(layers: nn.Sequential, features: Tensor) -> Tensor:
+def max_of_mlp(layers: nn.Module, features: Tensor) -> Tensor:
     """`max_over_points(layers(features))`, with the last layer through `max_of_linear`."""
+    if not is_stock(layers, nn.Sequential):
+        return max_over_points(layers(features))
     *hidden, last = layers
     for layer in hidden:
         features = layer(features)
-    return max_of_linear(cast("nn.Linear", last), features)
+    return max_of_linear(last, features)
 
 
 def max_over_neighbours(edges: Tensor) -> Tensor:

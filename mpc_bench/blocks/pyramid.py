@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from mpc_bench.blocks.mps import sample_bilinear
 from mpc_bench.blocks.pointwise import full_precision
 from mpc_bench.blocks.resnet import resized
+from mpc_bench.blocks.stock import relu_after
 from mpc_bench.ops.cameras import project
 
 # Each layer's multiple of the first one's width, its kernel and its stride.
@@ -32,7 +33,7 @@ class ImagePyramid(nn.Module):
     def forward(self, image: Tensor) -> list[Tensor]:
         maps = [resized(image, self.size).contiguous(memory_format=torch.channels_last)]
         for layer in self.layers:
-            maps.append(layer(maps[-1]).relu_())
+            maps.append(relu_after(layer, nn.Conv2d, maps[-1]))
         return maps[-_TAPS:]
 
 
@@ -42,5 +43,5 @@ def features_at(maps: Sequence[Tensor], points: Tensor, camera: Tensor, image: T
     height, width = image.shape[2:]
     places = torch.stack([columns * (2 / width) - 1, rows * (2 / height) - 1], dim=2)[:, None]
     with full_precision(points):
-        found = [functional.grid_sample(each.float(), places, "bilinear", "border", False)[:, :, 0] for each in maps]
+        found = [sample_bilinear(each.float(), places)[:, :, 0] for each in maps]
     return torch.cat(found, dim=1).mT

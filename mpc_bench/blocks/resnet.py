@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mpc_bench.blocks.norms import Statistics, mean_and_scale
+from mpc_bench.blocks.stock import is_stock, is_stock_norm, relu_after
 from mpc_bench.errors import UserError
 
 _IMAGENET = "timm/resnet18.tv_in1k"
@@ -26,7 +27,7 @@ class _Block(nn.Module):
             self.downsample = nn.Sequential(nn.Conv2d(inputs, outputs, 1, bias=False), nn.BatchNorm2d(outputs))
 
     def forward(self, features: Tensor) -> Tensor:
-        change = self.bn2(self.conv2(self.bn1(self.conv1(features)).relu_()))
+        change = self.bn2(self.conv2(relu_after(self.bn1, nn.BatchNorm2d, self.conv1(features))))
         # The shortcut's stride is taken here. With few channels, oneDNN's strided 1 x 1 convolution corrupts memory.
         return (change + self.downsample(features[..., :: self.stride, :: self.stride])).relu_()
 
@@ -69,12 +70,15 @@ class ImageEncoder(nn.Module):
         image = image.contiguous(memory_format=torch.channels_last)
         return self.layer3(self.layer2(self.layer1(self._stem(image).relu())))
 
+    def _has_stock_stem(self) -> bool:
+        return is_stock(self.conv1, nn.Conv2d) and self.conv1.bias is None and is_stock_norm(self.bn1, nn.BatchNorm2d)
+
     def _stem(self, image: Tensor) -> Tensor:
         """Convolution, norm and pooling. Compiled, it pools first, and so normalises a quarter as many values."""
-        if not torch.compiler.is_compiling():
+        if not (torch.compiler.is_compiling() and self._has_stock_stem()):
             return functional.max_pool2d(self.bn1(self.conv1(image)), 3, 2, 1)
         signs = torch.where(self.bn1.weight < 0, -1.0, 1.0)  # where the norm turns the order round
-        signed = functional.conv2d(image, self.conv1.weight * signs[:, None, None, None], None, 2, 3)
+        signed = self.conv1._conv_forward(image, self.conv1.weight * signs[:, None, None, None], None)
 
         def statistics() -> Statistics:
             variance, mean = torch.var_mean(signed.to(self.bn1.weight.dtype), dim=(0, 2, 3), correction=0)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mpc_bench.blocks.attention import MultiHeadAttention
-from mpc_bench.blocks.neighbourhoods import EdgeLinear
+from mpc_bench.blocks.neighbourhoods import EdgeLinear, max_over_edges
 from mpc_bench.blocks.pointwise import mlp
 
 
@@ -40,7 +40,7 @@ class _Mixer(nn.Module):
         attended = self.attention(tokens, context, context, links.mask)
         if self.graph is None or self.merge is None or links.near is None:
             return attended
-        local = functional.leaky_relu(self.graph.strongest(tokens, context, links.near), 0.2)
+        local = functional.leaky_relu(max_over_edges(self.graph, tokens, context, links.near), 0.2)
         return self.merge(torch.cat([attended, local], dim=2))
 
 

@@ -34,16 +34,24 @@ class _PatchLinear(BlockLinear):
         return torch.baddbmm(self.bias.mT, features.flatten(1, -2), self.weight.mT).view(*features.shape[:-1], -1)
 
 
+class _ExactPatchLinear(_PatchLinear):
+    """Stays in float32 under mixed precision, since it gives coordinates."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        with full_precision(features):
+            return super().forward(features.float())
+
+
 class _Expansion(nn.Sequential):
     """Fully connected layers from (M, B, inputs) patch features to (M, B, points * channels)."""
 
-    def __init__(self, patches: int, inputs: int, hidden: int, outputs: int) -> None:
+    def __init__(self, patches: int, inputs: int, hidden: int, outputs: int, exact: bool = False) -> None:
         super().__init__(
             _PatchLinear(patches, inputs, hidden),
             leaky(),
             _PatchLinear(patches, hidden, hidden),
             leaky(),
-            _PatchLinear(patches, hidden, outputs),
+            (_ExactPatchLinear if exact else _PatchLinear)(patches, hidden, outputs),
         )
 
 
@@ -93,12 +101,7 @@ class PlainGenerators(nn.Module):
 
     def __init__(self, patches: int, points: int, inputs: int, width: int) -> None:
         super().__init__()
-        self.expand = _Expansion(patches, inputs, 2 * width, 3 * points)
+        self.expand = _Expansion(patches, inputs, 2 * width, 3 * points, exact=True)
 
     def forward(self, patch_features: Tensor, style: None) -> Tensor:
-        *hidden_layers, to_points = self.expand
-        hidden = patch_features.transpose(0, 1)
-        for layer in hidden_layers:
-            hidden = layer(hidden)
-        with full_precision(hidden):
-            return to_points(hidden.float()).unflatten(2, (-1, 3)).transpose(0, 1)
+        return self.expand(patch_features.transpose(0, 1)).unflatten(2, (-1, 3)).transpose(0, 1)

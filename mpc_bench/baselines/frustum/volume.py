@@ -4,7 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from mpc_bench.baselines.frustum.grid import PATCH
+from mpc_bench.blocks.mps import ConvTranspose3d
 from mpc_bench.blocks.pointwise import start_small
+from mpc_bench.blocks.stock import is_stock
 
 _CELLS = PATCH**3
 
@@ -23,7 +25,7 @@ class VolumeNet(nn.Module):
             nn.LayerNorm(2 * width), nn.Linear(2 * width, 2 * width), nn.ReLU(), nn.Linear(2 * width, 2 * width)
         )
         self.coarse = nn.Sequential(*_residuals(2 * width, 2 * depth))
-        self.up = nn.ConvTranspose3d(2 * width, width, 2, stride=2, bias=False)
+        self.up = ConvTranspose3d(2 * width, width, 2, stride=2, bias=False)
         self.after = nn.Sequential(*_residuals(width, depth), nn.BatchNorm3d(width))
         self.to_logits = nn.Linear(width, _CELLS)
         self.shortcut = nn.Linear(channels * _CELLS, _CELLS, bias=False)
@@ -32,12 +34,18 @@ class VolumeNet(nn.Module):
     def forward(self, patches: Tensor, facts: Tensor) -> tuple[Tensor, Tensor]:
         """From (B, patches, inputs) and (B, 1, facts), each patch's features and its cells' logits."""
         embedded = self.embed(patches)
-        embedded = embedded + self.place.weight.to(embedded.dtype) + self.from_facts(facts)
+        embedded = embedded + self._places(patches.device).to(embedded.dtype) + self.from_facts(facts)
         fine = self.before(embedded.unflatten(1, 3 * (self.side,)).movedim(4, 1))  # channels stay last in memory
         coarse = self.down(fine)
         coarse = coarse + self.overall(coarse.mean(dim=(2, 3, 4)))[..., None, None, None]
         features = self.after(fine + self.up(self.coarse(coarse))).movedim(1, 4).flatten(1, 3)
         return features, self.to_logits(features) + self.shortcut(patches)
+
+    def _places(self, device: torch.device) -> Tensor:
+        """Every patch's embedding, in order."""
+        if is_stock(self.place, nn.Embedding) and self.place.max_norm is None and self.place.padding_idx is None:
+            return self.place.weight
+        return self.place(torch.arange(self.side**3, device=device))
 
 
 class MirrorMixing(nn.Module):
