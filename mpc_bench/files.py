@@ -1,16 +1,26 @@
 """Writing files so that a kill, a full disk or a second process loses nothing."""
 
+import errno
 import hashlib
 import os
 import re
+import signal
 import stat
+import sys
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mpc_bench.errors import UserError
+
+if TYPE_CHECKING:
+    from filelock import LeaseCompromise, SoftFileLease
+
+_LEASE_SECONDS = 60.0  # without a heartbeat, after which a holder counts as dead. Every process must use the same
+_HEARTBEAT_SECONDS = 2.0
 
 
 @contextmanager
@@ -72,20 +82,69 @@ def file_digest(path: Path, algorithm: str = "sha256") -> str:
 
 
 @contextmanager
-def exclusive(folder: Path, activity: str) -> Iterator[None]:
-    """Create `folder` and keep other processes out of it. The lock dies with its process."""
-    from filelock import FileLock, Timeout
+def locked(path: Path, wait: bool = True) -> Iterator[bool]:
+    """Hold the lock of that name against other processes, on any host. It dies with its process.
 
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock")
+    Yields whether it is held: without `wait`, False if a live process has it. A file system without `flock` gets a
+    lease, which a thread renews. There, telling a live holder from a dead one takes seconds, or at most a minute.
+    """
+    from filelock import BaseFileLock, FileLock, Timeout
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock: BaseFileLock | None
     try:
-        lock.acquire(blocking=False)
+        lock = FileLock(path, fallback_to_soft=False)  # the soft lock would outlive a holder on another host
+        lock.acquire(blocking=wait)
     except Timeout:
-        raise UserError(f"Another {activity} is writing to {folder}. Wait for it, or choose another --out.") from None
+        lock = None
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.EOPNOTSUPP):
+            raise
+        lock = _lease(path.with_name(f"{path.name}.lease"), wait)
     try:
-        yield
+        yield lock is not None
     finally:
-        lock.release()
+        if lock is not None:
+            lock.release()
+
+
+def _lease(path: Path, wait: bool) -> "SoftFileLease | None":
+    from filelock import SoftFileLease, Timeout
+
+    lease = SoftFileLease(
+        path, lease_duration=_LEASE_SECONDS, heartbeat_interval=_HEARTBEAT_SECONDS, on_compromise=_stop_if_superseded
+    )
+    # Hosts' clocks differ, so only watching tells whether the holder lives. Its next heartbeat ends a mere try.
+    heartbeats: set[int] = set()
+
+    def holder_lives() -> bool:
+        with suppress(FileNotFoundError):
+            heartbeats.add(path.stat().st_mtime_ns)
+        return len(heartbeats) > 1
+
+    try:
+        timeout, give_up = (-1, None) if wait else (2 * _LEASE_SECONDS, holder_lives)
+        lease.acquire(timeout, poll_interval=_HEARTBEAT_SECONDS / 4, cancel_check=give_up)
+    except Timeout:
+        return None
+    return lease
+
+
+def _stop_if_superseded(loss: "LeaseCompromise") -> None:
+    """From another host, a suspended process looks dead. When it wakes, it must not work on beside its successor."""
+    if loss.reason == "owner-changed":
+        with suppress(OSError):
+            print(f"Stopping: another process took {loss.lock_file} while this one stood still.", file=sys.stderr)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+
+@contextmanager
+def exclusive(folder: Path, activity: str) -> Iterator[None]:
+    """Create `folder` and keep other processes out of it."""
+    with locked(folder / ".lock", wait=False) as is_held:
+        if not is_held:
+            raise UserError(f"Another {activity} is writing to {folder}. Wait for it, or choose another --out.")
+        yield
 
 
 def scratch_folder() -> Path | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import platformdirs
 
 from mpc_bench.errors import UserError
-from mpc_bench.files import file_digest, scratch_folder
+from mpc_bench.files import file_digest, locked, scratch_folder
 from mpc_bench.progress import say
 from mpc_bench.protocol import catalogue
 
@@ -29,21 +29,19 @@ def is_modelnet40(path: Path) -> bool:
 
 def fetch_modelnet40() -> Path:
     """The checksummed archive in the cache, downloaded if need be."""
-    from filelock import FileLock
-
     say(_LICENCE)
     archive = _cache_folder() / _NAME
     if is_modelnet40(archive):
         return archive
-    archive.parent.mkdir(parents=True, exist_ok=True)
     lock = archive.with_suffix(".lock")
-    try:
-        with FileLock(lock):
+    with locked(lock):
+        try:
             if not is_modelnet40(archive):  # another build may have fetched it while this one waited
                 _download(os.environ.get("MPC_BENCH_MODELNET40_URL", catalogue.ARCHIVE_URL), archive)
-    finally:
-        with suppress(OSError):  # Windows keeps it while another build waits
-            lock.unlink()
+        finally:
+            # Only its holder may remove it, or a third build would lock a new file of that name. Windows keeps it.
+            with suppress(OSError):
+                lock.unlink()
     return archive
 
 
