@@ -20,7 +20,8 @@ from mpc_bench.shards.manifest import read_manifest
 
 
 class Flaky(BaseHTTPRequestHandler):
-    """Each request takes the next step of the server's script: an error status, or the most bytes to send."""
+    """Each request takes the next step of the server's script: an error status, the most bytes to send, or a
+    whole reply with a part, as its offset from the byte that was asked for and its length."""
 
     def do_GET(self):
         server = self.server
@@ -29,6 +30,15 @@ class Flaky(BaseHTTPRequestHandler):
         start = int(asked[1]) if asked and server.knows_ranges else 0
         if kind == "status" or start >= len(server.content):
             self.send_error(value if kind == "status" else 416)
+            return
+        if kind == "part":
+            first = max(0, start + value[0])
+            body = server.content[first:][: value[1]]
+            self.send_response(206)
+            self.send_header("Content-Range", f"bytes {first}-{first + len(body) - 1}/{server.total}")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
             return
         self.send_response(206 if start else 200)
         if server.states_length:
@@ -51,6 +61,7 @@ def server(monkeypatch, tmp_path):
     with HTTPServer(("127.0.0.1", 0), Flaky) as server:
         server.content, server.sent = buffer.getvalue(), 0
         server.script, server.otherwise = [], ("send", None)
+        server.total = len(server.content)
         server.knows_ranges = server.states_length = True
         monkeypatch.setattr(catalogue, "ARCHIVE_BYTES", len(server.content))
         monkeypatch.setattr(catalogue, "ARCHIVE_MD5", hashlib.md5(server.content).hexdigest())
@@ -83,6 +94,22 @@ def test_many_drops_and_busy_answers_cost_no_byte_twice(server, states_length):
     server.states_length = states_length
     assert fetch_modelnet40().read_bytes() == server.content
     assert (server.script, server.sent, cached()) == ([], len(server.content), ["ModelNet40.zip"])
+
+
+@pytest.mark.parametrize("offset", [0, -100])
+@pytest.mark.parametrize("states_total", [True, False])
+def test_short_partial_replies_add_up(server, offset, states_total):
+    server.script, server.otherwise = [("send", 1000)], ("part", (offset, 700))
+    server.total = server.total if states_total else "*"
+    assert fetch_modelnet40().read_bytes() == server.content
+
+
+@pytest.mark.parametrize("part", [(50, 700), (-700, 700), (0, 0)])
+def test_useless_partial_replies_keep_what_there_is(server, part):
+    server.script, server.otherwise = [("send", 1000)], ("part", part)
+    with pytest.raises(UserError, match=r"(?s)none of the missing bytes.*goes on from"):
+        fetch_modelnet40()
+    assert Path("cache/ModelNet40.zip.part").read_bytes() == server.content[:1000]
 
 
 def test_a_server_without_ranges_is_asked_from_the_start(server):

@@ -1,6 +1,7 @@
 """Fetching a large file over a connection that drops: tenacity retries, and HTTP ranges go on where it stopped."""
 
 import math
+import re
 from http import HTTPStatus
 from pathlib import Path
 
@@ -66,13 +67,26 @@ class _Download:
             if self.held == before:
                 raise
         else:
-            # Without a stated length, a dropped connection looks like the end of the file.
-            self.finished = "Content-Length" in response.headers or self.held >= self._size or self.held == before
+            if response.status_code == HTTPStatus.PARTIAL_CONTENT:  # which may be any part of what was asked for
+                self.finished = self.held >= self._range_of(response)[1]
+                if not self.finished and self.held == before:
+                    raise urllib3.exceptions.ProtocolError("the server keeps sending none of the missing bytes")
+            else:  # without a stated length, a dropped connection looks like the end of the file
+                self.finished = "Content-Length" in response.headers or self.held >= self._size or self.held == before
+
+    def _range_of(self, response: requests.Response) -> tuple[int, int]:
+        """Where a partial reply starts, and the size of the whole file. What it leaves unsaid is as expected."""
+        stated = re.match(r"bytes[ =](\d+)-\d+(?:/(\d+))?", response.headers.get("Content-Range", ""), re.IGNORECASE)
+        return (int(stated[1]), int(stated[2] or self._size)) if stated else (self.held, self._size)
 
     def _receive(self, response: requests.Response) -> None:
-        start = self.held
-        if start and response.status_code != HTTPStatus.PARTIAL_CONTENT:  # the server knows no ranges
-            start, self.resumable = 0, False
+        start = 0
+        if response.status_code == HTTPStatus.PARTIAL_CONTENT:
+            start = self._range_of(response)[0]
+        elif self.held:  # the server knows no ranges
+            self.resumable = False
+        if start > self.held:  # that would leave a hole
+            return
         with self._part.open("r+b") as file:
             file.seek(start)
             while chunk := response.raw.read1(_MEBIBYTE):  # `iter_content` loses its last chunk to a drop
