@@ -2,6 +2,7 @@
 
 import io
 import math
+import mmap
 from collections.abc import Callable
 from pathlib import Path
 from tokenize import TokenError
@@ -20,6 +21,7 @@ from mpc_bench.scans.text_clouds import read_pts, read_table
 MAX_BYTES = 2 * 2**30
 SUFFIXES = (".ply", ".pcd", ".xyz", ".csv", ".npy")  # those that can be written
 _TABLES = (".xyz", ".csv", ".tsv", ".txt", ".asc")
+_LONGEST_NPY_HEADER = 2**16  # bytes; NumPy refuses more than 10,000 characters
 
 
 def read_cloud(path: Path) -> np.ndarray:
@@ -75,9 +77,15 @@ def _read_npy(content: bytes) -> np.ndarray:
     return coordinates(read_npy_array(content))
 
 
-def read_npy_array(content: bytes) -> np.ndarray:
+def map_npy_array(path: Path) -> np.ndarray:
+    """Only the header is read until the values are used, so an array that is refused for its shape costs nothing."""
+    with path.open("rb") as file:
+        return read_npy_array(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def read_npy_array(content: bytes | mmap.mmap) -> np.ndarray:
     """`np.load` would first take the memory that a damaged header asks for."""
-    file, npy = io.BytesIO(content), np.lib.format
+    file, npy = io.BytesIO(content[:_LONGEST_NPY_HEADER]), np.lib.format
     try:
         read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
         shape, by_columns, dtype = read_header(file)

@@ -8,7 +8,8 @@ from PIL import Image
 
 from mpc_bench.errors import UserError
 from mpc_bench.progress import say
-from mpc_bench.scans.cloud_files import read_npy_array
+from mpc_bench.scans.cloud_files import map_npy_array
+from mpc_bench.scans.image_sizes import TooLargeError, check_size, check_tiff, is_tiff, pillows_limit
 
 IMAGE_SUFFIXES = (".png", ".tif", ".tiff", ".pgm", ".pfm")
 MAX_PIXELS = 50_000_000
@@ -83,14 +84,19 @@ def read_depth_view(depth: Pixels, intrinsics: Intrinsics, scale: float, mask: P
 def _pixels(given: Pixels, what: str) -> np.ndarray:
     """(H, W, C)"""
     try:
-        values = _read(given) if isinstance(given, Path) else given
-    except (IndexError, OSError, RuntimeError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        with pillows_limit(MAX_PIXELS):
+            values = _read(given) if isinstance(given, Path) else given
+        while values.ndim > 2 and len(values) == 1:
+            values = values[0]
+        is_image = values.ndim in (2, 3) and values.dtype.kind in "biuf" and np.atleast_3d(values).shape[2] <= 4
+        if is_image:
+            check_size(values.shape[1], values.shape[0], MAX_PIXELS)
+    except TooLargeError as error:
+        raise UserError(f"Cannot use the {what}: {error}.") from None
+    except (IndexError, OSError, RuntimeError, SyntaxError, ValueError) as error:
         raise UserError(f"Cannot read the {what} {given} ({error}). Save it as PNG, TIFF or NPY.") from None
-    while values.ndim > 2 and len(values) == 1:
-        values = values[0]
-    if values.ndim not in (2, 3) or values.dtype.kind not in "biuf" or np.atleast_3d(values).shape[2] > 4:
+    if not is_image:
         raise UserError(f"The {what} holds {values.dtype} in the shape {values.shape}, not numbers as (H, W).")
-    _check_size(values.shape[0] * values.shape[1])
     return np.atleast_3d(values)
 
 
@@ -98,26 +104,21 @@ def _read(path: Path) -> np.ndarray:
     """With the values as they are stored. Pillow alone would cut or stretch some."""
     import imagecodecs
 
-    content = path.read_bytes()
     if path.suffix.lower() == ".npy":
-        return read_npy_array(content)
-    if imagecodecs.tiff_check(content):
-        return imagecodecs.tiff_decode(content)
+        return map_npy_array(path)
+    if is_tiff(path):
+        check_tiff(path, MAX_PIXELS)
+        return imagecodecs.tiff_decode(path.read_bytes())
     with Image.open(path) as image:
-        _check_size(image.width * image.height)
         if image.mode == "P":
             return np.asarray(image.convert("RGBA"))
+        content = path.read_bytes()
         if image.format == "PNG":
             return imagecodecs.png_decode(content)
         if content.startswith(b"P5") and image.mode.startswith("I"):
             values = np.frombuffer(content, ">u2", image.width * image.height, image.tile[0][2])
             return values.reshape(image.height, image.width)
         return np.asarray(image)
-
-
-def _check_size(pixels: int) -> None:
-    if pixels > MAX_PIXELS:
-        raise UserError(f"A depth image or mask may have {MAX_PIXELS // 10**6} megapixels at most. Shrink it.")
 
 
 def _depths(pixels: np.ndarray) -> np.ndarray:

@@ -1,9 +1,6 @@
 """Any ordinary image, made to look like those that a model trained on."""
 
 import re
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +10,9 @@ from PIL.TiffImagePlugin import TiffImageFile
 from mpc_bench.errors import ContentError, UserError
 from mpc_bench.records.datasets import ImageFormat
 from mpc_bench.scans.bit_depth import to_eight_bits
+from mpc_bench.scans.image_sizes import check_size, check_tiff, is_tiff, pillows_limit
 
-MAX_PIXELS = 500_000_000
+MAX_PIXELS = 500_000_000  # Pillow's own limit is 179 megapixels, and phones take 200
 _WORKING_SIDE = 2048  # a larger photo is first shrunk cheaply, to no less than this
 
 
@@ -32,6 +30,7 @@ def flat_photo(image: Path | Image.Image | np.ndarray, wanted: ImageFormat) -> I
         return _from_file(image, wanted)
     try:
         if isinstance(image, Image.Image):
+            check_size(*image.size, MAX_PIXELS)
             return _flatten(image, _orientation(image), wanted)
         return _flatten(_from_array(np.asarray(image)), 1, wanted)
     except ContentError as error:
@@ -40,7 +39,7 @@ def flat_photo(image: Path | Image.Image | np.ndarray, wanted: ImageFormat) -> I
 
 def _from_file(path: Path, wanted: ImageFormat) -> Image.Image:
     try:
-        with _our_own_limit():
+        with pillows_limit(MAX_PIXELS):
             return _read(path, wanted)
     except ContentError as error:
         raise UserError(f"Cannot use the image {path}: {error}.") from None
@@ -50,27 +49,14 @@ def _from_file(path: Path, wanted: ImageFormat) -> Image.Image:
         raise UserError(f"Cannot read the image {path} ({error}). Save it as PNG or JPEG.") from None
 
 
-@contextmanager
-def _our_own_limit() -> Iterator[None]:
-    """Pillow warns from 89 megapixels and refuses from 179, but phones take 200. It also warns of odd metadata."""
-    theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="PIL")
-            yield
-    finally:
-        Image.MAX_IMAGE_PIXELS = theirs
-
-
 def _read(path: Path, wanted: ImageFormat) -> Image.Image:
     try:
         file = Image.open(path)
     except UnidentifiedImageError:
-        if path.suffix.lower() not in (".tif", ".tiff"):
+        if not is_tiff(path):
             raise
         return _flatten(_read_deep(path), 1, wanted)  # Pillow has no mode for colour in floats
     with file:
-        _check_size(*file.size)
         if file.format == "PPM" and file.mode == "RGB" and file.tile[0][3] == ("RGB", 65535):
             return _flatten(_read_deep_ppm(path, file), 1, wanted)
         if _is_deep(file):
@@ -79,11 +65,6 @@ def _read(path: Path, wanted: ImageFormat) -> Image.Image:
         side = max(_WORKING_SIDE, wanted.size)
         file.draft(None, (side, side))  # JPEG can be decoded at a fraction of its size
         return _flatten(file, _orientation(file), wanted)
-
-
-def _check_size(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
-        raise ContentError(f"{width:,} x {height:,} is past the limit of {MAX_PIXELS // 10**6} megapixels. Shrink it")
 
 
 def _is_deep(file: ImageFile.ImageFile) -> bool:
@@ -98,6 +79,8 @@ def _is_deep(file: ImageFile.ImageFile) -> bool:
 def _read_deep(path: Path) -> Image.Image:
     import imagecodecs
 
+    if is_tiff(path):
+        check_tiff(path, MAX_PIXELS)
     content = path.read_bytes()
     if imagecodecs.jpeg2k_check(content):
         return _from_array(imagecodecs.jpeg2k_decode(content))
@@ -130,7 +113,7 @@ def _from_array(pixels: np.ndarray) -> Image.Image:
             f"it holds {pixels.dtype} in the shape {pixels.shape}, "
             "not numbers as (H, W), (H, W, C) or (C, H, W) with 1 to 4 channels"
         )
-    _check_size(pixels.shape[1], pixels.shape[0])
+    check_size(pixels.shape[1], pixels.shape[0], MAX_PIXELS)
     has_alpha = pixels.shape[2] in (2, 4)
     if has_alpha:  # which often has the full range of its type where the colours do not
         pixels = np.dstack([to_eight_bits(pixels[..., :-1]), to_eight_bits(pixels[..., -1], quiet=True)])
