@@ -54,12 +54,14 @@ def write_new(path: Path, content: bytes, overwrite: bool) -> None:
 
 
 def refuse_existing(path: Path, overwrite: bool) -> None:
+    _refuse_weights(path)
     if path.exists() and not overwrite:
         raise UserError(f"{path} already exists. Write somewhere else, or pass --overwrite.")
 
 
 def require_writable(path: Path) -> None:
     """Raises UserError now, before the long work, if a file cannot be written at `path`."""
+    _refuse_weights(path)
     if path.is_dir():
         raise UserError(f"{path} is a folder. Give --out the name of a file.")
     folder = next(parent for parent in path.absolute().parents if parent.exists())
@@ -69,6 +71,11 @@ def require_writable(path: Path) -> None:
             pass
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from None
+
+
+def _refuse_weights(path: Path) -> None:
+    if path.suffix == ".safetensors" and path.exists():
+        raise UserError(f"{path} holds weights, which no option replaces. Choose another --out.")
 
 
 def slug(text: str, most: int = 100) -> str:

@@ -51,7 +51,7 @@ class _SynchronisedAs(nn.Module):
     """`nn.SyncBatchNorm.convert_sync_batchnorm` drops a norm's own `forward`, and would normalise the wrong axis.
 
     All that it hands on to the new norm are the old one's `named_children`, so one of those names the class to take.
-    It is no submodule of the old norm, since stored results identify a network by its `modules()`.
+    It is no submodule of the old norm, so printing or walking a network does not show it.
     """
 
     def __init__(self, kind: type[nn.SyncBatchNorm]) -> None:

@@ -7,7 +7,7 @@ is refused only if it stands out in so many trials running that chance is ruled 
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import count
+from itertools import count, product
 from typing import NamedTuple
 
 from torch import Tensor
@@ -20,7 +20,7 @@ from mpc_bench.models.running import check_prediction, evaluating
 from mpc_bench.ops.distances import chamfer, chamfer_l1
 from mpc_bench.runtime.seeding import next_draws, seeded
 
-_TRIALS = 15  # by chance, all of them point one way once in 14 million times
+_TRIALS = 15  # by chance, all of them point one way once in millions of times
 _ROUNDING = 1e-5  # as `cd_l1`
 _PLAIN_CHANGE = 0.05  # of a sample's CD: more than when a last digit makes farthest-point sampling pick other points
 _POOL = 1024
@@ -51,7 +51,7 @@ class Independence:
     def check(self) -> None:
         """Before scoring."""
         with evaluating(self._network, self._device):
-            self._at_first = [self._call(self._few(0)) for _ in range(2 * _TRIALS)]
+            self._at_first = [self._call(self._few(0)) for _ in range(_TRIALS + 1)]
             if _always_stands_out(self._on_first_sight) or _always_stands_out(self._after_others):
                 raise _state_error()
             if self._size > 1 and self._mixes_samples():
@@ -72,16 +72,19 @@ class Independence:
 
     def _after_others(self, trial: int) -> _Trial:
         self._call(self._few(2 + trial))
-        return self._at_first[2 * trial], self._at_first[2 * trial + 1], self._call(self._few(0))
+        return self._at_first[trial], self._at_first[trial + 1], self._call(self._few(0))
 
     def _mixes_samples(self) -> bool:
-        """Any two rows differ in some bit of their numbers, so each row once stays while each other one is replaced."""
-        rows = range(self._size)
-        halves = [
-            [row for row in rows if row >> bit & 1 == side] for bit in range(rows[-1].bit_length()) for side in (0, 1)
-        ]
+        """Rows that come out otherwise than alone are suspects. In a random model, all of them are."""
+        rows, batch = range(self._size), self._batch(0)
+        alone = [self._call([choice, choice]).rows([0]) for choice in batch]
         self._draws.clear()
-        usual = self._call(self._batch(0))
+        usual = self._call(batch)
+        suspects = {row for row in rows if _distance(usual.rows([row]), alone[row]) > _ROUNDING}
+        # Any two rows differ in some bit of their numbers, so each once stays while the other is replaced.
+        bits = product(range(rows[-1].bit_length()), (0, 1))
+        halves = [[row for row in rows if row >> bit & 1 == side] for bit, side in bits]
+        halves = [kept for kept in halves if suspects.intersection(kept)]
         outputs = [self._call(self._with_others(0, kept)) for kept in halves]
         is_steady = len(self._draws) == 1
         for kept, output in zip(halves, outputs, strict=True):

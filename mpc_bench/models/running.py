@@ -90,7 +90,7 @@ def training(network: Network) -> Network:
         for part in parent.children():
             weights = list(part.parameters())
             is_frozen = bool(weights) and not any(weight.requires_grad for weight in weights)
-            if parent.training and getattr(part, "track_running_stats", False):
+            if parent.training and not is_frozen and getattr(part, "track_running_stats", False):
                 vars(part)[LONE_NORM] = not part.training  # noted, since training leaves all of a Module in eval mode
             if not getattr(part, "training", True) and (is_frozen or vars(part).get(LONE_NORM)):
                 fixed += [module for module in part.modules() if not module.training]

@@ -1,13 +1,11 @@
 """A benchmark's folder: where each job's files lie, how far it has come, and which copy of the command has it."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from mpc_bench.errors import UserError, some_of
-from mpc_bench.files import write_atomically
+from mpc_bench.files import locked, write_atomically
 from mpc_bench.models.opening import Wanted
 from mpc_bench.protocol.tasks import TASKS
 from mpc_bench.records.runs import RESUME, WEIGHTS, Run, is_run, read_run, spare_folder
@@ -97,23 +95,12 @@ class BenchmarkFolder:
                         times[item.name] = self._mark(item).stat().st_mtime_ns
         return sorted((item for item in items if item.name in times), key=lambda item: times[item.name])
 
-    @contextmanager
-    def claim(self, item: Item) -> Iterator[bool]:
-        """Whether this copy has got the job. The claim dies with its process."""
-        lock = self.lock(item.name)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            yield False
-            return
-        try:
-            yield True
-        finally:
-            lock.release()
+    def claim(self, item: Item) -> AbstractContextManager[bool]:
+        """Gives whether this copy has got the job. The claim dies with its process."""
+        return locked(self._locks / item.name, wait=False)
 
-    def lock(self, name: str) -> FileLock:
-        self._locks.mkdir(parents=True, exist_ok=True)
-        return FileLock(self._locks / name)
+    def lock(self, name: str) -> AbstractContextManager[bool]:
+        return locked(self._locks / name)
 
     def _mark(self, item: Item) -> Path:
         return self._locks / f"{item.name}.started"
