@@ -133,6 +133,10 @@ def test_mixing_is_found_between_any_two_rows_of_the_batches_that_are_scored(man
     assert mpc_bench.evaluate(model, many_objects, batch_size=4, limit=8).samples == 8
 
 
+def test_mixing_is_found_where_any_company_has_the_same_effect(many_objects):
+    refused("mixes", lambda p, i: p * (1 + (p != p[:1]).any()), many_objects)
+
+
 @pytest.mark.parametrize("turns", [2, 5, 60])
 @pytest.mark.parametrize("rarely", [False, True])
 def test_random_test_time_augmentation_is_never_refused(data, turns, rarely):

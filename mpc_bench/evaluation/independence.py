@@ -23,6 +23,7 @@ from mpc_bench.runtime.seeding import next_draws, seeded
 _TRIALS = 15  # by chance, all of them point one way once in millions of times
 _ROUNDING = 1e-5  # as `cd_l1`
 _PLAIN_CHANGE = 0.05  # of a sample's CD: more than when a last digit makes farthest-point sampling pick other points
+_SAMPLES_TRIED = 32  # at least, for a model that mixes only some batches
 _POOL = 1024
 
 _Rows = Sequence[Choice]
@@ -54,7 +55,8 @@ class Independence:
             self._at_first = [self._call(self._few(0)) for _ in range(_TRIALS + 1)]
             if _always_stands_out(self._on_first_sight) or _always_stands_out(self._after_others):
                 raise _state_error()
-            if self._size > 1 and self._mixes_samples():
+            batches = range(0, min(_SAMPLES_TRIED, len(self._pool)), self._size)
+            if self._size > 1 and any(map(self._mixes_samples, range(len(batches)))):
                 raise UserError(
                     "The model mixes the samples of a batch: it completes a sample differently beside other samples.\n"
                     "Each must be completed alone. Look for a mean or maximum over the batch, or use --batch-size 1."
@@ -74,9 +76,9 @@ class Independence:
         self._call(self._few(2 + trial))
         return self._at_first[trial], self._at_first[trial + 1], self._call(self._few(0))
 
-    def _mixes_samples(self) -> bool:
+    def _mixes_samples(self, number: int) -> bool:
         """Rows that come out otherwise than alone are suspects. In a random model, all of them are."""
-        rows, batch = range(self._size), self._batch(0)
+        rows, batch = range(self._size), self._batch(number)
         alone = [self._call([choice, choice]).rows([0]) for choice in batch]
         self._draws.clear()
         usual = self._call(batch)
@@ -84,13 +86,13 @@ class Independence:
         # Any two rows differ in some bit of their numbers, so each once stays while the other is replaced.
         bits = product(range(rows[-1].bit_length()), (0, 1))
         halves = [[row for row in rows if row >> bit & 1 == side] for bit, side in bits]
-        halves = [kept for kept in halves if suspects.intersection(kept)]
-        outputs = [self._call(self._with_others(0, kept)) for kept in halves]
+        halves = [kept for kept in halves if suspects.intersection(kept)] + [[row] for row in sorted(suspects)[:1]]
+        outputs = [self._call(self._with_others(number, kept)) for kept in halves]
         is_steady = len(self._draws) == 1
         for kept, output in zip(halves, outputs, strict=True):
             if _distance(usual.rows(kept), output.rows(kept)) > _ROUNDING:
                 in_any_batch = partial(self._beside_others, kept, is_steady)
-                in_this_batch = partial(self._beside_others, kept, is_steady, number=0)
+                in_this_batch = partial(self._beside_others, kept, is_steady, number=number)
                 if _always_stands_out(in_any_batch) or _always_stands_out(in_this_batch, _change, _PLAIN_CHANGE):
                     return True
         return False
@@ -112,6 +114,9 @@ class Independence:
         return [self._pool[(number * self._size + row) % len(self._pool)] for row in range(self._size)]
 
     def _with_others(self, number: int, kept: list[int]) -> list[Choice]:
+        """A row that is kept alone gets its own copies, for company that always has the same effect."""
+        if len(kept) == 1:
+            return [self._batch(number)[kept[0]]] * self._size
         pairs = enumerate(zip(self._batch(number), self._batch(number + 1), strict=True))
         return [own if row in kept else other for row, (own, other) in pairs]
 
