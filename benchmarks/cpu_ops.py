@@ -15,7 +15,7 @@ from scipy.spatial import cKDTree
 
 import mpc_bench
 from mpc_bench.evaluation.metrics import exact_emd
-from mpc_bench.ops.distances import emd
+from mpc_bench.ops.distances import auction_emd
 
 
 def kd_chamfer(a: np.ndarray, b: np.ndarray) -> float:
@@ -60,7 +60,7 @@ if __name__ == "__main__":
     pairs = [(torch.from_numpy(a)[None], torch.from_numpy(b)[None]) for a, b in inputs["a good prediction"][::8]]
     exact = each(lambda a, b: exact_emd(a[0], b[0]), pairs, 1)
     for name, rounds in ("50 rounds", 50), ("to the end", None):
-        ours = each(lambda a, b, rounds=rounds: emd(a, b, 0.005, rounds), pairs, repeats)
+        ours = each(lambda a, b, rounds=rounds: auction_emd(a, b, 0.005, rounds), pairs, repeats)
         row(f"Auction, {name}", ours, "SciPy's exact assignment", exact, exact / ours)
 
     with tempfile.TemporaryDirectory() as folder:

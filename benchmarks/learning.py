@@ -10,7 +10,7 @@ import torch
 from common import arguments, head, row
 
 import mpc_bench
-from mpc_bench.models.presets import resolve_settings
+from mpc_bench.loading.presets import resolve_settings
 from mpc_bench.records.names import TRAINING_FREE
 from mpc_bench.records.results import Result
 from mpc_bench.records.runs import read_run

@@ -8,11 +8,11 @@ from common import add_networks, arguments, chosen_networks, head, row
 
 import mpc_bench
 from mpc_bench.datasets.batches import read_batch
-from mpc_bench.models.presets import resolve_settings
-from mpc_bench.models.running import evaluating
+from mpc_bench.loading.modes import evaluating
+from mpc_bench.loading.presets import resolve_settings
 from mpc_bench.runtime.world import join_world
-from mpc_bench.training.step import Trainer
-from mpc_bench.workflows.drawing import choose_samples
+from mpc_bench.training.trainer import Trainer
+from mpc_bench.workflows.figure import choose_samples
 
 if __name__ == "__main__":
     parser = arguments(__doc__)
@@ -48,10 +48,8 @@ if __name__ == "__main__":
             for step in range(1, given.steps + 1):
                 trainer.step(labelled, step, (step - 1) / given.steps)
                 if given.quick or step % 10 == 0 or step == given.steps:
-                    with evaluating(trainer.network, world.device):
-                        score = (
-                            1000 * mpc_bench.chamfer(trainer.network(labelled.batch), labelled.complete).mean().item()
-                        )
+                    with evaluating(trainer.model, world.device):
+                        score = 1000 * mpc_bench.chamfer(trainer.model(labelled.batch), labelled.complete).mean().item()
                     if given.quick or score <= 3 * reference:
                         break
             size = sum(parameter.numel() for parameter in trainer.network.parameters())

@@ -10,10 +10,10 @@ from common import add_networks, arguments, chosen_networks, head, procedural_da
 
 import mpc_bench
 from mpc_bench.datasets.batches import read_batch
-from mpc_bench.models.presets import resolve_settings
+from mpc_bench.loading.presets import resolve_settings
 from mpc_bench.runtime.world import join_world
 from mpc_bench.training.budget import plan_steps
-from mpc_bench.training.step import Trainer
+from mpc_bench.training.trainer import Trainer
 
 KINDS = {
     "Point kernels": ("mpc_bench::",),

@@ -15,14 +15,14 @@ from common import add_networks, arguments, chosen_networks, head, procedural_da
 
 from mpc_bench.datasets.batches import reading_batches
 from mpc_bench.datasets.samples import open_dataset
-from mpc_bench.evaluation.predicting import Predictor
+from mpc_bench.evaluation.predictor import Predictor
 from mpc_bench.evaluation.tally import Tally
-from mpc_bench.models.presets import resolve_settings
+from mpc_bench.loading.presets import resolve_settings
 from mpc_bench.ops import library, twins
 from mpc_bench.runtime.precision import fastest_convolutions
 from mpc_bench.runtime.world import World, alone
 from mpc_bench.training.budget import plan_steps
-from mpc_bench.training.step import Trainer
+from mpc_bench.training.trainer import Trainer
 
 PLAIN = {"precision": "float32", "compile": False}
 
@@ -59,7 +59,7 @@ def training_rate(trainer: Trainer, seconds: float) -> float:
 def scoring_rate(trainer: Trainer, seconds: float) -> float:
     choices = trainer.samples.interleaved()
     predictor, tally = (
-        Predictor(trainer.network, trainer.samples, trainer.world, trainer.budget.batch_size),
+        Predictor(trainer.model, trainer.samples, trainer.world, trainer.budget.batch_size),
         Tally(choices),
     )
 
@@ -99,7 +99,7 @@ def report(data: Path, world: World, names: list[str], settings: dict, seconds: 
             cell for peer, ours in zip(*rates, strict=True) for cell in (f"{ours:,.1f}", f"{peer:,.1f}", ours / peer)
         ]
         peak = torch.cuda.max_memory_allocated() / 1e9 if on_gpu else ""
-        row(name, trainer.passes.precision, "yes" if trainer.passes.objective.is_compiled else "no", *cells, peak)
+        row(name, trainer.precision, "yes" if trainer.is_compiled else "no", *cells, peak)
 
 
 if __name__ == "__main__":

@@ -4,23 +4,24 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mpc_bench import blocks, ops
+    from mpc_bench import baselines, blocks, ops
     from mpc_bench.datasets.samples import load
     from mpc_bench.errors import UserError
     from mpc_bench.ops.cameras import project
     from mpc_bench.ops.distances import chamfer, chamfer_l1, fscore
-    from mpc_bench.workflows.benchmarking import benchmark
-    from mpc_bench.workflows.building import build
-    from mpc_bench.workflows.comparing import compare
-    from mpc_bench.workflows.completing import complete
-    from mpc_bench.workflows.evaluating import evaluate
-    from mpc_bench.workflows.plotting import plot
-    from mpc_bench.workflows.submitting import submit
-    from mpc_bench.workflows.training import load_model, train
+    from mpc_bench.workflows.benchmark import benchmark
+    from mpc_bench.workflows.build import build
+    from mpc_bench.workflows.compare import compare
+    from mpc_bench.workflows.complete import complete
+    from mpc_bench.workflows.evaluate import evaluate
+    from mpc_bench.workflows.plot import plot
+    from mpc_bench.workflows.submit import submit
+    from mpc_bench.workflows.train import load_model, train
 
 __version__ = "0.2.0"
 __all__ = [
     "UserError",
+    "baselines",
     "benchmark",
     "blocks",
     "build",
@@ -42,22 +43,23 @@ __all__ = [
 # Each is loaded on first use, so that importing the package does not import torch.
 _HOMES = {
     "UserError": "errors:UserError",
-    "benchmark": "workflows.benchmarking:benchmark",
+    "baselines": "baselines:",
+    "benchmark": "workflows.benchmark:benchmark",
     "blocks": "blocks:",
-    "build": "workflows.building:build",
+    "build": "workflows.build:build",
     "chamfer": "ops.distances:chamfer",
     "chamfer_l1": "ops.distances:chamfer_l1",
-    "compare": "workflows.comparing:compare",
-    "complete": "workflows.completing:complete",
-    "evaluate": "workflows.evaluating:evaluate",
+    "compare": "workflows.compare:compare",
+    "complete": "workflows.complete:complete",
+    "evaluate": "workflows.evaluate:evaluate",
     "fscore": "ops.distances:fscore",
     "load": "datasets.samples:load",
-    "load_model": "workflows.training:load_model",
+    "load_model": "workflows.train:load_model",
     "ops": "ops:",
-    "plot": "workflows.plotting:plot",
+    "plot": "workflows.plot:plot",
     "project": "ops.cameras:project",
-    "submit": "workflows.submitting:submit",
-    "train": "workflows.training:train",
+    "submit": "workflows.submit:submit",
+    "train": "workflows.train:train",
 }
 
 

@@ -38,7 +38,7 @@ def _work_in_an_empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _start_as_a_new_process_would(monkeypatch):
-    monkeypatch.setattr("mpc_bench.models.stored._known", {})
+    monkeypatch.setattr("mpc_bench.loading.stored_runs._known", {})
     monkeypatch.setattr(sys, "path", list(sys.path))
     torch.manual_seed(0)
 
@@ -53,7 +53,7 @@ def _hide_the_gpu_unless_asked_for(request, monkeypatch):
 @pytest.fixture
 def no_curves(monkeypatch):
     """Drawing them takes longer than a test's training."""
-    monkeypatch.setattr("mpc_bench.workflows.training._draw_curves", str)
+    monkeypatch.setattr("mpc_bench.workflows.train._draw_curves", str)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

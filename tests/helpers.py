@@ -1,3 +1,4 @@
+import inspect
 import os
 import shlex
 import socket
@@ -18,8 +19,8 @@ import mpc_bench
 from mpc_bench.baselines import network_class
 from mpc_bench.cli import main
 from mpc_bench.datasets.batches import Batch
-from mpc_bench.models.networks import make_network
-from mpc_bench.models.presets import resolve_settings
+from mpc_bench.loading.networks import make_model
+from mpc_bench.loading.presets import resolve_settings
 from mpc_bench.protocol.cameras import camera_matrix
 from mpc_bench.protocol.recipe import Recipe
 
@@ -70,8 +71,8 @@ def assert_same_tensors(one, other):
 
 def network_for(model, task="zeroshot", preset="small", points=2048, **more):
     torch.manual_seed(0)
-    network = make_network(resolve_settings({"model": model, "task": task, "preset": preset, **more}), points)
-    network.load_pretrained()
+    network = make_model(resolve_settings({"model": model, "task": task, "preset": preset, **more}), points)
+    getattr(network.network, "load_initial_weights", list)()
     return network
 
 
@@ -85,7 +86,7 @@ def batch(size, points=2048, device="cpu"):
 def tiny(model):
     """Options that make any built-in network train in a moment on the tests' data."""
     sizes = {"width": 32, "image_size": 32}
-    known = network_class(model).Settings.model_fields
+    known = inspect.signature(network_class(model)).parameters
     words = [f"--set=network.{key}={value}" for key, value in sizes.items() if key in known]
     return ["--model", model, "--preset", "small", "--device", "cpu", "--set", "batch_size=4", *words]
 

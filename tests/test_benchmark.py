@@ -11,7 +11,7 @@ from PIL import Image
 import mpc_bench
 from mpc_bench.records.results import Result
 from mpc_bench.records.runs import read_run
-from mpc_bench.workflows.benchmarking.working import Worker
+from mpc_bench.workflows.benchmark.worker import Worker
 
 pytestmark = pytest.mark.usefixtures("no_curves")
 QUICK = "--preset small --set steps=4 --set batch_size=4 --device cpu --out b"
@@ -29,7 +29,7 @@ WAITING = """
 
 @pytest.fixture
 def no_pictures(monkeypatch):
-    monkeypatch.setattr("mpc_bench.workflows.benchmarking.tabulating.Tabulator._draw", lambda *_: None)
+    monkeypatch.setattr("mpc_bench.workflows.benchmark.tables.Tabulator._draw", lambda *_: None)
 
 
 def table():
@@ -165,7 +165,7 @@ def test_an_edit_to_a_built_in_network_leaves_no_stale_score(data):
     run_cli(command[0].removesuffix("--dry-run --overwrite"), *command[1:])
     for name, old, new in (
         ("pcn", "coarse[:, :, None] + ", "coarse[:, :, None] - "),
-        ("training_free", ", -batch", ", batch"),
+        ("training_free", ", -partial", ", partial"),
     ):
         path = Path(f"checkout/mpc_bench/baselines/{name}.py")
         path.write_text(path.read_text().replace(old, new))

@@ -173,7 +173,7 @@ def test_a_run_goes_on_with_another_instruction_set(data):
 
 def test_the_hash_of_a_file_is_the_same_in_every_python():
     """Pinned, since the suite also runs on the newest Python."""
-    from mpc_bench.models.sources import SourceFiles
+    from mpc_bench.loading.sources import SourceFiles
 
     assert SourceFiles(None, {"net.py": OWN_NETWORK.encode()}).record().files == {"net.py": "6f19cc5f02b28916"}
 
@@ -288,7 +288,7 @@ def test_a_network_that_holds_a_run_inherits_what_that_saw(data, how, capsys, mo
     train("pcn", data, "all", task="supervised")
     loss = "    def loss(self, p, i, complete, progress): return (self(p, i) - teacher()(p).detach()).square()"
     own_network(HOLDER.format(*HOLDERS[how]) if how in HOLDERS else HOLDER.format("pass", "partial") + loss)
-    monkeypatch.setattr("mpc_bench.models.stored._known", {})  # as in another process
+    monkeypatch.setattr("mpc_bench.loading.stored_runs._known", {})  # as in another process
     train("net.py:Holder", data, task="zeroshot")
     assert "cannot be scored" in capsys.readouterr().err
     assert [inner.start.task for inner in read_run(Path("run")).inner_runs] == ["supervised"]

@@ -16,14 +16,14 @@ from mpc_bench.baselines import NETWORKS
 from mpc_bench.baselines.frustum.grid import Grid
 from mpc_bench.datasets.batches import read_batch
 from mpc_bench.datasets.samples import open_dataset
-from mpc_bench.models.presets import resolve_settings
+from mpc_bench.loading.presets import resolve_settings
 from mpc_bench.ops import library
 from mpc_bench.records.results import Result
 from mpc_bench.records.runs import read_run
 from mpc_bench.runtime.precision import exact_arithmetic
 from mpc_bench.runtime.world import World
-from mpc_bench.training import replay
-from mpc_bench.training.step import Trainer
+from mpc_bench.training import cuda_graph
+from mpc_bench.training.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("no_curves")
 needs_a_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="Inductor needs a C++ compiler")
@@ -67,7 +67,7 @@ def same_indices(monkeypatch):
         return copy.deepcopy(answers[-1][2])
 
     monkeypatch.setattr(library, "_run", repeating)
-    monkeypatch.setattr("mpc_bench.training.passes.has_room_to_replay", lambda device: False)  # comparing waits
+    monkeypatch.setattr("mpc_bench.training.cuda_graph.has_room", lambda device: False)  # comparing waits
     # Untrained, frustum spreads its seeds over so many cells that a last digit would move one to the next.
     spread = Grid.spread
     monkeypatch.setattr(Grid, "spread", lambda grid, density: spread(grid, (density > 0).float()))
@@ -148,7 +148,9 @@ def test_a_batch_that_does_not_fit_is_cut_into_parts(data, monkeypatch, capsys):
         return self(partial, image).square()
 """
     )
-    monkeypatch.setattr(torch, "compile", lambda function: function)  # a GPU always rehearses; a CPU only to compile
+    monkeypatch.setattr(
+        torch, "compile", lambda function, **options: function
+    )  # a GPU always rehearses; a CPU only to compile
     train(code, data, "by-hand", batch_size=12, accumulate=4)
     train(code, data, batch_size=12, compile=True)
     assert "accumulate=4" in capsys.readouterr().err
@@ -172,8 +174,8 @@ def test_a_float32_layer_gets_float32_gradients_when_compiled(data, monkeypatch,
     monkeypatch.setattr(torch, "compile", lambda f, options=(), **more: compile(f, backend="aot_eager", **more))
     settings = {"model": code if own else "pcn", "preset": "small", "precision": "bfloat16", "compile": True}
     trainer = Trainer(resolve_settings(settings), open_dataset(data), World(torch.device("cpu")), code if own else None)
-    gradient = one_step(trainer)[1]["model.layer.weight" if own else "fold.3.weight"]
-    assert trainer.passes.objective.is_compiled
+    gradient = one_step(trainer)[1]["layer.weight" if own else "fold.3.weight"]
+    assert trainer.is_compiled
     assert (gradient != gradient.bfloat16().float()).float().mean() > 0.5
 
 
@@ -185,10 +187,10 @@ def test_a_step_that_cannot_be_a_cuda_graph_is_taken_without(data, monkeypatch, 
 
     cuda = MagicMock(graph=failing_graph, default_generators=defaultdict(MagicMock))
     cuda.stream.return_value.__exit__.return_value = False
-    monkeypatch.setattr(replay, "torch", SimpleNamespace(cuda=cuda))
+    monkeypatch.setattr(cuda_graph, "torch", SimpleNamespace(cuda=cuda, as_tensor=torch.as_tensor))
     settings = resolve_settings({"model": "pcn", "preset": "small", "batch_size": 4})
     failing, plain = (Trainer(settings, open_dataset(data), World(torch.device("cpu"))) for _ in range(2))
-    failing.passes.replay = replay.Replay(failing.network.parameters())
+    failing.graph = cuda_graph.CudaGraph(failing.network.parameters())
     for number in range(3):
         torch.testing.assert_close(one_step(failing, number), one_step(plain, number), rtol=0, atol=0)
     assert capsys.readouterr().err.count("without a CUDA graph") == 1

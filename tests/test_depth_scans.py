@@ -23,7 +23,7 @@ from mpc_bench.protocol.splits import catalogue_split
 from mpc_bench.records.runs import read_run
 from mpc_bench.scans import viewpoints
 from mpc_bench.scans.depth_images import Intrinsics, read_depth_view
-from mpc_bench.scans.strays import without_strays
+from mpc_bench.scans.outliers import without_outliers
 from mpc_bench.shipped import PRETRAINED_RUN
 
 HALF = np.array([0.7, 0.45, 0.5])
@@ -118,12 +118,12 @@ def test_flying_pixels_change_nothing_and_keep_scan_keeps_them(view, model):
 def test_thin_parts_are_no_strays():
     random = np.random.default_rng(0)
     base, pole = random.uniform(-1, 1, (9000, 3)) * (1, 1, 0), np.linspace((0, 0, 0), (0, 0, 4), 150)
-    assert len(without_strays(np.concatenate([base, pole]))) > 9000 + 140
+    assert len(without_outliers(np.concatenate([base, pole]))) > 9000 + 140
 
 
 def test_a_sparse_part_beside_a_close_up_is_no_stray():
     close_up = np.random.default_rng(0).uniform(-0.1, 0.1, (2500, 3)) * (1, 1, 0) + (0, 0, 0.5)
-    assert len(without_strays(np.concatenate([TRUTH, close_up]))) == len(TRUTH) + 2500
+    assert len(without_outliers(np.concatenate([TRUTH, close_up]))) == len(TRUTH) + 2500
 
 
 def test_the_command_waits_for_no_kernel_to_compile(view):

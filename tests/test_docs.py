@@ -99,9 +99,10 @@ def test_every_command_runs(page, workplace, monkeypatch):
     if page.stem == "furniture":  # which builds its own
         Path("data/furniture").unlink()
     if page.stem == "contributing":  # its network is written, and registered, before its commands
-        ((name, module, kind),) = re.findall(r'`"(\w+)": "([\w.]+):(\w+)"`', page.read_text())
+        ((name, kind),) = re.findall(r'`"(\w+)": "(\w+)"`', page.read_text())
+        module = f"mpc_bench.baselines.{name}"
         monkeypatch.setitem(sys.modules, module, ModuleType(module))
-        monkeypatch.setitem(NETWORKS, name, f"{module}:{kind}")
+        monkeypatch.setitem(NETWORKS, name, kind)
         exec(code_blocks.pop(), vars(sys.modules[module]))
     for program, *words in commands(page):
         words = [str(match) for word in words for match in (Path().glob(word) if "*" in word else [word])]

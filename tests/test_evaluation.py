@@ -10,7 +10,6 @@ from helpers import ROOT, SMALL_OPTIONS, TINY_NETWORK, run_cli, true_scores
 
 import mpc_bench
 from mpc_bench.baselines.training_free import Retrieval
-from mpc_bench.datasets.batches import Batch
 from mpc_bench.datasets.dataset import Choice
 from mpc_bench.evaluation.metrics import parse_extra, score_clouds
 from mpc_bench.records.averaging import ObjectTotals
@@ -135,7 +134,7 @@ def test_scores_are_not_lost_when_their_file_turns_out_to_be_taken(data):
 def test_retrieval_finds_a_training_image_and_never_a_held_out_one(data):
     training = mpc_bench.load(data, "supervised", "train")
     sample = training[9]
-    found = Retrieval(training)(Batch(sample["partial"][None], sample["image"][None], None))[0]
+    found = Retrieval(training)(sample["partial"][None], sample["image"][None])[0]
     assert true_scores(found, sample["complete"])[0] == 0
     assert mpc_bench.evaluate("retrieval", data, split="val").arrays["cd_l2"].min() > 0
 

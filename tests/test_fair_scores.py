@@ -242,7 +242,7 @@ def test_only_seeds_are_averaged(data):
         mpc_bench.evaluate(lambda p, i: network(p, i) + torch.rand(3), data, seed=seed, out=f"module-{seed}.json")
         mpc_bench.evaluate("mirror", data, seed=seed, out=f"mirror-{seed}.json")
         mpc_bench.evaluate(own_module(width=4 + seed), data, training_seed=seed, out=f"width-{seed}.json")
-    not_seeds("one checkpoint", "module-0.json module-1.json")
+    assert "over 2 scoring seeds of one model" in run_cli("compare module-0.json module-1.json")
     not_seeds("changed nothing", "mirror-0.json mirror-1.json")
     not_seeds("layers differ", "width-0.json width-1.json")
 
@@ -325,7 +325,7 @@ def test_a_runs_weights_leak_however_they_are_passed(data, monkeypatch):
     refused("trained on cup", loaded, data, "zeroshot")
     refused("trained on cup", lambda p, i: loaded(p, i), data, "zeroshot")
 
-    monkeypatch.setattr("mpc_bench.models.stored._known", {})  # as in another process
+    monkeypatch.setattr("mpc_bench.loading.stored_runs._known", {})  # as in another process
     network = own_module()
     network.load_state_dict(load_file("run/weights.safetensors"))
     mpc_bench.evaluate(network, data, "zeroshot", out="r.json")

@@ -14,16 +14,16 @@ from mpc_bench.baselines.frustum.grid import Grid
 from mpc_bench.baselines.frustum.partials import distinct_points, likely_viewpoint, normal_projections
 from mpc_bench.blocks import mps
 from mpc_bench.blocks.cells import splat
-from mpc_bench.datasets.batches import Batch, read_batch
-from mpc_bench.models.networks import make_network
-from mpc_bench.models.presets import resolve_settings
+from mpc_bench.datasets.batches import Batch, Labelled, read_batch
+from mpc_bench.loading.networks import make_model
+from mpc_bench.loading.presets import resolve_settings
 from mpc_bench.protocol.cameras import camera_matrix, rotation_at
 
 CPU = torch.device("cpu")
 
 
 def network_for(points, **network):
-    return make_network(resolve_settings({"model": "frustum", "preset": "small", "network": network}), points).eval()
+    return make_model(resolve_settings({"model": "frustum", "preset": "small", "network": network}), points).eval()
 
 
 def three_faces_of_a_box(rotation):
@@ -90,7 +90,7 @@ def test_patches_and_neighbourhoods_hold_the_cells_that_they_should():
 @pytest.mark.parametrize("background", [1.0, 0.0])
 def test_the_truth_lies_in_the_silhouette_and_the_corners_of_space_do_not(data, background):
     samples = mpc_bench.load(data)
-    batch, complete = read_batch(samples, samples.interleaved(4), CPU)
+    batch, complete, _, _ = read_batch(samples, samples.interleaved(4), CPU)
     picture = pictures.from_image(torch.where(batch.image == 1, background, batch.image), batch.camera, 32)
     assert (picture.look_up(pictures.through(picture.camera, complete))[:, 0] > 0.1).float().mean() > 0.97
     corners = torch.tensor([[0.95, 0.95, 0], [-0.95, 0.95, 0]]).expand(4, -1, -1)
@@ -110,7 +110,7 @@ def test_a_depth_picture_tells_empty_space_from_hidden_space():
 @pytest.mark.parametrize("image", [True, False])
 def test_turning_the_clouds_with_their_camera_turns_the_completion(data, image):
     samples, network = mpc_bench.load(data), network_for(256, image=image)
-    batch, _ = read_batch(samples, samples.interleaved(2), CPU)
+    batch, _, _, _ = read_batch(samples, samples.interleaved(2), CPU)
     rotation = torch.tensor(turn("xyz", (40, 75, -20))).float()
     camera = torch.cat([batch.camera[..., :3] @ rotation.T, batch.camera[..., 3:]], dim=2)
     with torch.no_grad():
@@ -159,7 +159,7 @@ def test_what_apples_gpus_lack_goes_by_the_cpu(image, monkeypatch):
     network, inputs, record = network_for(256, image=image), batch(2, 256), OpsThatMpsLacks()
     assert all(tensor.dtype != torch.float64 for tensor in network.buffers())
     with record:
-        expected = network.loss(*inputs, 0.5)
+        expected = network.loss(Labelled(*inputs), 0.5)
     assert {"grid_sampler_2d", "convolution", "scatter_add", "cumsum"} < set(record.seen)
     record.seen.clear()
 
@@ -172,7 +172,7 @@ def test_what_apples_gpus_lack_goes_by_the_cpu(image, monkeypatch):
     monkeypatch.setattr(mps, "_is_mps", lambda tensor: True)
     monkeypatch.setattr(mps, "_on_the_cpu", unrecorded)
     with record:
-        terms = network.loss(*inputs, 0.5)
+        terms = network.loss(Labelled(*inputs), 0.5)
         sum(terms.values()).backward()
     assert (record.seen, terms) == ([], expected)
-    assert network.volume.up.weight.grad.any()
+    assert network.network.volume.up.weight.grad.any()

@@ -9,10 +9,10 @@ import mpc_bench
 from mpc_bench.baselines import NETWORKS
 from mpc_bench.datasets.batches import read_batch
 from mpc_bench.datasets.samples import open_dataset
-from mpc_bench.models.presets import resolve_settings
+from mpc_bench.loading.presets import resolve_settings
 from mpc_bench.ops import cuda
 from mpc_bench.runtime.world import World
-from mpc_bench.training.step import Trainer
+from mpc_bench.training.trainer import Trainer
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("no_curves")]
 
@@ -36,7 +36,7 @@ def batch_of(trainer, number):
 def test_a_replayed_step_is_an_ordinary_one_and_never_waits(data, model, settings, monkeypatch):
     replayed, plain = trainer_of(data, model, **settings), trainer_of(data, model, **settings)
     for trainer, has_room in (replayed, True), (plain, False):
-        monkeypatch.setattr("mpc_bench.training.passes.has_room_to_replay", lambda device, room=has_room: room)
+        monkeypatch.setattr("mpc_bench.training.cuda_graph.has_room", lambda device, room=has_room: room)
         trainer.step(batch_of(trainer, 0), 0, 0.0)
         trainer.step(batch_of(trainer, 1), 1, 0.0)
         trainer.validate()
@@ -49,8 +49,8 @@ def test_a_replayed_step_is_an_ordinary_one_and_never_waits(data, model, setting
         ours, theirs = replayed.step(labelled, 2, 0.9), plain.step(labelled, 2, 0.9)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert (bool(replayed.passes.replay), plain.passes.replay, cuda.failures) == (True, None, {})
-    assert replayed.passes.objective.is_compiled == ("compile" in settings)
+    assert (bool(replayed.graph.recorded), plain.graph, cuda.failures) == (True, None, {})
+    assert replayed.is_compiled == ("compile" in settings)
     torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-6)
     ours, theirs = (
         torch.cat([weight.grad.flatten() for weight in trainer.network.parameters() if weight.requires_grad])
@@ -65,16 +65,27 @@ def test_a_replayed_step_is_an_ordinary_one_and_never_waits(data, model, setting
 def test_training_goes_on_where_a_step_cannot_be_recorded(data, monkeypatch, capsys):
     """AtlasNet draws random numbers, which a failed recording leaves the generator unable to do."""
     trainer = trainer_of(data, "atlasnet")
-    loss = trainer.network.loss
+    loss = trainer.model.loss
 
     def waiting_loss(*arguments):
         return {name: term + 0 * term.item() for name, term in loss(*arguments).items()}
 
-    monkeypatch.setattr(trainer.network, "loss", waiting_loss)
+    monkeypatch.setattr(trainer.model, "loss", waiting_loss)
     terms = [trainer.step(batch_of(trainer, number), number, 0.0) for number in range(4)]
     assert capsys.readouterr().err.count("without a CUDA graph") == 1
     assert all(term.isfinite() for term in terms[-1].values())
     assert torch.cuda.current_stream() == torch.cuda.default_stream()
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_a_users_network_gets_the_cuda_graph_only_when_asked(data, asked):
+    settings = resolve_settings(
+        {"model": own_network(), "preset": "small", "batch_size": 8, "cuda_graph": asked or "auto"}
+    )
+    trainer = Trainer(settings, open_dataset(data), World(torch.device("cuda", 0)), settings.model)
+    for number in range(3):
+        trainer.step(batch_of(trainer, number), number, 0.0)
+    assert bool(trainer.graph and trainer.graph.recorded) == asked
 
 
 @pytest.mark.parametrize("model", [*NETWORKS, "own"])

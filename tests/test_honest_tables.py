@@ -22,7 +22,7 @@ from mpc_bench.builder.build import build
 from mpc_bench.builder.shapes import write_shapes
 from mpc_bench.datasets.controls import Control, TurnedSamples
 from mpc_bench.datasets.dataset import Choice
-from mpc_bench.models.presets import resolve_settings
+from mpc_bench.loading.presets import resolve_settings
 from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.records.averaging import average_without
 from mpc_bench.records.methods import row_names, unshown_settings

@@ -16,7 +16,7 @@ from mpc_bench.leaderboard.entries import read_entry
 from mpc_bench.leaderboard.profiles import profile_of
 from mpc_bench.leaderboard.reading import read_leaderboard
 from mpc_bench.leaderboard.submission import write_entry
-from mpc_bench.models.presets import resolve_settings
+from mpc_bench.loading.presets import resolve_settings
 from mpc_bench.protocol.catalogue import category_of
 from mpc_bench.protocol.keys import full_key, full_lists
 from mpc_bench.records.averaging import CountedScores, combine

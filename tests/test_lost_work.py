@@ -19,7 +19,7 @@ from mpc_bench.datasets import batches
 from mpc_bench.datasets.samples import Samples
 from mpc_bench.errors import Stopped
 from mpc_bench.files import exclusive
-from mpc_bench.models.weights import load_tensors
+from mpc_bench.loading.weights import load_tensors
 from mpc_bench.records.results import Result
 from mpc_bench.records.runs import read_run
 
@@ -101,7 +101,7 @@ def test_max_steps_does_not_change_the_weights_that_a_run_ends_with(data, monkey
         steps = next(iter(trainer.optimiser.state.values()))["step"]
         return np.full(3, 0.1 if steps == 3 else float(steps))
 
-    monkeypatch.setattr("mpc_bench.training.step.Trainer.validate", best_at_step_3)
+    monkeypatch.setattr("mpc_bench.training.trainer.Trainer.validate", best_at_step_3)
     train(own_network(), data, "alone", validate_every=every)
     assert (
         mpc_bench.evaluate(train(own_network(), data, validate_every=every, max_steps=3), data, limit=1).training_steps
@@ -177,13 +177,11 @@ def read_all(path):
 
 
 def test_predict_resumes_after_a_kill(data, monkeypatch):
-    Path("m.py").write_text(
-        STOPPING + "from mpc_bench.evaluation import resuming\nresuming.SECONDS_BETWEEN_SAVES = 0\n"
-    )
+    Path("m.py").write_text(STOPPING + "from mpc_bench.evaluation import drafts\ndrafts.SECONDS_BETWEEN_SAVES = 0\n")
     Path("stop").write_text(str(int(signal.SIGKILL)))
     command = "predict --model m.py:make --batch-size 1 --data", data
     finish(start(*command, "--out p.h5"), -signal.SIGKILL)
-    monkeypatch.setattr("mpc_bench.evaluation.resuming.SECONDS_BETWEEN_SAVES", 30)  # which m.py sets
+    monkeypatch.setattr("mpc_bench.evaluation.drafts.SECONDS_BETWEEN_SAVES", 30)  # which m.py sets
     Path("stop").unlink()
     assert "Resuming after 4 samples" in run_cli(*command, "--out p.h5")
     run_cli(*command, "--out alone.h5")

@@ -7,8 +7,7 @@ from safetensors.torch import load_file, save_file
 
 import mpc_bench
 from mpc_bench.baselines import NETWORKS
-from mpc_bench.baselines.cdpnet.first_phase import PatchSegmentation
-from mpc_bench.baselines.expansion import expansion_penalty, tree_edges
+from mpc_bench.baselines.cdpnet import PatchSegmentation
 from mpc_bench.blocks import (
     Attention,
     EdgeConvolution,
@@ -17,20 +16,22 @@ from mpc_bench.blocks import (
     PointGenerator,
     PointTransformer,
     SetAbstraction,
+    expansion_penalty,
     max_of_linear,
+    tree_edges,
 )
-from mpc_bench.datasets.batches import Batch
+from mpc_bench.datasets.batches import Batch, Labelled
 from mpc_bench.errors import UserError
-from mpc_bench.models.presets import resolve_settings
+from mpc_bench.loading.presets import resolve_settings
 from mpc_bench.protocol.tasks import TASKS
-from mpc_bench.training.optimiser import learning_rate
+from mpc_bench.training.optimisers import learning_rate
 
 CONFIGS = sorted(path for path in ROOT.glob("baselines/*/*.toml") if path.stem != "recipe")
 
 
 def output_shapes(network):
     shapes = {}
-    for name, module in network.named_modules():
+    for name, module in network.network.named_modules():
         module.register_forward_hook(
             lambda _, __, out, name=name: shapes.update(
                 {name: tuple((out[1] if isinstance(out, tuple) else out).shape)}
@@ -74,7 +75,7 @@ def test_cdpnet_and_pcn_have_the_papers_shapes():
 
 
 def test_duinnet_builds_only_the_paths_of_table_vii():
-    assert [list(network_for("duinnet", task).generator) for task in TASKS] == [
+    assert [list(network_for("duinnet", task).network.generator) for task in TASKS] == [
         ["image"],
         ["points"],
         ["points", "image"],
@@ -87,11 +88,11 @@ def test_every_parameter_learns_and_samples_stay_apart(model, task, device):
     network = network_for(model, task, points=512).to(device)
     inputs, complete = batch(3, 512, device)
     partial, image = inputs.partial, inputs.image
-    terms = network.loss(inputs, complete, 0.5)
+    terms = network.loss(Labelled(inputs, complete), 0.5)
     sum(terms.values()).backward()
     without_gradient = {
         name.partition(".")[0]
-        for name, p in network.named_parameters()
+        for name, p in network.network.named_parameters()
         if p.grad is None or not p.grad.any() or not p.grad.isfinite().all()
     }
     assert without_gradient == ({"scorer"} if model == "adapointr" else set())  # as docs/zoo.md says
@@ -108,7 +109,7 @@ def test_loss_terms_and_merging_are_the_papers(task):
     inputs, complete = batch(2, 256)
     for model, terms in {"cdpnet": 5, "pcn": 2, "duinnet": 1 if task == "denoise" else 2}.items():
         network = network_for(model, task, points=256)
-        assert len(network.loss(inputs, complete, 0.5)) == terms
+        assert len(network.loss(Labelled(inputs, complete), 0.5)) == terms
         keeps_input = (network(inputs)[0, :, None] == inputs.partial[0]).all(dim=2).any()
         assert keeps_input == (model != "pcn" and task != "denoise")
 
@@ -128,9 +129,11 @@ def test_mixed_precision_keeps_coordinates_in_float32(model, device):
     with torch.autocast(device.type, torch.bfloat16):
         output = network(inputs[0])
         assert (output != output.bfloat16()).float().mean() > 0.95  # neither in bfloat16, nor rounded to it
-        loss = sum(network.loss(*inputs, 0.5).values())
+        loss = sum(network.loss(Labelled(*inputs), 0.5).values())
     loss.backward()
-    assert float(loss.detach()) == pytest.approx(float(sum(network.loss(*inputs, 0.5).values()).detach()), rel=0.1)
+    assert float(loss.detach()) == pytest.approx(
+        float(sum(network.loss(Labelled(*inputs), 0.5).values()).detach()), rel=0.1
+    )
 
 
 def test_there_is_a_config_for_every_ablation():
@@ -144,7 +147,7 @@ def test_every_ablation_takes_a_step(config, data, no_curves):
     assert "1 steps" in run_cli("train --out run --max-steps 1 --config", name, "--data", data, *TINY_NETWORK)
     moments = [tensor for name, tensor in load_file("run/resume.safetensors").items() if name.endswith("exp_avg")]
     trained = [name for name in load_file("run/weights.safetensors") if name.endswith(("weight", "bias"))]
-    assert len(moments) == len(trained)  # DistributedDataParallel needs every parameter in use
+    assert len(moments) == len(trained)  # every parameter is in use
 
 
 def test_model_a_never_sees_the_partial():
@@ -285,7 +288,7 @@ def test_resnet_weights_load_by_torchvisions_names():
     assert {"conv1.weight", "bn1.running_var", "layer2.0.downsample.1.bias", "layer3.1.conv2.weight"} < weights.keys()
     assert sum(p.numel() for p in ImageEncoder(64, 224).parameters()) == 11_689_512 - 8_393_728 - 513_000
     save_file(weights | {"fc.bias": torch.zeros(1000)}, "resnet.safetensors")
-    loaded = network_for("cdpnet", network={"image_weights": "resnet.safetensors"}).image_encoder
+    loaded = network_for("cdpnet", network={"image_weights": "resnet.safetensors"}).network.image_encoder
     assert torch.equal(loaded.layer3[1].conv2.weight, weights["layer3.1.conv2.weight"])
     with pytest.raises(UserError, match="paper"):
         network_for("duinnet", network={"image_weights": "resnet.safetensors", "width": 32})
@@ -319,7 +322,7 @@ def test_schedules_are_the_papers():
         )
         assert recipe == ("adam", 0, 0, None, None, ())
     network, inputs = network_for("cdpnet", points=256), batch(2, 256)
-    early, late = (network.loss(*inputs, epoch / 150)["coarse"].item() for epoch in (49, 50))
+    early, late = (network.loss(Labelled(*inputs), epoch / 150)["coarse"].item() for epoch in (49, 50))
     assert late == pytest.approx(early / 2)
 
 
@@ -327,6 +330,6 @@ def test_schedules_are_the_papers():
 def test_a_loss_never_asks_for_a_value(model):
     """Meta tensors have none, so anything that would wait for a GPU raises here."""
     network = network_for(model, points=64).to("meta")
-    loss = sum(network.loss(*batch(2, 64, "meta"), 0.5).values())
+    loss = sum(network.loss(Labelled(*batch(2, 64, "meta")), 0.5).values())
     loss.backward()
     assert all(parameter.grad.is_meta for parameter in network.parameters() if parameter.requires_grad)

@@ -14,7 +14,7 @@ from mpc_bench import ops
 from mpc_bench.evaluation.metrics import exact_emd, score_clouds
 from mpc_bench.kernels.scores import score_pair
 from mpc_bench.ops import cuda, twins
-from mpc_bench.ops.distances import emd
+from mpc_bench.ops.distances import auction_emd
 from mpc_bench.ops.library import using_twins
 
 SCORES = mpc_bench.chamfer, mpc_bench.chamfer_l1, mpc_bench.fscore
@@ -62,7 +62,7 @@ def test_gradients(score):
 def test_non_finite_points_never_give_a_score_or_a_bad_index(bad, device):
     a, b = clouds(2, 100).to(device), clouds(2, 100, seed=1).to(device)
     a[0, 7], b[0, 0, 1] = bad, -bad
-    for score in *SCORES, emd:
+    for score in *SCORES, auction_emd:
         assert score(a, b).isfinite().tolist() == [False, True]
     a[0] = bad
     for rows in *ops.nearest(a, b), ops.knn(b, a, 5), ops.fps(a, 50), ops.spanning_tree(a), ops.match(b, a, 0.01, 5):
@@ -106,7 +106,7 @@ def test_points_that_are_not_finite_come_last_and_disturb_nothing(bad, plain, de
         whole = clouds(2, 300, seed=2).to(device)
         whole[0, 7] = bad
         for pair in (whole, clouds(2, 300).to(device)), (clouds(2, 300).to(device), whole):
-            assert emd(*pair, rounds=3).isfinite().tolist() == [False, True]
+            assert auction_emd(*pair, rounds=3).isfinite().tolist() == [False, True]
 
 
 def test_float64_far_from_the_origin_keeps_its_shape(device):
@@ -121,7 +121,7 @@ def test_float64_far_from_the_origin_keeps_its_shape(device):
     assert length == pytest.approx(minimum_spanning_tree(distances).sum())
     reach = torch.tensor([0.5], device=device)
     assert torch.equal(ops.sparsest(a + far, 20, reach), ops.sparsest(a, 20, reach))
-    assert float(emd(a + far, b + far, 0.001, None)) == pytest.approx(exact_emd(a[0], b[0]), abs=0.001)
+    assert float(auction_emd(a + far, b + far, 0.001, None)) == pytest.approx(exact_emd(a[0], b[0]), abs=0.001)
     assert (ops.knn(a + far, a + far, 5)[0].cpu().numpy() == distances.argsort()[:, :5]).all()
     assert torch.equal(ops.within(a + far, b + far, 0.2, 5), ops.within(a, b, 0.2, 5))
     assert torch.equal(ops.smallest(1e9 + a.mT, 5), a.mT.argsort()[..., :5])
@@ -193,7 +193,7 @@ def test_the_spanning_tree_is_scipys():
 def test_a_finished_auction_is_a_bijection_within_eps_of_exact(eps, shrink, device):
     a, b = shrink * clouds(1, 200).to(device), clouds(1, 200, seed=1).to(device)
     assert sorted(ops.match(a, b, eps, None)[0].tolist()) == list(range(200))
-    assert -1e-6 <= float(emd(a, b, eps, None)) - exact_emd(a[0], b[0]) <= eps
+    assert -1e-6 <= float(auction_emd(a, b, eps, None)) - exact_emd(a[0], b[0]) <= eps
 
 
 def test_threads_do_not_change_results():

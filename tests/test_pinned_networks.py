@@ -15,6 +15,7 @@ from helpers import ROOT, network_for
 from scipy.spatial import KDTree
 
 from mpc_bench.baselines import NETWORKS
+from mpc_bench.datasets.batches import Labelled
 from mpc_bench.datasets.specimen import specimens
 from mpc_bench.records.datasets import ImageFormat
 
@@ -36,15 +37,15 @@ def fixed_values(name, shape):
 
 def measure(model, preset):
     network = network_for(model, preset=preset)
-    state = network.state_dict()
+    state = network.network.state_dict()
     for name, tensor in state.items():
         if tensor.is_floating_point():
             tensor.copy_(torch.from_numpy(fixed_values(name, tensor.shape)))
-    batch, complete = specimens(4, 2048, ImageFormat(), torch.device("cpu"))
+    batch, complete, _, _ = specimens(4, 2048, ImageFormat(), torch.device("cpu"))
     with torch.no_grad():
         output = network.eval()(batch.rows([0]))[0].numpy()
         torch.manual_seed(0)
-        terms = network.train().loss(batch, complete, PROGRESS)
+        terms = network.train().loss(Labelled(batch, complete), PROGRESS)
     shapes = json.dumps(sorted((name, list(tensor.shape)) for name, tensor in state.items()))
     return zlib.crc32(shapes.encode()), {name: float(term) for name, term in terms.items()}, output
 

@@ -82,7 +82,7 @@ def test_natural_mistakes_name_their_cure(data):
     for call, message in [
         (lambda: train(torch.nn.Identity, data), r"such as Identity\(\)"),
         (lambda: train(own_module(), data, network={"width": 3}), "Pass them to its class"),
-        (lambda: mpc_bench.evaluate(lambda partial, camera: partial, data), r"called with \(partial, image\)"),
+        (lambda: mpc_bench.evaluate(lambda partial, image, mask: partial, data), r"called with \(partial, image\)"),
     ]:
         with pytest.raises(mpc_bench.UserError, match=message):
             call()

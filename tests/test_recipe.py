@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import mpc_bench
 from mpc_bench.datasets.batches import read_batch
 from mpc_bench.errors import Stopped
-from mpc_bench.models.presets import resolve_settings
+from mpc_bench.loading.presets import resolve_settings
 from mpc_bench.records.runs import read_run
 from mpc_bench.records.tensor_files import read_curves
 from mpc_bench.runtime.world import World
@@ -50,7 +50,7 @@ def test_the_recipe_is_what_torch_would_do(data, name, optimiser):
     samples = mpc_bench.load(data, split="train")
     plan = plan_steps(samples, Budget(read_run(Path("run")).settings, len(samples)), 0, World(CPU))
     for step in range(6):
-        batch, complete = read_batch(samples, next(plan), CPU)
+        batch, complete, _, _ = read_batch(samples, next(plan), CPU)
         stepper.zero_grad()
         mpc_bench.chamfer_l1(theirs(batch.partial, batch.image), complete).mean().backward()
         assert torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.01) > 0.01
@@ -162,7 +162,10 @@ def test_muon_keeps_singular_vectors_and_evens_out_the_values(shape):
 def test_muon_gives_all_but_matrices_to_adam():
     ours = torch.nn.Sequential(torch.nn.Linear(3, 16), torch.nn.Linear(16, 16))
     theirs, start = copy.deepcopy(ours), ours[1].weight.detach().clone()
-    muon, adam = Muon(ours, 0, torch.float32), torch.optim.Adam(theirs.parameters(), 0.01, (0.9, 0.99))
+    muon, adam = (
+        Muon(ours, [{"params": ours.parameters()}], 0, torch.float32),
+        torch.optim.Adam(theirs.parameters(), 0.01, (0.9, 0.99)),
+    )
     muon.param_groups[0]["lr"] = 0.01
     for _ in range(2):
         for one, other in zip(ours.parameters(), theirs.parameters(), strict=True):

@@ -14,6 +14,7 @@ from mpc_bench.baselines import NETWORKS
 from mpc_bench.blocks.neighbourhoods import max_over_edges
 from mpc_bench.blocks.norms import BlockNorm
 from mpc_bench.blocks.pointwise import max_of_mlp
+from mpc_bench.datasets.batches import Labelled
 
 BatchNorm = nn.modules.batchnorm._BatchNorm
 
@@ -191,7 +192,7 @@ def fixed_sampling(monkeypatch):
 def loss_of(network, inputs):
     torch.manual_seed(0)
     with torch.no_grad():
-        return network.loss(*inputs, 0.5)
+        return network.loss(Labelled(*inputs), 0.5)
 
 
 @pytest.mark.parametrize(
@@ -205,10 +206,12 @@ def test_a_network_calls_every_hooked_layer_and_no_global_hook_matters(model, se
         torch.testing.assert_close(loss_of(network, inputs), before, rtol=0, atol=0)
     # A decoder block calls the two halves of its `own`, with its attention to the memory between them.
     uncalled = {block.own for block in network.modules() if isinstance(block, blocks.DecoderBlock)}
+    if model in ("atlasnet", "msn"):  # only CSDN gives its patches a style
+        uncalled.add(network.network.patches.adain)
     silent = {
         name
         for name, layer in network.named_modules()
-        if name and type(layer).forward is not nn.Module.forward and layer not in uncalled
+        if "." in name and type(layer).forward is not nn.Module.forward and layer not in uncalled
     }
     for name in silent:
         network.get_submodule(name).register_forward_hook(lambda *_, name=name: silent.discard(name))

@@ -6,12 +6,11 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import ROOT, run_cli
-from pydantic import create_model
 from safetensors.torch import load_file
 
 import mpc_bench
-from mpc_bench.baselines import network_class, schedules
-from mpc_bench.models.presets import label_of, resolve_settings
+from mpc_bench.baselines import pcn
+from mpc_bench.loading.presets import SCHEDULES, label_of, resolve_settings
 from mpc_bench.records.migrations import label_in_version_1
 from mpc_bench.records.results import Result
 from mpc_bench.records.runs import read_run
@@ -37,18 +36,23 @@ def test_the_dataset_and_run_give_the_stored_result(run, result):
 
 
 def test_a_new_setting_or_an_edited_preset_neither_renames_a_run_nor_stops_it(monkeypatch):
-    pcn, label = network_class("pcn"), Result.read(Path("result.json")).model.removesuffix(" at step 2")
-    monkeypatch.setattr(pcn, "Settings", create_model("Later", __base__=pcn.Settings, dropout=(float, 0.0)))
+    class Later(pcn.PCN):
+        @mpc_bench.blocks.checked
+        def __init__(self, points: int = 2048, width: int = 128, code_width: int = 1024, dropout: float = 0.0):
+            super().__init__(points, width, code_width)
+
+    label = Result.read(Path("result.json")).model.removesuffix(" at step 2")
+    monkeypatch.setattr(pcn, "PCN", Later)
     assert "Resuming from step 2" in run_cli(PCN, "--max-steps 3")
     shutil.copytree(ROOT / "tests/stored/format-1/run", "untouched")
-    monkeypatch.setitem(schedules.SMALL_SCHEDULE, "steps", 99)
+    monkeypatch.setitem(SCHEDULES["small"], "steps", 99)
     assert mpc_bench.evaluate("run", "dataset").model == f"{label} at step 3"
     assert mpc_bench.evaluate("untouched", "dataset").model == f"{label} at step 2"
 
 
 def test_labels_of_version_1_are_worked_out_from_its_presets():
     """Once a preset is edited, pin its old label here in place of today's."""
-    for model in "pcn", "duinnet", "cdpnet", "a.py:Net":
+    for model in "pcn", "duinnet", "cdpnet", "own.py:Net":
         for preset in "paper", "small":
             for task in "supervised", "denoise", "zeroshot":
                 settings = resolve_settings({"model": model, "preset": preset, "task": task, "warmup": 0.5})

@@ -56,6 +56,20 @@ def test_half_done_runs_resume_to_where_the_release_went(monkeypatch):
     assert resume("module", __import__("own").Net()).steps == 4
 
 
+def test_a_network_that_holds_a_run_and_has_points_of_its_own_scores_and_resumes():
+    """Its `points` is not the dataset's, and the names of the held run's weights were those of 0.2.0's wrappers."""
+    stored = Result.read(Path("holder.json"))
+    again = mpc_bench.evaluate("holder", "dataset", network="holder.py:Holder")
+    assert again.arrays["cd_l2"] == pytest.approx(stored.arrays["cd_l2"], rel=1e-3)
+    assert resume("holder").steps == 4
+    unbroken, again = (
+        Result.read(Path("holder-unbroken.json")),
+        mpc_bench.evaluate("holder", "dataset", network="holder.py:Holder"),
+    )
+    assert again.mean.cd_l2 == pytest.approx(unbroken.mean.cd_l2, rel=1e-3)
+    assert read_run(mpc_bench.train("holder.py:Holder", "dataset", init="holder", out="next", steps=1)).steps == 1
+
+
 def test_a_benchmark_goes_on_without_training_again_and_takes_a_new_seed():
     weights = {path: path.read_bytes() for path in Path("benchmark").rglob("*.safetensors")}
     before = Result.read(Path("benchmark/results/own.py-net-zeroshot-seed1.json"))

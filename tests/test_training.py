@@ -26,13 +26,13 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import mpc_bench
 from mpc_bench.baselines import NETWORKS
-from mpc_bench.models.presets import resolve_settings
+from mpc_bench.loading.presets import resolve_settings
 from mpc_bench.records.results import Result
 from mpc_bench.records.runs import read_run
 from mpc_bench.records.tensor_files import read_curves, read_notes
 from mpc_bench.shards.reader import Store
 from mpc_bench.training.budget import Budget
-from mpc_bench.training.step import Trainer
+from mpc_bench.training.trainer import Trainer
 
 OWN = Path(f"{ROOT}/examples/tiny_network.py:TinyNetwork")
 OWN_OPTIONS = "--model", OWN, "--model-arg points=256 --model-arg width=16 --preset small --device cpu"
@@ -207,7 +207,7 @@ def test_a_script_without_a_main_guard_trains_where_workers_are_not_forked(data,
 
 def test_validation_starts_no_workers_unless_training_may(data, monkeypatch, no_curves):
     monkeypatch.setattr("mpc_bench.datasets.batches._default_workers", lambda device: 1 / 0)
-    monkeypatch.setattr("mpc_bench.evaluation.predicting._FEWEST_BATCHES_FOR_WORKERS", 2)
+    monkeypatch.setattr("mpc_bench.evaluation.predictor._FEWEST_BATCHES_FOR_WORKERS", 2)
     assert read_run(train(own_network(), data, workers=0)).steps == 4
 
 
@@ -221,7 +221,7 @@ def test_a_budget_in_minutes_does_not_pay_for_compiling(data, monkeypatch, no_cu
         return terms
 
     monkeypatch.setattr(Trainer, "step", timed_step)
-    monkeypatch.setattr("mpc_bench.training.loop.time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr("mpc_bench.training.trainer.time", SimpleNamespace(monotonic=lambda: clock[0]))
     train(own_network(), data, minutes=20 / 60, warmup=0.2, learning_rate=0.01)
     assert len(rates) == 22
     assert rates[2:7] == pytest.approx([0.001, 0.00325, 0.0055, 0.00775, 0.01])

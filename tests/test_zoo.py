@@ -7,31 +7,29 @@ import pytest
 import torch
 from helpers import batch, network_for, own_module, run_cli
 from torch import nn
-from torch.distributions import Normal, kl_divergence
+from torch.distributions import Normal
 from torch.nn import functional
 
 from mpc_bench import blocks
 from mpc_bench.baselines import NETWORKS, network_class
-from mpc_bench.baselines.egiinet import _Grouping
-from mpc_bench.baselines.grnet import corner_features, drawn_points
-from mpc_bench.baselines.pointr.proxies import _GroupedEdges
-from mpc_bench.baselines.schedules import BENCHMARK_SCHEDULE
-from mpc_bench.baselines.snowflakenet.layers import SkipTransformer, Surroundings
+from mpc_bench.baselines.egiinet import PointTokenizerStage
+from mpc_bench.baselines.grnet import CubicFeatureSampling, GriddingReverse
 from mpc_bench.baselines.topnet import branching
-from mpc_bench.baselines.vipc import is_confirmed
-from mpc_bench.baselines.vrcnet import Gaussian, divergence
-from mpc_bench.baselines.vrcnet.relations import PointAttention
+from mpc_bench.baselines.vipc import PartFilter
+from mpc_bench.baselines.vrcnet import Gaussian, PointSelfAttention, kl_divergence
 from mpc_bench.blocks import cells
 from mpc_bench.blocks.folding import square_grid
 from mpc_bench.blocks.neighbourhoods import max_over_edges
+from mpc_bench.blocks.proxies import GroupNormEdgeConvolution
+from mpc_bench.datasets.batches import Labelled
 from mpc_bench.errors import UserError
-from mpc_bench.models.adapter import UserModel
-from mpc_bench.models.measuring import count_cost, measure_cost
-from mpc_bench.models.presets import resolve_settings
+from mpc_bench.loading.costs import count_cost, measure_cost
+from mpc_bench.loading.model import Model
+from mpc_bench.loading.presets import SCHEDULES, resolve_settings
 from mpc_bench.records.methods import METHODS
 from mpc_bench.runtime.world import World
-from mpc_bench.training.optimiser import learning_rate
-from mpc_bench.workflows.training import config_settings
+from mpc_bench.training.optimisers import learning_rate
+from mpc_bench.workflows.train import config_settings
 
 # The parameters that get a gradient in each network's published code, and ours.
 COUNTS = {
@@ -58,7 +56,7 @@ COUNTS = {
 def paper_size(model, **settings):
     kind = network_class(model)
     with torch.device("meta"):
-        network = kind(kind.Settings(**settings), 2048)
+        network = kind(**settings)
     return sum(weight.numel() for weight in network.parameters() if weight.requires_grad)
 
 
@@ -67,7 +65,7 @@ def test_the_paper_preset_has_the_published_size_and_the_common_schedule(model):
     published, ours = COUNTS[model]
     settings = resolve_settings({"model": model})
     assert paper_size(model, **settings.network) == ours == pytest.approx(published, rel=0.003)
-    assert settings.model_dump().items() >= BENCHMARK_SCHEDULE.items()
+    assert settings.model_dump().items() >= SCHEDULES["paper"].items()
 
 
 def test_other_published_sizes_follow_from_the_settings():
@@ -111,7 +109,7 @@ def test_any_number_of_points(model, points):
         network, (inputs, complete) = network_for(model, points=count), batch(2, points)
         inputs = inputs._replace(partial=inputs.partial[:, :count])
         with torch.no_grad():
-            assert sum(network.loss(inputs, complete[:, :count], 0.5).values()).isfinite()
+            assert sum(network.loss(Labelled(inputs, complete[:, :count]), 0.5).values()).isfinite()
             assert network.eval()(inputs).shape == (2, count, 3)
 
 
@@ -129,12 +127,12 @@ def test_egiinet_refuses_fewer_points_than_patches():
 @pytest.mark.parametrize("model", ["vipc", "csdn", "xmfnet", "egiinet"])
 def test_both_inputs_reach_the_points_that_a_network_makes(model):
     network, (inputs, complete) = network_for(model, points=256), batch(4, 256)
-    network.loss(inputs, complete, 0.5)  # so that the norms know the scale of their inputs
+    network.loss(Labelled(inputs, complete), 0.5)  # so that the norms know the scale of their inputs
 
     def made(inputs):
         torch.manual_seed(0)
         if model == "csdn":  # whose published patches ignore the cloud
-            return network.generate(inputs)[0]
+            return network.network.generate(*inputs[:3])[0]
         return network(inputs)[:, :128]
 
     assert not torch.allclose(made(inputs), made(inputs._replace(partial=inputs.partial.roll(1, 0))), atol=1e-4)
@@ -155,20 +153,20 @@ def test_features_come_from_where_the_camera_sees_a_point():
 
 def test_vipcs_refiner_does_not_teach_its_image_part():
     network = network_for("vipc", points=256)
-    terms = network.loss(*batch(2, 256), 0.5)
+    terms = network.loss(Labelled(*batch(2, 256)), 0.5)
     (terms["cd_l2"] + terms["emd"]).backward()
-    assert all(weight.grad is None for weight in network.image_to_points.parameters())
+    assert all(weight.grad is None for weight in network.network.image_to_points.parameters())
     line = torch.tensor([0.0, 10, 1, 11])[None, :, None] * torch.tensor([1.0, 0, 0])  # the halves lie 1 apart
-    assert is_confirmed(line, line[:, :1] - 0.1).flatten().tolist() == [True, False, False, False]
+    assert PartFilter()(line, line[:, :1] - 0.1).flatten().tolist() == [True, False, False, False]
 
 
 def test_adapointrs_real_queries_do_not_attend_to_the_noisy_ones():
-    translator, (inputs, complete) = network_for("adapointr", points=256).eval().translator, batch(2, 256)
+    translator, (inputs, complete) = network_for("adapointr", points=256).eval().network.translator, batch(2, 256)
     outputs = []
     translator.decoder[-1].register_forward_hook(lambda _, __, output: outputs.append(output))
-    encoded = translator.encode(inputs.partial)
-    translator.decode(encoded, complete[:, :40])
-    translator.decode(encoded, complete[:, :50], masked=10)
+    _, *encoded = translator.encode(inputs.partial)
+    translator.decode(complete[:, :40], *encoded)
+    translator.decode(complete[:, :50], *encoded, masked=10)
     torch.testing.assert_close(outputs[1][:, :40], outputs[0], atol=1e-5, rtol=1e-4)
 
 
@@ -204,7 +202,7 @@ def test_joined_layers_equal_layers_on_the_concatenation():
 
 
 def test_pointrs_edge_convolution_is_a_convolution_on_edges():
-    layer, centers, context = _GroupedEdges(5, 8), torch.randn(2, 6, 5), torch.randn(2, 9, 5)
+    layer, centers, context = GroupNormEdgeConvolution(5, 8), torch.randn(2, 6, 5), torch.randn(2, 9, 5)
     layer.norm.weight.data.normal_()
     near = torch.randint(9, (2, 6, 4))
     own = centers[:, :, None].expand(-1, -1, 4, -1)
@@ -216,8 +214,8 @@ def test_pointrs_edge_convolution_is_a_convolution_on_edges():
 
 
 def test_egiinets_grouping_normalises_each_sample_alone():
-    layer, points, features = _Grouping(5, 6, 10.0, 12), torch.randn(2, 12, 3), torch.randn(2, 12, 5)
-    centers, ours = layer(points, features, 12)  # every point is a centre, and in every ball
+    layer, points, features = PointTokenizerStage(5, 6, 12, 10.0, 12), torch.randn(2, 12, 3), torch.randn(2, 12, 5)
+    centers, ours = layer(points, features)  # every point is a centre, and in every ball
 
     def normal(edges):
         return functional.instance_norm(edges.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).relu()
@@ -231,7 +229,7 @@ def test_egiinets_grouping_normalises_each_sample_alone():
 
 @pytest.mark.parametrize("options", [{"own_values": True}, {"guided": True}, {"softmax": False, "inputs": 12}])
 def test_the_skip_transformer_gives_each_child_its_own_weights(options):
-    layer, width = SkipTransformer(8, 3, **options).double(), options.get("inputs", 8)
+    layer, width = blocks.SkipTransformer(8, 3, **options).double(), options.get("inputs", 8)
     points, guides, keys, queries = (torch.randn(2, 10, size).double() for size in (3, 8, width, width))
     near = torch.randint(10, (2, 10, 4))
     mixed = layer.mix.layers(both := torch.cat([keys, queries], dim=2)) + layer.mix.shortcut(both)
@@ -240,7 +238,7 @@ def test_the_skip_transformer_gives_each_child_its_own_weights(options):
         position = position + layer.guide(guides[:, :, None] - of_neighbours(guides, near))
     values = layer.value(mixed[:, :, None] if layer.own_values else of_neighbours(mixed, near)) + position
     logits = layer.weigh(layer.query(queries)[:, :, None] - layer.key(of_neighbours(keys, near)) + position)
-    ours = layer(keys, queries, Surroundings(points, near, guides))
+    ours = layer(points, keys, queries, near, guides)
     for child, own in enumerate(logits.chunk(3, dim=3)):
         weights = own.softmax(dim=2) if layer.softmax else own
         torch.testing.assert_close(ours[:, child::3], layer.up((weights * values).sum(dim=2)) + layer.shortcut(mixed))
@@ -274,7 +272,7 @@ def test_gridding_is_the_transpose_of_trilinear_sampling():
 def test_gridding_reverse_finds_a_gridded_point_and_skips_empty_cubes():
     point, partial = torch.tensor([[[0.3, -0.45, 0.1]]]), torch.full((1, 30, 3), 9.0)
     grid = cells.splat(point, torch.ones(1, 1), 8).view(1, 8, 8, 8)
-    drawn = drawn_points(grid, partial, torch.linspace(1, 0, 7**3 + 30)[None])[0]  # the cubes first
+    drawn = GriddingReverse()(grid, partial, torch.linspace(1, 0, 7**3 + 30)[None])[0]  # the cubes first
     assert (drawn[27:] == 9).all()  # only 27 cubes touch the point's 8 cells
     torch.testing.assert_close(drawn[13], point[0, 0])  # the middle one holds all 8
     assert (drawn[:27] - point[0]).abs().max() < 0.25
@@ -282,12 +280,12 @@ def test_gridding_reverse_finds_a_gridded_point_and_skips_empty_cubes():
 
 def test_corner_features_are_those_of_the_cells_about_a_point():
     volume = torch.randn(1, 5, 4, 4, 4)
-    ours = corner_features(volume, torch.tensor([[[-0.5, 0.0, 0.6]]]))  # the centres are at ±0.25 and ±0.75
+    ours = CubicFeatureSampling()(volume, torch.tensor([[[-0.5, 0.0, 0.6]]]))  # the centres are at ±0.25 and ±0.75
     torch.testing.assert_close(ours[0, 0], volume[0, :, 0:2, 1:3, 2:4].movedim(0, 3).flatten())
 
 
 def test_grnets_convolutions_have_sound_gradients_in_bfloat16():
-    unet = network_for("grnet").unet
+    unet = network_for("grnet").network.unet
     for level, (down, up) in enumerate(zip(unet.down, unet.up, strict=True)):
         for layer, side in (down[0], 32 >> level), (up[0], 16 >> level):
             volume, gradients = torch.randn(2, layer.in_channels, side, side, side), []
@@ -300,13 +298,13 @@ def test_grnets_convolutions_have_sound_gradients_in_bfloat16():
 
 def test_pfnets_two_sides_get_the_gradients_of_two_separate_losses():
     network, (inputs, complete) = network_for("pfnet", points=256), batch(4, 256)
-    terms = network.loss(inputs, complete, 0.5)
+    terms = network.loss(Labelled(inputs, complete), 0.5)
     (terms["adversarial"] + terms["critic"]).backward()
     made, yes = network(inputs), torch.ones(4, 1)
     judge = functional.binary_cross_entropy_with_logits
-    fooling = 0.05 * judge(network.critic(made), yes)
-    judging = judge(network.critic(complete), yes) + judge(network.critic(made), 0 * yes)
-    for part, loss in (network.pyramid, fooling), (network.critic, judging):
+    fooling = 0.05 * judge(network.network.critic(made), yes)
+    judging = judge(network.network.critic(complete), yes) + judge(network.network.critic(made), 0 * yes)
+    for part, loss in (network.network.pyramid, fooling), (network.network.critic, judging):
         weights = list(part.parameters())
         expected = torch.autograd.grad(loss, weights, retain_graph=True)
         torch.testing.assert_close([weight.grad for weight in weights], list(expected), atol=1e-5, rtol=1e-3)
@@ -314,16 +312,16 @@ def test_pfnets_two_sides_get_the_gradients_of_two_separate_losses():
 
 def test_vrcnets_divergence_is_torchs_and_its_second_path_is_only_for_training():
     p, q = (Gaussian(torch.randn(3, 5), torch.rand(3, 5) + 0.1) for _ in range(2))
-    torch.testing.assert_close(divergence(p, q), kl_divergence(Normal(*p), Normal(*q)).mean())
+    torch.testing.assert_close(kl_divergence(p, q), torch.distributions.kl_divergence(Normal(*p), Normal(*q)).mean())
     network = network_for("vrcnet", points=256).eval()
     network(batch(2, 256)[0]).sum().backward()
-    assert {name.partition(".")[0] for name, weight in network.named_parameters() if weight.grad is None} == {
+    assert {name.partition(".")[0] for name, weight in network.network.named_parameters() if weight.grad is None} == {
         "from_truth"
     }
 
 
 def test_vrcnets_attention_shares_each_weight_among_eight_channels():
-    layer, points, features = PointAttention(64, 4), torch.randn(1, 10, 3), torch.randn(1, 10, 64)
+    layer, points, features = PointSelfAttention(64, 4), torch.randn(1, 10, 3), torch.randn(1, 10, 64)
     theirs = of_neighbours(features.relu(), torch.cdist(points, points).argsort(dim=2)[..., :4])
     relations = torch.cat([layer.own(features.relu()), layer.theirs(theirs).flatten(2)], dim=2)
     weights = layer.weigh(relations.relu()).view(1, 10, 4, 2).repeat(1, 1, 1, 8)
@@ -351,9 +349,9 @@ def test_flops_are_two_for_each_multiply_add():
             return super().forward(functional.pad(partial, (0, 5)))[..., :3]
 
     inputs, _ = batch(1, 100)
-    assert count_cost(UserModel(own_module()), inputs) == (3 * 8 + 8 + 2 * 8 + 8 * 3 + 3, 2 * 100 * 2 * 3 * 8, None)
+    assert count_cost(Model(own_module()), inputs) == (3 * 8 + 8 + 2 * 8 + 8 * 3 + 3, 2 * 100 * 2 * 3 * 8, None)
     products = 4 * 100 * 8 * 8 + 2 * 100 * 100 * 8 + 2 * 100 * 8 * 16
-    assert count_cost(UserModel(Attending(8, 2, 16, batch_first=True)), inputs).flops == 2 * products
+    assert count_cost(Model(Attending(8, 2, 16, batch_first=True)), inputs).flops == 2 * products
 
 
 def test_latency_is_the_median_after_a_warm_up(monkeypatch):
@@ -363,5 +361,5 @@ def test_latency_is_the_median_after_a_warm_up(monkeypatch):
         clock[0] += next(durations)
         return partial
 
-    monkeypatch.setattr("mpc_bench.models.measuring.time.perf_counter", lambda: clock[0])
-    assert measure_cost(UserModel(model), batch(1, 64)[0], World(torch.device("cpu"))).seconds == 2
+    monkeypatch.setattr("mpc_bench.loading.costs.time.perf_counter", lambda: clock[0])
+    assert measure_cost(Model(model), batch(1, 64)[0], World(torch.device("cpu"))).seconds == 2

@@ -1,38 +1,74 @@
-"""The reference models: networks, each with its loss and presets, and baselines that need no training."""
+"""The built-in networks, a file for each paper, and the baselines that need no training.
 
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING
+Each network is a plain Module, whose constructor's keywords are its settings:
+
+    from mpc_bench.baselines import SnowflakeNet
+
+    complete = SnowflakeNet(width=32)(partial)
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from mpc_bench.errors import unknown
 
 if TYPE_CHECKING:
-    from mpc_bench.baselines.network import BuiltIn
+    from mpc_bench.baselines.adapointr import AdaPoinTr as AdaPoinTr
+    from mpc_bench.baselines.atlasnet import AtlasNet as AtlasNet
+    from mpc_bench.baselines.cdpnet import CDPNet as CDPNet
+    from mpc_bench.baselines.csdn import CSDN as CSDN
+    from mpc_bench.baselines.duinnet import DuInNet as DuInNet
+    from mpc_bench.baselines.egiinet import EGIInet as EGIInet
+    from mpc_bench.baselines.foldingnet import FoldingNet as FoldingNet
+    from mpc_bench.baselines.frustum import Frustum as Frustum
+    from mpc_bench.baselines.grnet import GRNet as GRNet
+    from mpc_bench.baselines.msn import MSN as MSN
+    from mpc_bench.baselines.pcn import PCN as PCN
+    from mpc_bench.baselines.pfnet import PFNet as PFNet
+    from mpc_bench.baselines.pointr import PoinTr as PoinTr
+    from mpc_bench.baselines.seedformer import SeedFormer as SeedFormer
+    from mpc_bench.baselines.snowflakenet import SnowflakeNet as SnowflakeNet
+    from mpc_bench.baselines.topnet import TopNet as TopNet
+    from mpc_bench.baselines.vipc import ViPC as ViPC
+    from mpc_bench.baselines.vrcnet import VRCNet as VRCNet
+    from mpc_bench.baselines.xmfnet import XMFNet as XMFNet
 
-# Each built-in network's class, which is imported only when it is used. Tables list them in this order.
+# Each network's file and class, which is imported only when it is used. Tables list them in this order.
 NETWORKS = {
-    "atlasnet": "mpc_bench.baselines.atlasnet:AtlasNet",
-    "foldingnet": "mpc_bench.baselines.foldingnet:FoldingNet",
-    "pcn": "mpc_bench.baselines.pcn:PCN",
-    "topnet": "mpc_bench.baselines.topnet:TopNet",
-    "pfnet": "mpc_bench.baselines.pfnet:PFNet",
-    "msn": "mpc_bench.baselines.msn:MSN",
-    "grnet": "mpc_bench.baselines.grnet:GRNet",
-    "vrcnet": "mpc_bench.baselines.vrcnet:VRCNet",
-    "pointr": "mpc_bench.baselines.pointr:PoinTr",
-    "snowflakenet": "mpc_bench.baselines.snowflakenet:SnowflakeNet",
-    "seedformer": "mpc_bench.baselines.seedformer:SeedFormer",
-    "adapointr": "mpc_bench.baselines.adapointr:AdaPoinTr",
-    "vipc": "mpc_bench.baselines.vipc:ViPC",
-    "csdn": "mpc_bench.baselines.csdn:CSDN",
-    "xmfnet": "mpc_bench.baselines.xmfnet:XMFNet",
-    "egiinet": "mpc_bench.baselines.egiinet:EGIInet",
-    "cdpnet": "mpc_bench.baselines.cdpnet:CDPNet",
-    "duinnet": "mpc_bench.baselines.duinnet:DuInNet",
-    "frustum": "mpc_bench.baselines.frustum:Frustum",
+    "atlasnet": "AtlasNet",
+    "foldingnet": "FoldingNet",
+    "pcn": "PCN",
+    "topnet": "TopNet",
+    "pfnet": "PFNet",
+    "msn": "MSN",
+    "grnet": "GRNet",
+    "vrcnet": "VRCNet",
+    "pointr": "PoinTr",
+    "snowflakenet": "SnowflakeNet",
+    "seedformer": "SeedFormer",
+    "adapointr": "AdaPoinTr",
+    "vipc": "ViPC",
+    "csdn": "CSDN",
+    "xmfnet": "XMFNet",
+    "egiinet": "EGIInet",
+    "cdpnet": "CDPNet",
+    "duinnet": "DuInNet",
+    "frustum": "Frustum",
 }
 
 
-def network_class(name: str) -> "type[BuiltIn]":
+def network_class(name: str) -> Any:
     if name not in NETWORKS:
         raise unknown("network", name, NETWORKS)
-    return resolve_name(NETWORKS[name])
+    return getattr(import_module(f"{__name__}.{name}"), NETWORKS[name])
+
+
+def __getattr__(attribute: str) -> Any:
+    for name, title in NETWORKS.items():
+        if title == attribute:
+            return network_class(name)
+    raise AttributeError(f"module {__name__!r} has no attribute {attribute!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *NETWORKS.values()})

@@ -1,39 +1,95 @@
-"""AdaPoinTr (Yu et al. 2023): PoinTr with queries from the input too, and a denoising task in training."""
+"""AdaPoinTr (Yu et al., TPAMI 2023)."""
 
 import math
-from typing import Any
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from mpc_bench import ops
-from mpc_bench.baselines.network import BuiltIn, Needs, Share
-from mpc_bench.baselines.pointr.translator import SMALL_TRANSLATOR, Encoded, Style, Translator, TranslatorSettings
-from mpc_bench.baselines.schedules import common_preset
-from mpc_bench.blocks import farthest, full_precision, max_over_points, mlp, nearest_to, on_joined
-from mpc_bench.datasets.batches import Batch
-from mpc_bench.ops.distances import chamfer_l1
+from mpc_bench import blocks, chamfer_l1, ops
+from mpc_bench.blocks import Count
 
-_NOISE, _MOST_NOISE = 0.01, 0.05
-_DENOISING_WEIGHT = 0.5
+NOISE, MOST_NOISE = 0.01, 0.05  # of the denoising queries' centres: the standard deviation, and where it is clipped
+DENOISING_WEIGHT = 0.5
 
 
-class AdaPoinTrSettings(TranslatorSettings):
-    queries: PositiveInt = 512
-    centers: tuple[PositiveInt, PositiveInt] = (512, 256)
-    noisy_queries: PositiveInt = 64
+class AdaPoinTr(nn.Module):
+    """PoinTr with adaptive queries, chosen among predicted centres and input points, and a denoising task in training.
 
+    Yu et al., "AdaPoinTr: Diverse Point Cloud Completion with Adaptive Geometry-Aware Transformers", TPAMI 2023.
 
-class AdaPoinTr(BuiltIn):
-    Settings = AdaPoinTrSettings
-    needs = Needs(image=False)
+    Args:
+        points: How many points it makes.
+        width: The channels of a point proxy.
+        heads: Of each attention.
+        code_width: The size of the global feature.
+        encoder_depth: How many blocks the encoder has.
+        decoder_depth: How many blocks the decoder has.
+        queries: How many centres it chooses, each with a patch. It takes no more than `points`.
+        encoder_points: The encoder reads this many farthest points of a larger input.
+        centers: How many points each of the DGCNN's two levels keeps. The last are the proxies' centres.
+        neighbours: The size of a neighbourhood in the DGCNN.
+        proxy_width: The channels of the DGCNN's first edge convolution. Its last has 4 times as many.
+        noisy_queries: How many queries the denoising task adds.
 
-    def __init__(self, settings: AdaPoinTrSettings, points: int) -> None:
-        settings = settings.model_copy(update={"queries": min(settings.queries, points)})
-        super().__init__(settings, points)
-        width, hidden = settings.width, 4 * settings.width // 3
-        style = Style(
+    Parts:
+        translator: The `blocks.GeometryAwareTransformer`, which holds the next four and gives all their shapes.
+        translator.proxies: The DGCNN. (B, N, 3) to (B, T, 3) centres and their (B, T, 4 * proxy_width) features.
+        translator.encoder: The encoder's blocks, on (B, T, width) point proxies.
+        translator.to_code, .to_centers, .to_queries: The query generator.
+        translator.decoder: The decoder's blocks, on (B, Q, width).
+        scorer: The query selection. (B, n, 3) candidate centres to (B, n, 1) scores.
+        to_offsets: The rebuilding head. (B, Q, 2 * width), which is each predicted proxy and the maximum of all, to
+            (B, Q, 3 * S) offsets from their centres.
+    """
+
+    presets = {
+        "small": {
+            "network": {
+                "width": 64,
+                "heads": 4,
+                "code_width": 128,
+                "encoder_depth": 2,
+                "decoder_depth": 2,
+                "queries": 128,
+                "encoder_points": 384,
+                "centers": (128, 64),
+                "neighbours": 8,
+                "proxy_width": 16,
+                "noisy_queries": 16,
+            }
+        }
+    }
+
+    @blocks.checked
+    def __init__(
+        self,
+        points: Count = 2048,
+        width: Count = 384,
+        heads: Count = 6,
+        code_width: Count = 1024,
+        encoder_depth: Count = 6,
+        decoder_depth: Count = 8,
+        queries: Count = 512,
+        encoder_points: Count = 2048,
+        centers: tuple[Count, Count] = (512, 256),
+        neighbours: Count = 16,
+        proxy_width: Count = 32,
+        noisy_queries: Count = 64,
+    ) -> None:
+        super().__init__()
+        self.points, self.queries, self.noisy_queries = points, min(queries, points), noisy_queries
+        hidden = 4 * width // 3
+        self.translator = blocks.GeometryAwareTransformer(
+            width=width,
+            heads=heads,
+            code_width=code_width,
+            encoder_depth=encoder_depth,
+            decoder_depth=decoder_depth,
+            queries=self.queries,
+            encoder_points=encoder_points,
+            centers=centers,
+            neighbours=neighbours,
+            proxy_width=proxy_width,
             token_hidden=hidden,
             norm=False,
             activation=nn.GELU,
@@ -42,48 +98,46 @@ class AdaPoinTr(BuiltIn):
             bias=True,
             eps=1e-6,
         )
-        self.translator = Translator(settings, style)
         # As published, its scores only feed a sort, so it keeps its random first weights.
-        self.scorer = mlp(3, hidden // 2, hidden // 2, 1, bias=False, norm=False, activation=nn.GELU)
+        self.scorer = blocks.mlp(3, hidden // 2, hidden // 2, 1, bias=False, norm=False, activation=nn.GELU)
         self.scorer.requires_grad_(False)
-        offsets = math.ceil(points / settings.queries)
-        self.to_offsets = mlp(2 * width, hidden, 3 * offsets, norm=False, activation=nn.GELU, exact=True)
+        patch_points = math.ceil(points / self.queries)
+        self.to_offsets = blocks.mlp(2 * width, hidden, 3 * patch_points, norm=False, activation=nn.GELU, exact=True)
 
-    @staticmethod
-    def preset(name: str, task: str) -> dict[str, Any]:
-        return common_preset(name, SMALL_TRANSLATOR | {"queries": 128, "noisy_queries": 16})
+    def select_queries(self, predicted: Tensor, partial: Tensor) -> Tensor:
+        """(B, queries, 3): the best-scored of the query bank, the predicted centres and half as many input points."""
+        bank = torch.cat([predicted, blocks.farthest(partial, math.ceil(self.queries / 2))], dim=1)
+        with blocks.full_precision(bank):
+            scores = self.scorer(bank.detach())[..., 0]
+        return ops.gather(bank, scores.topk(self.queries, dim=1).indices)
 
-    def forward(self, batch: Batch) -> Tensor:
-        encoded = self.translator.encode(batch.partial)
-        return self._cloud(self._patches(encoded, self._centers(encoded, batch.partial)))
+    def rebuild(self, centers: Tensor, proxies: Tensor) -> Tensor:
+        """The (B, Q, S, 3) patches of (B, Q, width) predicted proxies."""
+        offsets = blocks.on_joined(self.to_offsets, proxies, blocks.max_over_points(proxies)[:, None])
+        return centers[:, :, None] + offsets.unflatten(2, (-1, 3))
 
-    def loss(self, batch: Batch, complete: Tensor, progress: Share) -> dict[str, Tensor]:
-        encoded = self.translator.encode(batch.partial)
-        centers, noisy = self._centers(encoded, batch.partial), farthest(batch.partial, self.settings.noisy_queries)
-        noisy = noisy + (_NOISE * torch.randn_like(noisy)).clamp(-_MOST_NOISE, _MOST_NOISE)
-        patches = self._patches(encoded, torch.cat([centers, noisy], dim=1), masked=noisy.shape[1])
-        dense, denoised = patches.split([centers.shape[1], noisy.shape[1]], dim=1)
-        around_noisy = ops.gather(complete, nearest_to(noisy, complete, patches.shape[2]))
-        return {
-            "coarse": chamfer_l1(centers, complete).mean(),
-            "dense": chamfer_l1(self._cloud(dense), complete).mean(),
-            "denoising": _DENOISING_WEIGHT * chamfer_l1(denoised.flatten(1, 2), around_noisy.flatten(1, 2)).mean(),
-        }
-
-    def _cloud(self, patches: Tensor) -> Tensor:
+    def to_cloud(self, patches: Tensor) -> Tensor:
         """A surplus is cut from each patch in turn. In the scorer's order, whole ones would all go from one side."""
         return patches.transpose(1, 2).flatten(1, 2)[:, : self.points]
 
-    def _centers(self, encoded: Encoded, partial: Tensor) -> Tensor:
-        """The best-scored of the predicted centres and half as many of the input's points."""
-        queries = self.settings.queries
-        candidates = torch.cat([encoded.predicted, farthest(partial, math.ceil(queries / 2))], dim=1)
-        with full_precision(candidates):
-            scores = self.scorer(candidates.detach())[..., 0]
-        return ops.gather(candidates, scores.topk(queries, dim=1).indices)
+    def forward(self, partial: Tensor) -> Tensor:
+        predicted, global_feature, memory, memory_centers = self.translator.encode(partial)
+        centers = self.select_queries(predicted, partial)
+        proxies = self.translator.decode(centers, global_feature, memory, memory_centers)
+        return self.to_cloud(self.rebuild(centers, proxies))
 
-    def _patches(self, encoded: Encoded, centers: Tensor, masked: int = 0) -> Tensor:
-        """(B, Q, S, 3)."""
-        features = self.translator.decode(encoded, centers, masked)
-        offsets = on_joined(self.to_offsets, features, max_over_points(features)[:, None])
-        return centers[:, :, None] + offsets.unflatten(2, (-1, 3))
+    def loss(self, partial: Tensor, complete: Tensor) -> dict[str, Tensor]:
+        """As `forward`, with more queries at noisy input points, whose patches must be the ground truth around them."""
+        predicted, global_feature, memory, memory_centers = self.translator.encode(partial)
+        centers = self.select_queries(predicted, partial)
+        noisy = blocks.farthest(partial, self.noisy_queries)
+        noisy = noisy + (NOISE * torch.randn_like(noisy)).clamp(-MOST_NOISE, MOST_NOISE)
+        all_centers = torch.cat([centers, noisy], dim=1)
+        proxies = self.translator.decode(all_centers, global_feature, memory, memory_centers, masked=noisy.shape[1])
+        dense, denoised = self.rebuild(all_centers, proxies).split([centers.shape[1], noisy.shape[1]], dim=1)
+        around_noisy = ops.gather(complete, blocks.nearest_to(noisy, complete, denoised.shape[2]))
+        return {
+            "coarse": chamfer_l1(centers, complete).mean(),
+            "dense": chamfer_l1(self.to_cloud(dense), complete).mean(),
+            "denoising": DENOISING_WEIGHT * chamfer_l1(denoised.flatten(1, 2), around_noisy.flatten(1, 2)).mean(),
+        }

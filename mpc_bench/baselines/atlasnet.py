@@ -1,59 +1,55 @@
-"""AtlasNet (Groueix et al. 2018), as TopNet's authors run it for completion."""
+"""AtlasNet (Groueix et al., CVPR 2018), as TopNet's authors run it for completion."""
 
 import math
-from typing import Annotated, Any
 
-from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from mpc_bench.baselines.network import BuiltIn, Needs, Share
-from mpc_bench.baselines.schedules import common_preset
-from mpc_bench.blocks import Patches, PointNet, farthest, hidden_layer
-from mpc_bench.blocks.folding import start_large
-from mpc_bench.datasets.batches import Batch
-from mpc_bench.documents import Record
-from mpc_bench.ops.distances import chamfer
+from mpc_bench import blocks, chamfer
+from mpc_bench.blocks import Count
 
 
-class AtlasNetSettings(Record):
-    width: PositiveInt = 64
-    code_width: PositiveInt = 1024
-    encoder_points: PositiveInt = 2048
-    patches: PositiveInt = 4
-    patch_width: Annotated[int, Field(ge=8)] = 1026
+class AtlasNet(nn.Module):
+    """A PointNet gives a global feature, by which each of several MLPs bends a square into a patch of the surface.
 
+    Groueix et al., "A Papier-Mâché Approach to Learning 3D Surface Generation", CVPR 2018.
 
-class FromPatches(BuiltIn):
-    """A network that begins by folding patches from one code of the partial. MSN is one too."""
+    Args:
+        points: How many points it makes.
+        width: The channels of the encoder's first layer. The second has twice as many.
+        code_width: The size of the global feature.
+        encoder_points: A larger input is thinned to this many by farthest-point sampling.
+        patches: How many squares it bends, each with its own weights.
+        patch_width: The channels of a patch's first layer, at least 8. Each later layer has half as many.
 
-    needs = Needs(image=False, smallest_batch=2)  # the code is normalised over the batch
+    Parts:
+        encoder: (B, N, 3) to the (B, code_width) global feature.
+        patches: The decoder, from that to (B, patches, points of each, 3).
+    """
 
-    def __init__(self, settings: AtlasNetSettings, points: int, random: bool) -> None:
-        super().__init__(settings, points)
-        width, code = settings.width, settings.code_width
-        self.encoder = nn.Sequential(PointNet(width, 2 * width, code), *hidden_layer(code, code))
-        self.patches = Patches(
-            settings.patches, math.ceil(points / settings.patches), code, settings.patch_width, random
-        )
-        start_large(self.patches.from_samples.weight)
+    presets = {"small": {"network": {"width": 32, "code_width": 256, "encoder_points": 256, "patch_width": 64}}}
+    smallest_batch = 2  # the global feature is normalised over the batch
 
-    def fold(self, partial: Tensor) -> Tensor:
-        """(B, patches, points of each, 3)."""
-        return self.patches(self.encoder(farthest(partial, self.settings.encoder_points)))
+    @blocks.checked
+    def __init__(
+        self,
+        points: Count = 2048,
+        width: Count = 64,
+        code_width: Count = 1024,
+        encoder_points: Count = 2048,
+        patches: Count = 4,
+        patch_width: int = 1026,
+    ) -> None:
+        super().__init__()
+        blocks.require(patch_width >= 8, "patch_width must be at least 8")
+        self.points, self.encoder_points = points, encoder_points
+        pointnet = blocks.PointNet(width, 2 * width, code_width)
+        self.encoder = nn.Sequential(pointnet, *blocks.hidden_layer(code_width, code_width))
+        self.patches = blocks.Patches(patches, math.ceil(points / patches), code_width, patch_width, random=False)
+        blocks.start_large(self.patches.from_samples.weight)
 
+    def forward(self, partial: Tensor) -> Tensor:
+        feature = self.encoder(blocks.farthest(partial, self.encoder_points))
+        return self.patches(feature).flatten(1, 2)[:, : self.points]
 
-class AtlasNet(FromPatches):
-    Settings = AtlasNetSettings
-
-    def __init__(self, settings: AtlasNetSettings, points: int) -> None:
-        super().__init__(settings, points, random=False)
-
-    @staticmethod
-    def preset(name: str, task: str) -> dict[str, Any]:
-        return common_preset(name, {"width": 32, "code_width": 256, "encoder_points": 256, "patch_width": 64})
-
-    def forward(self, batch: Batch) -> Tensor:
-        return self.fold(batch.partial).flatten(1, 2)[:, : self.points]
-
-    def loss(self, batch: Batch, complete: Tensor, progress: Share) -> dict[str, Tensor]:
-        return {"cd_l2": chamfer(self(batch), complete).mean()}
+    def loss(self, partial: Tensor, complete: Tensor) -> dict[str, Tensor]:
+        return {"cd_l2": chamfer(self(partial), complete).mean()}

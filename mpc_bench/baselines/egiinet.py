@@ -1,147 +1,178 @@
-"""EGIInet (Xu et al. 2024): one transformer encodes both modalities, and a loss on Gram matrices links them."""
+"""EGIInet (Xu et al., ECCV 2024)."""
 
 from itertools import pairwise
-from typing import Annotated, Any, NamedTuple, Self
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mpc_bench import ops
-from mpc_bench.baselines.branching import SMALL_BRANCHES, Branches, BranchSettings
-from mpc_bench.baselines.network import BuiltIn, Share
-from mpc_bench.baselines.schedules import common_preset
-from mpc_bench.blocks import (
-    BlockShape,
-    EncoderBlock,
-    NormedAttention,
-    farthest_rows,
-    full_precision,
-    max_over_neighbours,
-    mlp,
-    to_tokens,
-)
-from mpc_bench.blocks.pointwise import joined_linear
-from mpc_bench.blocks.resnet import resized
-from mpc_bench.datasets.batches import Batch
-from mpc_bench.errors import UserError
-from mpc_bench.ops.distances import chamfer_l1
+from mpc_bench import blocks, chamfer_l1, ops
+from mpc_bench.blocks import Count
 
-_TRANSFER_WEIGHT = 0.01
-_EPS = 1e-6
+TRANSFER_WEIGHT = 0.01
+NORM_EPS = 1e-6
 
 
-class EGIInetSettings(BranchSettings):
-    width: Annotated[int, Field(ge=16, multiple_of=4)] = 192
-    heads: PositiveInt = 12
-    depth: Annotated[int, Field(ge=2)] = 6
-    image_size: Annotated[int, Field(ge=32)] = 224
-    side: Annotated[int, Field(ge=2)] = 16  # in patches. Either modality has its square in tokens
-    radius: PositiveFloat = 0.1
-    neighbours: PositiveInt = 32
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.width % self.heads or self.image_size % self.side:
-            raise ValueError("heads must divide width, and side must divide image_size")
-        return self
-
-
-class _Grouping(nn.Module):
-    """One stage of the point tokeniser: from points and their features to fewer centres and theirs."""
-
-    def __init__(self, inputs: int, width: int, radius: float, neighbours: int) -> None:
-        super().__init__()
-        self.radius, self.neighbours = radius, neighbours
-        # A norm follows each of them, directly or after the next, and would cancel a bias.
-        self.first, self.second = nn.Linear(3 + inputs, width, bias=False), nn.Linear(width, width, bias=False)
-        self.third, self.fourth = nn.Linear(2 * width, 2 * width, bias=False), nn.Linear(2 * width, width, bias=False)
-
-    def forward(self, points: Tensor, features: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        kept = farthest_rows(points, count)
-        centers, joined = ops.gather(points, kept), torch.cat([points, features], dim=2)
-        near = ops.within(centers, points, self.radius, min(self.neighbours, points.shape[1]))
-        edges = ops.gather(joined, near) - ops.gather(joined, kept)[:, :, None]
-        edges = self.second(_normal(self.first(edges)).relu())
-        edges = _normal(joined_linear(self.third, edges, max_over_neighbours(edges)[:, :, None])).relu()
-        return centers, max_over_neighbours(_normal(self.fourth(edges))).relu()
-
-
-def _normal(edges: Tensor) -> Tensor:
-    """An instance norm of (B, N, k, C), as a group norm, which unlike it keeps the channels last."""
+def instance_norm(edges: Tensor) -> Tensor:
+    """Of (B, N, k, C). It is spelt as a group norm, which unlike torch's instance norm keeps the channels last."""
     return functional.group_norm(edges.permute(0, 3, 1, 2), edges.shape[3]).permute(0, 2, 3, 1)
 
 
-class _Encoded(NamedTuple):
-    """A modality's (B, T, width) tokens."""
+class PointTokenizerStage(nn.Module):
+    """Farthest-point sampling and a ball query: from points and their features to fewer centres and theirs."""
 
-    early: Tensor  # after two thirds of the blocks
-    late: Tensor
+    def __init__(self, inputs: int, width: int, centers: int, radius: float, neighbours: int) -> None:
+        super().__init__()
+        self.centers, self.radius, self.neighbours = centers, radius, neighbours
+        # A norm follows each of them, directly or after the next, and would cancel a bias.
+        self.first = nn.Linear(3 + inputs, width, bias=False)
+        self.second = nn.Linear(width, width, bias=False)
+        self.third = nn.Linear(2 * width, 2 * width, bias=False)
+        self.fourth = nn.Linear(2 * width, width, bias=False)
+
+    def forward(self, points: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, N, 3) and (B, N, inputs) to (B, centers, 3) and (B, centers, width)."""
+        kept = blocks.farthest_rows(points, self.centers)
+        centers, joined = ops.gather(points, kept), torch.cat([points, features], dim=2)
+        near = ops.within(centers, points, self.radius, min(self.neighbours, points.shape[1]))
+        edges = ops.gather(joined, near) - ops.gather(joined, kept)[:, :, None]
+        edges = self.second(instance_norm(self.first(edges)).relu())
+        pooled = blocks.max_over_neighbours(edges)[:, :, None]
+        edges = instance_norm(blocks.joined_linear(self.third, edges, pooled)).relu()
+        return centers, blocks.max_over_neighbours(instance_norm(self.fourth(edges))).relu()
 
 
-class EGIInet(BuiltIn):
-    Settings = EGIInetSettings
+def gram_loss(one: Tensor, other: Tensor) -> Tensor:
+    """The mean squared difference of the (width, width) Gram matrices, over the number of values in a sample."""
+    one, other = one.float(), other.float()
+    return functional.mse_loss(one.mT @ one, other.mT @ other) / one[0].numel()
 
-    def __init__(self, settings: EGIInetSettings, points: int) -> None:
-        super().__init__(settings, points)
-        width, patch, self.tokens = settings.width, settings.image_size // settings.side, settings.side**2
-        if points < self.tokens:
-            raise UserError(
-                f"egiinet pairs each of its {self.tokens} image patches with a point, and these clouds have only "
-                f"{points}. Lower network.side, to a divisor of network.image_size."
-            )
-        self.groupings = nn.ModuleList(
-            _Grouping(*pair, settings.radius, settings.neighbours)
-            for pair in pairwise([3, width // 4, width // 2, width])
-        )
-        self.to_point_tokens, self.to_image_tokens = nn.Linear(width, width), nn.Conv2d(3, width, patch, patch)
-        self.to_positions = mlp(3, 2 * width // 3, width, norm=False, activation=nn.GELU)
-        shape = BlockShape(width, settings.heads, 4 * width, eps=_EPS)
-        self.blocks = nn.ModuleList(EncoderBlock(shape) for _ in range(settings.depth))
-        self.point_norm = nn.LayerNorm(width, _EPS)
-        self.image_norm = nn.LayerNorm(width, _EPS, bias=False)  # it gives only keys, so the softmax would cancel one
-        self.fusion = NormedAttention(width, settings.heads)
-        self.decoder = Branches(settings, width, width, points)
 
-    @staticmethod
-    def preset(name: str, task: str) -> dict[str, Any]:
-        sizes = {"width": 64, "heads": 4, "depth": 3, "image_size": 112, "side": 8, "radius": 0.2, "neighbours": 8}
-        return common_preset(name, SMALL_BRANCHES | sizes)
+class EGIInet(nn.Module):
+    """One transformer encodes both modalities, and a feature transfer loss on Gram matrices links them.
 
-    def forward(self, batch: Batch) -> Tensor:
-        return self._decode(*self._encode(batch), batch.partial)
+    Xu et al., "Explicitly Guided Information Interaction Network for Cross-modal Point Cloud Completion", ECCV 2024.
 
-    def loss(self, batch: Batch, complete: Tensor, progress: Share) -> dict[str, Tensor]:
-        points, image = self._encode(batch)
-        with full_precision(complete):
-            across = _gram_gap(image.late, points.early) + _gram_gap(points.late, image.early)
-            transfer = functional.mse_loss(points.late.float(), points.early.float()) + across
-        return {
-            "cd_l1": chamfer_l1(self._decode(points, image, batch.partial), complete).mean(),
-            "transfer": _TRANSFER_WEIGHT * transfer,
+    Args:
+        points: How many points it makes. It needs at least one for each image patch.
+        branches: Of the decoder. Each has its own weights.
+        hidden_width: The channels of a branch's hidden layers.
+        weight_width: Those of the layer from which a branch weighs the tokens.
+        width: The channels of a token.
+        heads: Of each attention layer.
+        depth: How many transformer blocks the modalities share.
+        image_size: The side that images are resized to.
+        side: The image's side in patches. Either modality has T = side ** 2 tokens.
+        radius: Of the point tokenizer's ball queries.
+        neighbours: The most points in a ball.
+
+    Parts:
+        groupings, to_point_tokens: The point tokenizer: three stages, down to T centres, and a linear layer.
+        to_image_tokens: The image tokenizer, (B, 3, image_size, image_size) to (B, width, side, side).
+        to_positions: The centres' position embedding, (B, T, 3) to (B, T, width).
+        blocks: Transformer blocks on (B, T, width). The first two thirds are the shared feature extractor (SFE), and
+            the others are the shared feature transfer network (SFTnet).
+        point_norm, image_norm, fusion: A norm for each modality, and cross attention from (B, T, width) queries, keys
+            and values to (B, T, width).
+        decoder: XMFNet's, from (B, T, width) features and the partial to (B, points, 3).
+    """
+
+    presets = {
+        "small": {
+            "network": {
+                "hidden_width": 64,
+                "weight_width": 32,
+                "width": 64,
+                "heads": 4,
+                "depth": 3,
+                "image_size": 112,
+                "side": 8,
+                "radius": 0.2,
+                "neighbours": 8,
+            }
         }
+    }
 
-    def _encode(self, batch: Batch) -> tuple[_Encoded, _Encoded]:
-        centers = features = batch.partial
-        for grouping, multiple in zip(self.groupings, (4, 2, 1), strict=True):
-            centers, features = grouping(centers, features, multiple * self.tokens)
-        patches = to_tokens(self.to_image_tokens(resized(batch.image, self.settings.image_size)))
-        return self._transform(self.to_point_tokens(features), self.to_positions(centers)), self._transform(patches)
+    @blocks.checked
+    def __init__(
+        self,
+        points: Count = 2048,
+        branches: Count = 8,
+        hidden_width: Count = 512,
+        weight_width: Count = 128,
+        width: Count = 192,
+        heads: Count = 12,
+        depth: Count = 6,
+        image_size: Count = 224,
+        side: Count = 16,
+        radius: float = 0.1,
+        neighbours: Count = 32,
+    ) -> None:
+        super().__init__()
+        tokens, patch = side**2, image_size // side
+        blocks.require(width >= 16 and width % 4 == 0, "width must be a multiple of 4, and at least 16")
+        blocks.require(depth >= 2, "depth must be at least 2")
+        blocks.require(image_size >= 32, "image_size must be at least 32")
+        blocks.require(side >= 2, "side must be at least 2")
+        blocks.require(radius > 0, "radius must be greater than 0")
+        blocks.require(width % heads == 0, "heads must divide width")
+        blocks.require(image_size % side == 0, "side must divide image_size")
+        blocks.require(
+            points >= tokens,
+            f"EGIInet pairs each of its {tokens} image patches with a point, and these clouds have only {points}. "
+            "Lower network.side, to a divisor of network.image_size",
+        )
+        self.points, self.image_size = points, image_size
 
-    def _transform(self, tokens: Tensor, positions: Tensor | None = None) -> _Encoded:
+        stages = zip(pairwise([3, width // 4, width // 2, width]), [4 * tokens, 2 * tokens, tokens], strict=True)
+        self.groupings = nn.ModuleList(
+            PointTokenizerStage(inputs, outputs, centers, radius, neighbours) for (inputs, outputs), centers in stages
+        )
+        self.to_point_tokens = nn.Linear(width, width)
+        self.to_image_tokens = nn.Conv2d(3, width, patch, patch)
+        self.to_positions = blocks.mlp(3, 2 * width // 3, width, norm=False, activation=nn.GELU)
+        shape = blocks.BlockShape(width, heads, 4 * width, eps=NORM_EPS)
+        self.blocks = nn.ModuleList(blocks.EncoderBlock(shape) for _ in range(depth))
+        self.point_norm = nn.LayerNorm(width, NORM_EPS)
+        self.image_norm = nn.LayerNorm(width, NORM_EPS, bias=False)  # it gives only keys, so a softmax cancels a bias
+        self.fusion = blocks.NormedAttention(width, heads)
+        self.decoder = blocks.BranchDecoder(
+            width, points, branches, hidden_width=hidden_width, map_width=width, weight_width=weight_width
+        )
+
+    def transform(self, tokens: Tensor, positions: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """A modality's (B, T, width) features after the SFE, and after the SFTnet too."""
         outputs = []
         for block in self.blocks:
             tokens = block(tokens if positions is None else tokens + positions)
             outputs.append(tokens)
-        return _Encoded(outputs[2 * len(outputs) // 3 - 1], tokens)
+        return outputs[2 * len(outputs) // 3 - 1], tokens
 
-    def _decode(self, points: _Encoded, image: _Encoded, partial: Tensor) -> Tensor:
-        tokens = self.point_norm(points.late)
-        return self.decoder(self.fusion(tokens, self.image_norm(image.late), tokens), partial)
+    def encode(self, partial: Tensor, image: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The extracted and the transferred features of the points, and then those of the image."""
+        centers = features = partial
+        for stage in self.groupings:
+            centers, features = stage(centers, features)
+        patches = blocks.to_tokens(self.to_image_tokens(blocks.resized(image, self.image_size)))
+        of_points = self.transform(self.to_point_tokens(features), self.to_positions(centers))
+        return *of_points, *self.transform(patches)
 
+    def decode(self, point_features: Tensor, image_features: Tensor, partial: Tensor) -> Tensor:
+        """As published, only the keys come from the image, so each image patch is paired with one point."""
+        tokens = self.point_norm(point_features)
+        return self.decoder(self.fusion(tokens, self.image_norm(image_features), tokens), partial)
 
-def _gram_gap(one: Tensor, other: Tensor) -> Tensor:
-    """The mean squared difference of the (width, width) Gram matrices, over the number of values in a sample."""
-    one, other = one.float(), other.float()
-    return functional.mse_loss(one.mT @ one, other.mT @ other) / one[0].numel()
+    def forward(self, partial: Tensor, image: Tensor) -> Tensor:
+        _, point_transferred, _, image_transferred = self.encode(partial, image)
+        return self.decode(point_transferred, image_transferred, partial)
+
+    def loss(self, partial: Tensor, image: Tensor, complete: Tensor) -> dict[str, Tensor]:
+        point_extracted, point_transferred, image_extracted, image_transferred = self.encode(partial, image)
+        with blocks.full_precision(complete):  # the feature transfer loss (FT-loss)
+            to_image = gram_loss(image_transferred, point_extracted)
+            to_points = gram_loss(point_transferred, image_extracted)
+            informational = to_image + to_points
+            structural = functional.mse_loss(point_transferred.float(), point_extracted.float())
+            transfer = structural + informational
+        output = self.decode(point_transferred, image_transferred, partial)
+        return {"cd_l1": chamfer_l1(output, complete).mean(), "transfer": TRANSFER_WEIGHT * transfer}

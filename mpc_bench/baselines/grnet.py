@@ -1,51 +1,51 @@
-"""GRNet (Xie et al. 2020): a 3D U-Net on the gridded cloud, whose output is read as points again. It is plain torch."""
+"""GRNet: Gridding Residual Network (Xie, Yao, Zhou, Mao, Zhang and Sun, ECCV 2020), in plain torch."""
 
 from itertools import pairwise
-from typing import Annotated, Any, Literal
+from typing import Literal
 
 import torch
-from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mpc_bench import ops
-from mpc_bench.baselines.network import BuiltIn, Needs, Share
-from mpc_bench.baselines.schedules import common_preset
-from mpc_bench.blocks import cells, exactly, mlp
-from mpc_bench.blocks.pointwise import leaky
-from mpc_bench.datasets.batches import Batch
-from mpc_bench.documents import Record
-from mpc_bench.ops.distances import chamfer
+from mpc_bench import blocks, chamfer, ops
+from mpc_bench.blocks import Count, cells
 
-_COARSEST = 4  # cells along the edge. At 2, torch's CPU convolution gives wrong gradients in bfloat16.
-_SAMPLED_LEVELS = 3
-_EMPTY = 1e-6
+COARSEST = 4  # voxels along the edge. At 2, torch's CPU convolution gives wrong gradients in bfloat16.
+SAMPLED_LEVELS = 3
+EMPTY = 1e-6
 
 
-class GRNetSettings(Record):
-    side: Literal[32, 64, 128] = 64
-    width: Annotated[int, Field(ge=2)] = 32
-    code_width: PositiveInt = 2048
-    offset_width: Annotated[int, Field(ge=16)] = 1792
+class Gridding(nn.Module):
+    """Shares each point among the 8 voxels about it. The grid covers -1 to 1, and a point outside goes to its wall."""
+
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        self.side = side
+
+    def forward(self, points: Tensor) -> Tensor:
+        """(B, N, 3) to (B, 1, side, side, side)."""
+        grid = cells.splat(points, torch.ones_like(points[..., 0]), self.side)
+        return grid.view(-1, 1, self.side, self.side, self.side)
 
 
-class _UNet(nn.Module):
-    """A (B, 1, side, side, side) grid to the decoder's volumes, finest first."""
+class UNet3d(nn.Module):
+    """The paper's 3D CNN: an encoder and a decoder with skip connections, and a global feature between them."""
 
-    def __init__(self, channels: list[int], code: int) -> None:
+    def __init__(self, channels: list[int], global_width: int) -> None:
         super().__init__()
         self.down, self.up = nn.ModuleList(), nn.ModuleList()
         for fine, coarse in pairwise([1, *channels]):
             # LeakyReLU keeps the order of values, so it may follow the pooling, which leaves it an eighth of them.
             convolution = nn.Conv3d(fine, coarse, 4, padding=2, bias=False)
-            self.down.append(nn.Sequential(convolution, nn.BatchNorm3d(coarse), nn.MaxPool3d(2), leaky()))
+            self.down.append(nn.Sequential(convolution, nn.BatchNorm3d(coarse), nn.MaxPool3d(2), blocks.leaky()))
             transposed = nn.ConvTranspose3d(coarse, fine, 4, 2, 1, bias=False)
             self.up.append(nn.Sequential(transposed, nn.BatchNorm3d(fine), nn.ReLU()))
-        values = channels[-1] * _COARSEST**3
-        self.middle = mlp(values, code, values, norm=False).append(nn.ReLU())
+        values = channels[-1] * COARSEST**3
+        self.middle = blocks.mlp(values, global_width, values, norm=False).append(nn.ReLU())
         self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     def forward(self, grid: Tensor) -> list[Tensor]:
+        """The decoder's volumes, finest first. The first has the shape of the (B, 1, side, side, side) grid."""
         volumes = [grid]
         for layer in self.down:
             volumes.append(layer(volumes[-1]))
@@ -55,64 +55,101 @@ class _UNet(nn.Module):
         return volumes
 
 
-class GRNet(BuiltIn):
-    Settings = GRNetSettings
-    needs = Needs(image=False)
+class GriddingReverse(nn.Module):
+    """Each cube between 8 voxels gives the weighted mean of their centres, unless it is empty.
+
+    The coarse cloud is drawn from those points and the partial's, so only the drawn cubes' means are computed.
+    """
+
+    def forward(self, grid: Tensor, partial: Tensor, draw: Tensor) -> Tensor:
+        """(B, N, 3), from (B, side, side, side) weights and a (B, N, 3) partial.
+
+        `draw` has a random number for each of the (side - 1) ** 3 cubes and then for each point. The highest N win.
+        """
+        side, cubes = grid.shape[1], (grid.shape[1] - 1) ** 3
+        sums = grid.detach()
+        for axis in 1, 2, 3:
+            sums = sums.narrow(axis, 0, side - 1) + sums.narrow(axis, 1, side - 1)
+        is_candidate = functional.pad(sums.flatten(1) > EMPTY, (0, partial.shape[1]), value=True)
+        drawn = torch.where(is_candidate, draw, -1).topk(partial.shape[1], dim=1).indices
+
+        corners = cells.three_indices(drawn.clamp(max=cubes - 1), side - 1)[:, :, None] + cells.cube(2, grid.device)
+        weights = ops.gather(grid.flatten(1)[..., None], cells.flat_index(corners, side))  # (B, N, 8, 1)
+        means = (weights * (corners + 0.5)).sum(dim=2) / weights.sum(dim=2).clamp(min=EMPTY)
+        of_partial = ops.gather(partial, (drawn - cubes).clamp(min=0))
+        return torch.where(drawn[..., None] < cubes, means * (2 / side) - 1, of_partial)
+
+
+class CubicFeatureSampling(nn.Module):
+    """The features of the 8 voxels about each point, side by side."""
+
+    def forward(self, volume: Tensor, points: Tensor) -> Tensor:
+        """(B, C, s, s, s) and (B, N, 3) to (B, N, 8 * C)."""
+        nearest = cells.nearest_cells(points.detach(), volume.shape[2])
+        return ops.gather(volume.flatten(2).mT, nearest).flatten(2)
+
+
+class GRNet(nn.Module):
+    """A 3D CNN completes the gridded cloud. Its grid is read as a coarse cloud, which an MLP refines.
+
+    Xie et al., "GRNet: Gridding Residual Network for Dense Point Cloud Completion", ECCV 2020.
+
+    Args:
+        points: How many points it makes.
+        side: The voxels along the grid's edge.
+        width: The channels of the 3D CNN's first level. Each further level has twice as many.
+        code_width: The size of the global feature.
+        offset_width: The channels of the MLP's first layer.
+
+    Parts:
+        gridding: (B, N, 3) to (B, 1, side, side, side).
+        unet: The 3D CNN, from that grid to a list: the completed grid, and then (B, C, s, s, s) volumes with
+            C = width, 2 * width, 4 * width and so on.
+        gridding_reverse: The completed grid, the partial and a random draw to the (B, points, 3) coarse cloud.
+        cubic_feature_sampling: A volume and the coarse cloud to (B, points, 8 * C).
+        to_offsets: The MLP, from (B, points, 56 * width) to (B, points, 3).
+    """
+
+    presets = {"small": {"network": {"side": 32, "width": 4, "code_width": 128, "offset_width": 128}}}
     fixed_draw: Tensor
 
-    def __init__(self, settings: GRNetSettings, points: int) -> None:
-        super().__init__(settings, points)
-        levels = (settings.side // _COARSEST).bit_length() - 1
-        channels = [settings.width * 2**level for level in range(levels)]
-        self.unet = _UNet(channels, settings.code_width)
-        sampled, width = 8 * sum(channels[:_SAMPLED_LEVELS]), settings.offset_width
-        self.to_offsets = mlp(sampled, width, width // 4, width // 16, 3, norm=False, exact=True)
-        self.register_buffer("fixed_draw", torch.rand(1, (settings.side - 1) ** 3 + points))  # so that scoring repeats
+    @blocks.checked
+    def __init__(
+        self,
+        points: Count = 2048,
+        side: Literal[32, 64, 128] = 64,
+        width: Count = 32,
+        code_width: Count = 2048,
+        offset_width: Count = 1792,
+    ) -> None:
+        super().__init__()
+        blocks.require(width >= 2, "width must be at least 2")
+        blocks.require(offset_width >= 16, "offset_width must be at least 16")
+        self.points = points
 
-    @staticmethod
-    def preset(name: str, task: str) -> dict[str, Any]:
-        return common_preset(name, {"side": 32, "width": 4, "code_width": 128, "offset_width": 128})
+        levels = (side // COARSEST).bit_length() - 1
+        channels = [width * 2**level for level in range(levels)]
+        self.gridding = Gridding(side)
+        self.unet = UNet3d(channels, code_width)
+        self.gridding_reverse = GriddingReverse()
+        self.cubic_feature_sampling = CubicFeatureSampling()
+        widths = 8 * sum(channels[:SAMPLED_LEVELS]), offset_width, offset_width // 4, offset_width // 16, 3
+        self.to_offsets = blocks.mlp(*widths, norm=False, exact=True)
+        self.register_buffer("fixed_draw", torch.rand(1, (side - 1) ** 3 + points))  # so that scoring repeats
 
-    def generate(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def generate(self, partial: Tensor) -> tuple[Tensor, Tensor]:
         """The coarse cloud, and the output."""
-        partial, side = batch.partial, self.settings.side
-        gridded = cells.splat(partial, torch.ones_like(partial[..., 0]), side)
-        grid, *volumes = self.unet(gridded.view(-1, 1, side, side, side))
+        grid, *volumes = self.unet(self.gridding(partial))
         draw = self.fixed_draw
         if self.training:
             draw = torch.rand(len(partial), draw.shape[1], device=draw.device)
-        coarse = drawn_points(grid[:, 0], exactly(partial, self.points), draw)
-        features = [corner_features(volume, coarse) for volume in volumes[:_SAMPLED_LEVELS]]
+        coarse = self.gridding_reverse(grid[:, 0], blocks.exactly(partial, self.points), draw)
+        features = [self.cubic_feature_sampling(volume, coarse) for volume in volumes[:SAMPLED_LEVELS]]
         return coarse, coarse + self.to_offsets(torch.cat(features, dim=2))
 
-    def forward(self, batch: Batch) -> Tensor:
-        return self.generate(batch)[1]
+    def forward(self, partial: Tensor) -> Tensor:
+        return self.generate(partial)[1]
 
-    def loss(self, batch: Batch, complete: Tensor, progress: Share) -> dict[str, Tensor]:
-        coarse, output = self.generate(batch)
+    def loss(self, partial: Tensor, complete: Tensor) -> dict[str, Tensor]:
+        coarse, output = self.generate(partial)
         return {"coarse": chamfer(coarse, complete).mean(), "output": chamfer(output, complete).mean()}
-
-
-def drawn_points(grid: Tensor, partial: Tensor, draw: Tensor) -> Tensor:
-    """Gridding Reverse of (B, side, side, side) weights, and as many of its points and the partial's as that has.
-
-    Each cube between 8 cells gives the weighted mean of their centres, unless it is empty. The highest `draw` wins.
-    """
-    side, cubes = grid.shape[1], (grid.shape[1] - 1) ** 3
-    sums = grid.detach()
-    for axis in 1, 2, 3:
-        sums = sums.narrow(axis, 0, side - 1) + sums.narrow(axis, 1, side - 1)
-    is_candidate = functional.pad(sums.flatten(1) > _EMPTY, (0, partial.shape[1]), value=True)
-    drawn = torch.where(is_candidate, draw, -1).topk(partial.shape[1], dim=1).indices
-
-    corners = cells.three_indices(drawn.clamp(max=cubes - 1), side - 1)[:, :, None] + cells.cube(2, grid.device)
-    weights = ops.gather(grid.flatten(1)[..., None], cells.flat_index(corners, side))  # (B, N, 8, 1)
-    means = (weights * (corners + 0.5)).sum(dim=2) / weights.sum(dim=2).clamp(min=_EMPTY)
-    of_partial = ops.gather(partial, (drawn - cubes).clamp(min=0))
-    return torch.where(drawn[..., None] < cubes, means * (2 / side) - 1, of_partial)
-
-
-def corner_features(volume: Tensor, points: Tensor) -> Tensor:
-    """Cubic Feature Sampling: (B, N, 8 C), the features of the 8 cells about each point, side by side."""
-    nearest = cells.nearest_cells(points.detach(), volume.shape[2])
-    return ops.gather(volume.flatten(2).mT, nearest).flatten(2)

@@ -1,54 +1,70 @@
-"""PCN (Yuan et al. 2018): the points-only control."""
+"""PCN: Point Completion Network (Yuan, Khot, Held, Mertz and Hebert, 3DV 2018)."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from mpc_bench.baselines.network import Share
-from mpc_bench.baselines.one_code import SMALL_ENCODER, FromOneCode, OneCodeSettings
-from mpc_bench.baselines.schedules import common_preset, stepwise
-from mpc_bench.blocks import ExactLinear
-from mpc_bench.datasets.batches import Batch
-from mpc_bench.ops.distances import chamfer_l1
+from mpc_bench import blocks, chamfer_l1
+from mpc_bench.blocks import Count
 
-_PATCH = [[-0.05, -0.05], [-0.05, 0.05], [0.05, -0.05], [0.05, 0.05]]
-_FINE_WEIGHTS = {0: 0.01, 1 / 30: 0.1, 1 / 15: 0.5, 1 / 6: 1.0}  # by the share of the schedule at which each starts
+GRID = [[-0.05, -0.05], [-0.05, 0.05], [0.05, -0.05], [0.05, 0.05]]
+FINE_WEIGHTS = {
+    0: 0.01,
+    1 / 30: 0.1,
+    1 / 15: 0.5,
+    1 / 6: 1.0,
+}  # the paper's alpha, by the progress at which each starts
 
 
-class PCN(FromOneCode):
-    Settings = OneCodeSettings
+class PCN(nn.Module):
+    """Two stacked PointNets give a global feature. It is decoded to a coarse cloud, with a grid folded at each point.
+
+    Yuan et al., "PCN: Point Completion Network", 3DV 2018.
+
+    Args:
+        points: How many points it makes.
+        width: The channels of the first layer. The others have 2 or 4 times as many.
+        code_width: The size of the global feature.
+
+    Parts:
+        local, overall, to_code: The encoder's two PointNet layers. Override `encode` to replace all of it.
+        coarse: The fully connected decoder.
+        from_code, from_seed, from_patch, fold: The folding decoder.
+    """
+
+    presets = {"small": {"network": {"width": 16, "code_width": 256}}}
     patch: Tensor
 
-    def __init__(self, settings: OneCodeSettings, points: int) -> None:
-        super().__init__(settings, points)
-        width, code = settings.width, settings.code_width
-        seeds = math.ceil(points / len(_PATCH))
-        self.coarse = nn.Sequential(
-            nn.Linear(code, code), nn.ReLU(), nn.Linear(code, code), nn.ReLU(), ExactLinear(code, 3 * seeds)
-        )
-        # The folding's first layer, on (code, seed, grid), in three parts so that none is repeated for every point.
-        self.from_code = nn.Linear(code, 4 * width)
-        self.from_seed, self.from_patch = nn.Linear(3, 4 * width, bias=False), nn.Linear(2, 4 * width, bias=False)
-        self.fold = nn.Sequential(nn.ReLU(), nn.Linear(4 * width, 4 * width), nn.ReLU(), ExactLinear(4 * width, 3))
-        self.register_buffer("patch", torch.tensor(_PATCH), persistent=False)
+    @blocks.checked
+    def __init__(self, points: Count = 2048, width: Count = 128, code_width: Count = 1024) -> None:
+        super().__init__()
+        self.points = points
+        self.local, self.overall, self.to_code = blocks.stacked_pointnets(width, code_width)
+        coarse_points = math.ceil(points / len(GRID))
+        self.coarse = blocks.mlp(code_width, code_width, code_width, 3 * coarse_points, norm=False, exact=True)
+        # The folding's first layer, on (global feature, coarse point, grid), in three parts so that none is repeated.
+        self.from_code = nn.Linear(code_width, 4 * width)
+        self.from_seed = nn.Linear(3, 4 * width, bias=False)
+        self.from_patch = nn.Linear(2, 4 * width, bias=False)
+        self.fold = nn.Sequential(nn.ReLU(), *blocks.mlp(4 * width, 4 * width, 3, norm=False, exact=True))
+        self.register_buffer("patch", torch.tensor(GRID), persistent=False)
 
-    @staticmethod
-    def preset(name: str, task: str) -> dict[str, Any]:
-        return common_preset(name, SMALL_ENCODER)
+    def encode(self, partial: Tensor) -> Tensor:
+        """The (B, code_width) global feature."""
+        return blocks.global_feature(self.local, self.overall, self.to_code, partial)
 
     def generate(self, partial: Tensor) -> tuple[Tensor, Tensor]:
         """The coarse and the fine cloud."""
-        code = self.encode(partial)
-        coarse = self.coarse(code).unflatten(1, (-1, 3))
-        hidden = (self.from_code(code)[:, None] + self.from_seed(coarse))[:, :, None] + self.from_patch(self.patch)
+        feature = self.encode(partial)
+        coarse = self.coarse(feature).unflatten(1, (-1, 3))
+        hidden = (self.from_code(feature)[:, None] + self.from_seed(coarse))[:, :, None] + self.from_patch(self.patch)
         return coarse, (coarse[:, :, None] + self.fold(hidden)).flatten(1, 2)[:, : self.points]
 
-    def forward(self, batch: Batch) -> Tensor:
-        return self.generate(batch.partial)[1]
+    def forward(self, partial: Tensor) -> Tensor:
+        return self.generate(partial)[1]
 
-    def loss(self, batch: Batch, complete: Tensor, progress: Share) -> dict[str, Tensor]:
-        coarse, fine = self.generate(batch.partial)
-        weight = stepwise(progress, _FINE_WEIGHTS)
+    def loss(self, partial: Tensor, complete: Tensor, progress: Tensor) -> dict[str, Tensor]:
+        coarse, fine = self.generate(partial)
+        weight = blocks.stepwise(progress, FINE_WEIGHTS)
         return {"coarse": chamfer_l1(coarse, complete).mean(), "fine": weight * chamfer_l1(fine, complete).mean()}

@@ -1,69 +1,65 @@
-"""PF-Net (Huang et al. 2020): the cloud at three resolutions in, three levels of detail out, and a critic."""
+"""PF-Net: Point Fractal Network (Huang et al., CVPR 2020)."""
 
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Annotated, Any
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional
 
-from mpc_bench import ops
-from mpc_bench.baselines.network import BuiltIn, Needs, Share
-from mpc_bench.baselines.schedules import common_preset, stepwise
-from mpc_bench.blocks import ExactLinear, farthest, farthest_rows, hidden_layer, max_over_points, mlp
-from mpc_bench.datasets.batches import Batch
-from mpc_bench.documents import Record
-from mpc_bench.ops.distances import chamfer
+from mpc_bench import blocks, chamfer
+from mpc_bench.blocks import Count
 
-_CENTERS = 64  # at the first level. The second has twice as many.
-_SHAPE_WEIGHT = 0.95 * 50
-_LEVEL_WEIGHTS = {0: 0.01, 30 / 201: 0.05, 80 / 201: 0.1}  # the published epochs, as shares of its schedule
+RESOLUTIONS = 3  # of the input, each with half the points of the one before
+PRIMARY_POINTS = 64
+SECONDARY_POINTS = 2 * PRIMARY_POINTS
+COMPLETION_WEIGHT = 0.95 * 50
+# The paper's alpha, by the progress of the published epoch at which each starts.
+LEVEL_WEIGHTS = {0: 0.01, 30 / 201: 0.05, 80 / 201: 0.1}
 
 
-class PFNetSettings(Record):
-    width: Annotated[int, Field(ge=4)] = 64
-    code_width: Annotated[int, Field(ge=8)] = 1024
-    encoder_points: Annotated[int, Field(ge=4)] = 2048
-    critic_points: PositiveInt = 2048
-    adversarial_weight: NonNegativeFloat = 0.05
-
-
-class _Maxima(nn.Module):
-    """The Combined MLP: (B, N, 3) to the maxima over the points of its last `kept` layers, side by side."""
+class CombinedMLP(nn.Module):
+    """CMLP: (B, N, 3) to the maxima over the points of its last `kept` layers, side by side."""
 
     def __init__(self, widths: Sequence[int], kept: int) -> None:
         super().__init__()
         self.kept = kept
-        self.layers = nn.ModuleList(nn.Sequential(*hidden_layer(*pair)) for pair in pairwise([3, *widths]))
+        self.layers = nn.ModuleList(nn.Sequential(*blocks.hidden_layer(*pair)) for pair in pairwise([3, *widths]))
 
     def forward(self, points: Tensor) -> Tensor:
         levels = [points]
         for layer in self.layers:
             levels.append(layer(levels[-1]))
-        return torch.cat([max_over_points(level) for level in levels[-self.kept :]], dim=1)
+        return torch.cat([blocks.max_over_points(level) for level in levels[-self.kept :]], dim=1)
 
 
-class _Pyramid(nn.Module):
-    """A (B, inputs) code to clouds of 64, 128 and 128 * children points, each made of offsets from the one before."""
+def offset_layers(inputs: int, parents: int, width: int, layers: nn.Module) -> nn.Module:
+    """(B, inputs) to `width` features for each parent, and those through `layers` to its children's offsets."""
+    return nn.Sequential(nn.Linear(inputs, parents * width), nn.ReLU(), nn.Unflatten(1, (parents, width)), layers)
 
-    def __init__(self, inputs: int, code: int, children: int) -> None:
+
+class PointPyramidDecoder(nn.Module):
+    """PPD: a (B, inputs) global feature to 64 primary, 128 secondary and 128 * children detailed points.
+
+    Each cloud is made of offsets from the one before, and from a wider layer of `narrow`.
+    """
+
+    def __init__(self, inputs: int, width: int, children: int) -> None:
         super().__init__()
-        widths = inputs, code, code // 2, code // 4
-        self.narrow = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
-        self.to_centers = ExactLinear(code // 4, 3 * _CENTERS)
-        self.to_second = _offsets(code // 2, _CENTERS, code // 8, mlp(code // 8, 3 * 2, exact=True))
-        last = mlp(code // 2, code // 2, code // 4, 3 * children, norm=False, exact=True)
-        self.to_third = _offsets(code, 2 * _CENTERS, code // 2, last)
+        self.narrow = nn.ModuleList(nn.Linear(*pair) for pair in pairwise([inputs, width, width // 2, width // 4]))
+        self.to_centers = blocks.ExactLinear(width // 4, 3 * PRIMARY_POINTS)
+        to_secondary = blocks.mlp(width // 8, 3 * 2, exact=True)
+        self.to_second = offset_layers(width // 2, PRIMARY_POINTS, width // 8, to_secondary)
+        to_detail = blocks.mlp(width // 2, width // 2, width // 4, 3 * children, norm=False, exact=True)
+        self.to_third = offset_layers(width, SECONDARY_POINTS, width // 2, to_detail)
 
-    def forward(self, code: Tensor) -> list[Tensor]:
-        codes = [code]
+    def forward(self, feature: Tensor) -> list[Tensor]:
+        features = [feature]
         for layer in self.narrow:
-            codes.append(layer(codes[-1]).relu())
-        _, wide, middle, narrow = codes
+            features.append(layer(features[-1]).relu())
+        _, wide, middle, narrow = features
         clouds = [self.to_centers(narrow).unflatten(1, (-1, 3))]
         for offsets in self.to_second(middle), self.to_third(wide):
             children = clouds[-1][:, None] + offsets.unflatten(2, (-1, 3)).transpose(1, 2)
@@ -71,63 +67,97 @@ class _Pyramid(nn.Module):
         return clouds
 
 
-def _offsets(inputs: int, parents: int, width: int, layers: nn.Module) -> nn.Module:
-    """A code to `width` features for each parent, and those through `layers`."""
-    return nn.Sequential(nn.Linear(inputs, parents * width), nn.ReLU(), nn.Unflatten(1, (parents, width)), layers)
+def discriminator(width: int) -> nn.Module:
+    """(B, N, 3) clouds to the (B, 1) logits of their being real."""
+    widths = width, width, 2 * width, 4 * width
+    classifier = blocks.mlp(sum(widths[-3:]), 4 * width, 2 * width, width // 4, 1)
+    return nn.Sequential(CombinedMLP(widths, kept=3), classifier)
 
 
-class PFNet(BuiltIn):
-    Settings = PFNetSettings
-    needs = Needs(image=False, smallest_batch=2)  # the critic normalises over the batch
+def binary_cross_entropy(logits: Tensor, *, real: bool) -> Tensor:
+    """Of the discriminator's logits, for clouds that all have the same label."""
+    return functional.softplus(-logits.float() if real else logits.float()).mean()
 
-    def __init__(self, settings: PFNetSettings, points: int) -> None:
-        super().__init__(settings, points)
-        width = settings.width
+
+class PFNet(nn.Module):
+    """The input is encoded at three resolutions and decoded at three levels of detail, against a discriminator.
+
+    Huang et al., "PF-Net: Point Fractal Network for 3D Point Cloud Completion", CVPR 2020. Here it predicts the whole
+    cloud, and not only the missing part.
+
+    Args:
+        points: How many points it makes.
+        width: The channels of each CMLP's first layer, at least 4. The global feature has 30 times as many.
+        code_width: The channels of the decoder's first layer, at least 8.
+        encoder_points: The most points of the highest resolution, at least 4.
+        critic_points: The most points of a cloud that the discriminator sees.
+        adversarial_weight: The weight of the adversarial loss.
+
+    Parts:
+        scales: The multi-resolution encoder's three CMLPs, each (B, N, 3) to (B, 30 * width).
+        mix: Its last layer, (B, 30 * width, 3) to the global feature. Override `encode` to replace both.
+        pyramid: The point pyramid decoder, from that to the primary, secondary and detailed (B, n, 3) clouds.
+        critic: The discriminator, (B, N, 3) to (B, 1) logits.
+    """
+
+    presets = {"small": {"network": {"width": 8, "code_width": 128, "encoder_points": 512, "critic_points": 512}}}
+    smallest_batch = 2  # the discriminator normalises over the batch
+
+    @blocks.checked
+    def __init__(
+        self,
+        points: Count = 2048,
+        width: int = 64,
+        code_width: int = 1024,
+        encoder_points: int = 2048,
+        critic_points: Count = 2048,
+        adversarial_weight: float = 0.05,
+    ) -> None:
+        super().__init__()
+        blocks.require(width >= 4, "width must be at least 4")
+        blocks.require(code_width >= 8, "code_width must be at least 8")
+        blocks.require(encoder_points >= 4, "encoder_points must be at least 4")
+        blocks.require(adversarial_weight >= 0, "adversarial_weight must be at least 0")
+        self.points, self.encoder_points, self.critic_points = points, encoder_points, critic_points
+        self.adversarial_weight = adversarial_weight
         widths = width, width, 2 * width, 4 * width, 8 * width, 16 * width
-        self.scales = nn.ModuleList(_Maxima(widths, kept=4) for _ in range(3))
-        self.mix = nn.Sequential(*hidden_layer(3, 1), nn.Flatten())
-        self.pyramid = _Pyramid(sum(widths[-4:]), settings.code_width, math.ceil(points / (2 * _CENTERS)))
-        judge = mlp(sum(widths[1:4]), 4 * width, 2 * width, width // 4, 1)
-        self.critic = nn.Sequential(_Maxima(widths[:4], kept=3), judge)
+        self.scales = nn.ModuleList(CombinedMLP(widths, kept=4) for _ in range(RESOLUTIONS))
+        self.mix = nn.Sequential(*blocks.hidden_layer(RESOLUTIONS, 1), nn.Flatten())
+        self.pyramid = PointPyramidDecoder(sum(widths[-4:]), code_width, math.ceil(points / SECONDARY_POINTS))
+        self.critic = discriminator(width)
 
-    @staticmethod
-    def preset(name: str, task: str) -> dict[str, Any]:
-        return common_preset(name, {"width": 8, "code_width": 128, "encoder_points": 512, "critic_points": 512})
-
-    def generate(self, batch: Batch) -> list[Tensor]:
-        """The three levels. The last is the output."""
-        # Any first few of these are the farthest few.
-        ordered = ops.gather(batch.partial, farthest_rows(batch.partial, self.settings.encoder_points))
+    def encode(self, partial: Tensor) -> Tensor:
+        """The (B, 30 * width) global feature."""
+        ordered = blocks.farthest(partial, self.encoder_points, in_order=True)  # any first few are the farthest few
         count = ordered.shape[1]
-        codes = [scale(ordered[:, : math.ceil(count / 2**level)]) for level, scale in enumerate(self.scales)]
-        *coarse, fine = self.pyramid(self.mix(torch.stack(codes, dim=2)))
-        return [*coarse, fine[:, : self.points]]
+        features = [scale(ordered[:, : math.ceil(count / 2**level)]) for level, scale in enumerate(self.scales)]
+        return self.mix(torch.stack(features, dim=2))
 
-    def forward(self, batch: Batch) -> Tensor:
-        return self.generate(batch)[-1]
+    def generate(self, partial: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The primary centre points, the secondary ones, and the output."""
+        primary, secondary, detail = self.pyramid(self.encode(partial))
+        return primary, secondary, detail[:, : self.points]
 
-    def loss(self, batch: Batch, complete: Tensor, progress: Share) -> dict[str, Tensor]:
-        first, second, output = self.generate(batch)
-        targets = ops.gather(complete, farthest_rows(complete, 2 * _CENTERS))
-        weight = _SHAPE_WEIGHT * stepwise(progress, _LEVEL_WEIGHTS)
+    def forward(self, partial: Tensor) -> Tensor:
+        return self.generate(partial)[-1]
+
+    def loss(self, partial: Tensor, complete: Tensor, progress: Tensor) -> dict[str, Tensor]:
+        """The multi-stage completion loss, and the adversarial losses."""
+        primary, secondary, output = self.generate(partial)
+        targets = blocks.farthest(complete, SECONDARY_POINTS, in_order=True)
+        weight = COMPLETION_WEIGHT * blocks.stepwise(progress, LEVEL_WEIGHTS)
         return {
-            "output": _SHAPE_WEIGHT * chamfer(output, complete).mean(),
-            "first_level": weight * chamfer(first, targets[:, :_CENTERS]).mean(),
-            "second_level": 2 * weight * chamfer(second, targets).mean(),
-            **self._contest(output, complete),
+            "output": COMPLETION_WEIGHT * chamfer(output, complete).mean(),
+            "first_level": weight * chamfer(primary, targets[:, :PRIMARY_POINTS]).mean(),
+            "second_level": 2 * weight * chamfer(secondary, targets).mean(),
+            **self.adversarial_losses(output, complete),
         }
 
-    def _contest(self, output: Tensor, complete: Tensor) -> dict[str, Tensor]:
-        """Each term reaches only one side's weights, so one optimiser takes the steps of two."""
-        made, real = (farthest(cloud, self.settings.critic_points) for cloud in (output, complete))
+    def adversarial_losses(self, output: Tensor, complete: Tensor) -> dict[str, Tensor]:
+        """The generator's and the discriminator's. Each reaches only its own weights, so one optimiser serves both."""
+        fake, real = (blocks.farthest(cloud, self.critic_points) for cloud in (output, complete))
         frozen = {name: weight.detach() for name, weight in self.critic.named_parameters()}
-        fooled = functional_call(self.critic, frozen, (made,))
-        return {
-            "adversarial": self.settings.adversarial_weight * _surprise(fooled),
-            "critic": _surprise(self.critic(real)) + _surprise(-self.critic(made.detach())),
-        }
-
-
-def _surprise(logits: Tensor) -> Tensor:
-    """The binary cross-entropy, if the right answer is yes."""
-    return functional.softplus(-logits.float()).mean()
+        adversarial = binary_cross_entropy(functional_call(self.critic, frozen, (fake,)), real=True)
+        on_real = binary_cross_entropy(self.critic(real), real=True)
+        on_fake = binary_cross_entropy(self.critic(fake.detach()), real=False)
+        return {"adversarial": self.adversarial_weight * adversarial, "critic": on_real + on_fake}

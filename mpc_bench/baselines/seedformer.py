@@ -1,68 +1,117 @@
-"""SeedFormer (Zhou et al. 2022): SnowflakeNet with seeds that keep features, and attention that upsamples."""
+"""SeedFormer (Zhou et al., ECCV 2022)."""
 
-from typing import Any
+import math
 
-from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from mpc_bench.baselines.schedules import common_preset
-from mpc_bench.baselines.snowflakenet.growing import SMALL_GROWING, Growing, GrowingSettings
-from mpc_bench.baselines.snowflakenet.layers import (
-    Displacement,
-    Encoder,
-    Queries,
-    SeedHead,
-    SkipTransformer,
-    Surroundings,
-)
-from mpc_bench.blocks import interpolated, nearest_to
+from mpc_bench import blocks, ops
+from mpc_bench.blocks import Count
 
-_SEEDS_PER_CENTER = 2
+SEEDS_PER_CENTER = 2
 
 
-class SeedFormerSettings(GrowingSettings):
-    neighbours: PositiveInt = 20
-    squared_loss: bool = False
+class UpsampleTransformer(blocks.SkipTransformer):
+    """Vector attention that gives `factor` features for each point, each by weights of its own over the neighbours.
+
+    In an upsample layer, seed features guide it. Where it `makes_seeds` there are none yet, it reads the encoder's
+    wider features, and it has no softmax, so that a seed can lie outside the neighbourhood that it comes from.
+    """
+
+    def __init__(self, width: int, factor: int, makes_seeds: bool = False) -> None:
+        inputs = 2 * width if makes_seeds else width
+        super().__init__(width, factor, inputs=inputs, guided=not makes_seeds, softmax=not makes_seeds)
 
 
-class _Stage(nn.Module):
-    def __init__(self, width: int, factor: int) -> None:
+class UpsampleLayer(nn.Module):
+    """Splits each parent point into `factor` children, guided by the features of the nearest seeds.
+
+    Parts:
+        queries: The PointNet that gives each parent's feature.
+        transformer: An upsample transformer that joins that with the last layer's, and keeps the number of points.
+        split: The upsample transformer that gives each child's feature.
+        displacement: The MLPs that give each child's displacement, and the next layer's keys.
+    """
+
+    def __init__(self, width: int, factor: int, neighbours: int) -> None:
         super().__init__()
-        self.queries = Queries(width, context=width)
-        self.transformer = SkipTransformer(width, guided=True)
-        self.split = SkipTransformer(width, factor, guided=True)
-        self.displacement = Displacement(width)
+        self.neighbours = neighbours
+        self.queries = blocks.ParentQueries(width, conditioning=width)
+        self.transformer = UpsampleTransformer(width, 1)
+        self.split = UpsampleTransformer(width, factor)
+        self.displacement = blocks.ChildDisplacement(width)
 
-    def forward(self, around: Surroundings, keys: Tensor | None) -> tuple[Tensor, Tensor]:
-        queries = self.queries(around.points, around.guides)
-        of_parents = self.transformer(queries if keys is None else keys, queries, around)
-        of_children = self.split(of_parents if keys is None else keys, of_parents, around)
-        return self.displacement(around.points, of_parents, of_children)
+    def forward(
+        self, parents: Tensor, seeds: Tensor, seed_features: Tensor, keys: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """The children, and their features, which are the next layer's `keys`. The first layer has none."""
+        interpolated = blocks.interpolated(parents, seeds, seed_features, power=2)  # (B, N, width)
+        near = blocks.nearest_to(parents, parents, self.neighbours)
+        queries = self.queries(parents, interpolated)
+        features = self.transformer(parents, queries if keys is None else keys, queries, near, interpolated)
+        child_features = self.split(parents, features if keys is None else keys, features, near, interpolated)
+        return self.displacement(parents, features, child_features)
 
 
-class SeedFormer(Growing):
-    Settings = SeedFormerSettings
+class SeedFormer(nn.Module):
+    """Patch seeds, each a point with a feature, are made from the input's patches and guide each upsample layer.
 
-    def __init__(self, settings: SeedFormerSettings, points: int) -> None:
-        super().__init__(settings, points)
-        width = settings.width
-        self.encoder = Encoder(width, settings.centers, settings.neighbours, own_values=False)
-        self.spread = SkipTransformer(width, _SEEDS_PER_CENTER, inputs=2 * width, softmax=False)
-        self.seed_head = SeedHead(width)
-        self.stages = nn.ModuleList(_Stage(width, factor) for factor in settings.factors)
+    Zhou et al., "SeedFormer: Patch Seeds based Point Cloud Completion with Upsample Transformer", ECCV 2022.
 
-    @staticmethod
-    def preset(name: str, task: str) -> dict[str, Any]:
-        return common_preset(name, SMALL_GROWING)
+    Args:
+        points: How many points it makes.
+        width: The channels of each point's feature. The patches have twice as many, and the global feature 4 times.
+        centers: How many points each of the encoder's two set abstractions keeps. Each of the last gives two seeds.
+        neighbours: The size of a neighbourhood in the point transformers and upsample transformers.
+        factors: Into how many children each upsample layer splits a point.
+        squared_loss: Whether the loss is of squared distances (CD-L2), or of plain ones (CD-L1).
 
-    def grow(self, partial: Tensor) -> list[Tensor]:
-        k = self.settings.neighbours
-        centers, features, code = self.encoder(partial)
-        features = self.spread(features, features, Surroundings(centers, nearest_to(centers, centers, k)))
-        of_seeds, seeds = self.seed_head(features, code)
-        clouds, points, keys = [seeds], self.first_parents(seeds, partial), None
+    Parts:
+        encoder: The feature extractor. (B, N, 3) to (B, T, 3) patch centres, their (B, T, 2 * width) features and a
+            (B, 4 * width) global feature.
+        spread: The seed generator's `UpsampleTransformer`. The centres, their features as keys and as queries, and
+            (B, T, k) neighbours, to (B, 2 * T, width).
+        seed_head: The rest of the seed generator. That and (B, 1, 4 * width) to the patch seeds: (B, 2 * T, 3) points
+            and (B, 2 * T, width) features.
+        stages: An `UpsampleLayer` for each factor. (B, n, 3) parents, the patch seeds and (B, n, width) keys or None,
+            to (B, n * factor, 3) children and their keys.
+    """
+
+    presets = {"small": {"network": {"width": 32, "centers": (128, 64), "neighbours": 6}}}
+
+    @blocks.checked
+    def __init__(
+        self,
+        points: Count = 2048,
+        width: Count = 128,
+        centers: tuple[Count, Count] = (512, 128),
+        neighbours: Count = 20,
+        factors: tuple[Count, ...] = (1, 2, 2),
+        squared_loss: bool = False,
+    ) -> None:
+        super().__init__()
+        blocks.require(width >= 8 and width % 4 == 0, "width must be a multiple of 4, and at least 8")
+        blocks.require(factors, "factors must not be empty")
+        self.points, self.neighbours, self.squared_loss = points, neighbours, squared_loss
+        self.parent_count = math.ceil(points / math.prod(factors))
+        self.encoder = blocks.FeatureExtractor(width, centers, neighbours)
+        self.spread = UpsampleTransformer(width, SEEDS_PER_CENTER, makes_seeds=True)
+        self.seed_head = blocks.SeedGenerator(width)
+        self.stages = nn.ModuleList(UpsampleLayer(width, factor, neighbours) for factor in factors)
+
+    def generate(self, partial: Tensor) -> list[Tensor]:
+        """The seeds, and the cloud after each upsample layer. The last is the output."""
+        centers, features, global_feature = self.encoder(partial)
+        features = self.spread(centers, features, features, blocks.nearest_to(centers, centers, self.neighbours))
+        seeds, seed_features = self.seed_head(features, global_feature[:, None])
+        clouds, keys = [seeds], None
+        cloud = ops.merge(seeds, partial, count=self.parent_count)
         for stage in self.stages:
-            guides = interpolated(points, seeds, of_seeds, power=2)
-            points, keys = stage(Surroundings(points, nearest_to(points, points, k), guides), keys)
-            clouds.append(points)
-        return clouds
+            cloud, keys = stage(cloud, seeds, seed_features, keys)
+            clouds.append(cloud)
+        return [*clouds[:-1], cloud[:, : self.points]]
+
+    def forward(self, partial: Tensor) -> Tensor:
+        return self.generate(partial)[-1]
+
+    def loss(self, partial: Tensor, complete: Tensor) -> dict[str, Tensor]:
+        return blocks.multi_stage_loss(self.generate(partial), partial, complete, squared=self.squared_loss)

@@ -2,38 +2,32 @@
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from mpc_bench import ops
-from mpc_bench.baselines.network import Needs, Network
 from mpc_bench.blocks import full_precision
-from mpc_bench.datasets.batches import Batch
 from mpc_bench.datasets.samples import Samples
 from mpc_bench.progress import Progress
 
 _GRID = 14
 
 
-class Input(Network):
+class Input(nn.Module):
     """The partial cloud itself."""
 
-    needs = Needs(image=False)
-
-    def forward(self, batch: Batch) -> Tensor:
-        return batch.partial
+    def forward(self, partial: Tensor) -> Tensor:
+        return partial
 
 
-class Mirror(Network):
+class Mirror(nn.Module):
     """The partial cloud with its reflection through the origin."""
 
-    needs = Needs(image=False)
-
-    def forward(self, batch: Batch) -> Tensor:
-        return ops.merge(batch.partial, -batch.partial, count=batch.partial.shape[1])
+    def forward(self, partial: Tensor) -> Tensor:
+        return ops.merge(partial, -partial, count=partial.shape[1])
 
 
-class Retrieval(Network):
+class Retrieval(nn.Module):
     """The cloud of the training image that looks most alike, in that image's frame, merged with the partial."""
 
     descriptors: Tensor
@@ -54,8 +48,7 @@ class Retrieval(Network):
         self.register_buffer("descriptors", descriptors, persistent=False)
         self.register_buffer("half_norms", self.descriptors.square().sum(dim=1) / 2, persistent=False)
 
-    def forward(self, batch: Batch) -> Tensor:
-        partial, image = batch.partial, batch.image
+    def forward(self, partial: Tensor, image: Tensor) -> Tensor:
         with full_precision(image):
             queries = _describe((image * 255).round_())
             gaps = torch.addmm(self.half_norms, queries, self.descriptors.T, alpha=-1)

@@ -1,39 +1,25 @@
-"""ViPC (Zhang et al. 2021): a cloud from the image fills the partial in, and a refiner doubles the result."""
+"""ViPC: View-Guided Point Cloud Completion (Zhang, Feng, Li, Zou, Wan, Zhao, Guo and Gao, CVPR 2021)."""
 
 import math
-from typing import Annotated, Any
 
 import torch
-from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from mpc_bench import ops
-from mpc_bench.baselines.network import BuiltIn, Needs, Share
-from mpc_bench.baselines.schedules import common_preset
-from mpc_bench.blocks import ExactLinear, ImagePyramid, PointNet, features_at, full_precision, mlp, on_joined, to_tokens
-from mpc_bench.datasets.batches import Batch
-from mpc_bench.documents import Record
-from mpc_bench.ops.distances import AUCTION_EPS, chamfer, nearest_offsets
+from mpc_bench import blocks, chamfer, ops
+from mpc_bench.blocks import Count
 
-_GRID = [[-0.2, 0.2], [0.2, -0.2]]
-_MOST_SHIFT = 0.02  # of a point that the input confirms
-_EMD_WEIGHT = 0.2  # the published 1e-4 on a sum over 2,048 points
+GRID = [[-0.2, 0.2], [0.2, -0.2]]
+MOST_SHIFT = 0.02  # of a point that the partial confirms
+EMD_WEIGHT = 0.2  # the published 1e-4 on a sum over 2,048 points
+AUCTION_EPS = 0.005
 
 
-class ViPCSettings(Record):
-    width: Annotated[int, Field(ge=16, multiple_of=4)] = 64
-    code_width: Annotated[int, Field(ge=2)] = 1024
-    image_width: PositiveInt = 16
-    image_size: Annotated[int, Field(ge=32)] = 224
-    emd_rounds: PositiveInt = 50
-
-
-class _ImageToPoints(nn.Module):
-    """The paper's modality transfer. Each pixel of a map with an eighth of the image's side is a point."""
+class ModalityTransfer(nn.Module):
+    """Reconstructs a cloud from the image. Each pixel of a map with an eighth of the image's side is a point."""
 
     def __init__(self, width: int, size: int) -> None:
         super().__init__()
-        self.pyramid = ImagePyramid(width, size)
+        self.pyramid = blocks.ImagePyramid(width, size)
         self.decoder = nn.Sequential(
             nn.ConvTranspose2d(32 * width, 16 * width, 5, 2, 2, output_padding=1),
             nn.ConvTranspose2d(16 * width, 8 * width, 5, 2, 2, output_padding=1),
@@ -43,81 +29,116 @@ class _ImageToPoints(nn.Module):
         self.to_points = nn.Conv2d(2 * width, 3, 3, 1, 1)
 
     def forward(self, image: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The (B, M, 3) cloud, and the encoder's feature maps."""
         maps = self.pyramid(image)
         features = self.decoder(maps[-1])
-        with full_precision(features):
-            return to_tokens(self.to_points(features.float())), maps
+        with blocks.full_precision(features):
+            return blocks.to_tokens(self.to_points(features.float())), maps
 
 
-class _Refiner(nn.Module):
-    """Gives two offsets for each of an even number of points, from what is known of each and of all."""
+class PartFilter(nn.Module):
+    """The partial confirms a point that lies nearer to it than the coarse points usually lie to each other."""
+
+    def forward(self, coarse: Tensor, partial: Tensor) -> Tensor:
+        """A (B, N, 1) mask of the (B, N, 3) coarse cloud."""
+        front, back = coarse.chunk(2, dim=1)
+        spacing = blocks.nearest_offsets(front, back)[0].square().sum(dim=2, keepdim=True).mean(dim=1, keepdim=True)
+        return blocks.nearest_offsets(coarse, partial)[0].square().sum(dim=2, keepdim=True) <= spacing
+
+
+class DynamicOffsetPredictor(nn.Module):
+    """Gives two offsets for each of an even number of points."""
 
     grid: Tensor
 
-    def __init__(self, inputs: int, width: int, code: int) -> None:
+    def __init__(self, inputs: int, width: int, hidden: int) -> None:
         super().__init__()
-        self.embed = mlp(2 + inputs, code, 2 * width, width, norm=False)
-        self.contract = mlp(2 * width, width, 2 * width, norm=False)
+        self.embed = blocks.mlp(2 + inputs, hidden, 2 * width, width, norm=False)
+        self.contract = blocks.mlp(2 * width, width, 2 * width, norm=False)
         self.expand = nn.Linear(width, width)
         self.to_offsets = nn.Sequential(
-            nn.Linear(width, code // 2), nn.Linear(code // 2, code // 2), ExactLinear(code // 2, 6)
+            nn.Linear(width, hidden // 2), nn.Linear(hidden // 2, hidden // 2), blocks.ExactLinear(hidden // 2, 6)
         )
-        self.register_buffer("grid", torch.tensor(_GRID), persistent=False)
+        self.register_buffer("grid", torch.tensor(GRID), persistent=False)
 
-    def forward(self, of_each: Tensor, of_all: Tensor) -> Tensor:
-        """(B, N, 2, 3)."""
-        pairs = of_each.unflatten(1, (-1, 2))
-        features = on_joined(self.embed, pairs, self.grid, of_all[:, None, None]).relu()
+    def forward(self, point_features: Tensor, global_feature: Tensor) -> Tensor:
+        """(B, N, C) and (B, inputs - C) to (B, N, 2, 3)."""
+        pairs = point_features.unflatten(1, (-1, 2))
+        features = blocks.on_joined(self.embed, pairs, self.grid, global_feature[:, None, None]).relu()
         mixed = self.contract(features.flatten(2)).relu().view(features.shape)
         return self.to_offsets(features + self.expand(mixed).relu()).flatten(1, 2).unflatten(2, (2, 3))
 
 
-class ViPC(BuiltIn):
-    Settings = ViPCSettings
-    needs = Needs(camera=True)
+class ViPC(nn.Module):
+    """A cloud that is reconstructed from the image fills the partial in, and part refinement doubles the result.
 
-    def __init__(self, settings: ViPCSettings, points: int) -> None:
-        super().__init__(settings, points)
-        width, code = settings.width, settings.code_width
-        self.image_to_points = _ImageToPoints(settings.image_width, settings.image_size)
-        self.partial_encoder = PointNet(width, width, width, 2 * width, code)
-        self.guess_encoder = PointNet(width, width, width, 2 * width, code)
-        self.refiner = _Refiner(3 + sum(self.image_to_points.pyramid.channels) + 2 * code, width, code)
+    Zhang et al., "View-Guided Point Cloud Completion", CVPR 2021.
 
-    @staticmethod
-    def preset(name: str, task: str) -> dict[str, Any]:
-        return common_preset(
-            name, {"width": 16, "code_width": 64, "image_width": 4, "image_size": 96, "emd_rounds": 10}
-        )
+    Args:
+        points: How many points it makes.
+        width: The channels of the PointNets' first layers, and of the offset predictor's features.
+        code_width: The size of each cloud's global feature.
+        image_width: The channels of the image encoder's first layer.
+        image_size: The side that images are resized to.
+        emd_rounds: Of the auction that pairs points for the loss.
 
-    def generate(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The cloud that is guessed from the image, and the output."""
-        assert batch.camera is not None
-        guess, maps = self.image_to_points(batch.image)
-        # The authors train that part first and then freeze it, so nothing that follows may teach it.
-        frozen, maps = guess.detach(), [each.detach() for each in maps]
-        coarse = ops.merge(frozen, batch.partial, count=2 * math.ceil(self.points / 4))
-        of_each = torch.cat([coarse, features_at(maps, coarse, batch.camera, batch.image)], dim=2)
-        of_all = torch.cat([self.partial_encoder(batch.partial), self.guess_encoder(frozen)], dim=1)
-        first, second = self.refiner(of_each, of_all).unbind(dim=2)
-        first = torch.where(is_confirmed(coarse, batch.partial), first.clamp(-_MOST_SHIFT, _MOST_SHIFT), first)
-        return guess, torch.cat([coarse + first, coarse + second], dim=1)[:, : self.points]
+    Parts:
+        image_to_points: The modality transfer, from (B, 3, H, W) to a (B, M, 3) cloud and a list of feature maps,
+            which have 60 * image_width channels in all.
+        part_filter: The (B, N, 3) coarse cloud and the partial to a (B, N, 1) mask of the points to hold in place.
+        partial_encoder, guess_encoder: PointNets of the partial and of the reconstruction, each to (B, code_width).
+        refiner: The dynamic offset predictor, from (B, N, 3 + 60 * image_width) point features and both global
+            features, (B, 2 * code_width), to (B, N, 2, 3).
+    """
 
-    def forward(self, batch: Batch) -> Tensor:
-        return self.generate(batch)[1]
+    presets = {
+        "small": {"network": {"width": 16, "code_width": 64, "image_width": 4, "image_size": 96, "emd_rounds": 10}}
+    }
 
-    def loss(self, batch: Batch, complete: Tensor, progress: Share) -> dict[str, Tensor]:
-        guess, output = self.generate(batch)
-        partners = ops.gather(complete, ops.match(output, complete, AUCTION_EPS, self.settings.emd_rounds))
+    @blocks.checked
+    def __init__(
+        self,
+        points: Count = 2048,
+        width: Count = 64,
+        code_width: Count = 1024,
+        image_width: Count = 16,
+        image_size: Count = 224,
+        emd_rounds: Count = 50,
+    ) -> None:
+        super().__init__()
+        blocks.require(width >= 16 and width % 4 == 0, "width must be a multiple of 4, and at least 16")
+        blocks.require(code_width >= 2, "code_width must be at least 2")
+        blocks.require(image_size >= 32, "image_size must be at least 32")
+        self.points, self.emd_rounds = points, emd_rounds
+
+        self.image_to_points = ModalityTransfer(image_width, image_size)
+        self.part_filter = PartFilter()
+        self.partial_encoder = blocks.PointNet(width, width, width, 2 * width, code_width)
+        self.guess_encoder = blocks.PointNet(width, width, width, 2 * width, code_width)
+        image_channels = sum(self.image_to_points.pyramid.channels)
+        self.refiner = DynamicOffsetPredictor(3 + image_channels + 2 * code_width, width, code_width)
+
+    def generate(self, partial: Tensor, image: Tensor, camera: Tensor) -> tuple[Tensor, Tensor]:
+        """The cloud that is reconstructed from the image, and the output."""
+        reconstructed, maps = self.image_to_points(image)
+        # The authors train the modality transfer first and then freeze it, so nothing that follows may teach it.
+        frozen, maps = reconstructed.detach(), [each.detach() for each in maps]
+        coarse = ops.merge(frozen, partial, count=2 * math.ceil(self.points / 4))
+
+        point_features = torch.cat([coarse, blocks.features_at(maps, coarse, camera, image)], dim=2)
+        global_feature = torch.cat([self.partial_encoder(partial), self.guess_encoder(frozen)], dim=1)
+        first, second = self.refiner(point_features, global_feature).unbind(dim=2)
+        first = torch.where(self.part_filter(coarse, partial), first.clamp(-MOST_SHIFT, MOST_SHIFT), first)
+        return reconstructed, torch.cat([coarse + first, coarse + second], dim=1)[:, : self.points]
+
+    def forward(self, partial: Tensor, image: Tensor, camera: Tensor) -> Tensor:
+        return self.generate(partial, image, camera)[1]
+
+    def loss(self, partial: Tensor, image: Tensor, camera: Tensor, complete: Tensor) -> dict[str, Tensor]:
+        reconstructed, output = self.generate(partial, image, camera)
+        partners = ops.gather(complete, ops.match(output, complete, AUCTION_EPS, self.emd_rounds))
         return {
-            "from_image": chamfer(guess, complete).mean(),
+            "from_image": chamfer(reconstructed, complete).mean(),
             "cd_l2": chamfer(output, complete).mean(),
-            "emd": _EMD_WEIGHT * (output - partners).square().sum(dim=2).mean(),
+            "emd": EMD_WEIGHT * (output - partners).square().sum(dim=2).mean(),  # squared, as published
         }
-
-
-def is_confirmed(coarse: Tensor, partial: Tensor) -> Tensor:
-    """(B, N, 1): whether a point lies nearer to the input than its cloud's points usually lie to each other."""
-    front, back = coarse.chunk(2, dim=1)
-    spacing = nearest_offsets(front, back)[0].square().sum(dim=2, keepdim=True).mean(dim=1, keepdim=True)
-    return nearest_offsets(coarse, partial)[0].square().sum(dim=2, keepdim=True) <= spacing

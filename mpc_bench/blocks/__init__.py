@@ -1,8 +1,17 @@
 """The layers that networks share. Clouds are (B, N, 3), and features are (..., C) unless a block says otherwise."""
 
-from mpc_bench.blocks.attention import Attention, MultiHeadAttention, NormedAttention, PointTransformer, attend
-from mpc_bench.blocks.folding import Fold
-from mpc_bench.blocks.generator import PointGenerator
+from mpc_bench.blocks import cells
+from mpc_bench.blocks.attention import (
+    Attention,
+    MultiHeadAttention,
+    NormedAttention,
+    PointTransformer,
+    SkipTransformer,
+    attend,
+)
+from mpc_bench.blocks.folding import Fold, start_large
+from mpc_bench.blocks.generator import BranchDecoder, PointGenerator
+from mpc_bench.blocks.losses import expansion_penalty, mean_edge, stepwise, tree_edges
 from mpc_bench.blocks.neighbourhoods import (
     EdgeConvolution,
     EdgeLinear,
@@ -10,66 +19,112 @@ from mpc_bench.blocks.neighbourhoods import (
     exactly,
     farthest,
     farthest_rows,
+    feature_neighbours,
     interpolated,
+    max_over_edges,
     nearest_to,
 )
-from mpc_bench.blocks.norms import PointNorm
+from mpc_bench.blocks.norms import AdaIN, PointNorm
 from mpc_bench.blocks.parallel import BlockLinear, block_layers
 from mpc_bench.blocks.patches import Patches
-from mpc_bench.blocks.pointnet import PointNet
+from mpc_bench.blocks.pointnet import PointNet, global_feature, stacked_pointnets
 from mpc_bench.blocks.pointwise import (
     ExactLinear,
     Residual,
     flagged,
     full_precision,
     hidden_layer,
+    joined_linear,
+    leaky,
     max_of_linear,
+    max_of_mlp,
     max_over_neighbours,
     max_over_points,
     mlp,
     on_joined,
+    start_small,
 )
+from mpc_bench.blocks.proxies import GeometryAwareTransformer, PointProxies
 from mpc_bench.blocks.pyramid import ImagePyramid, features_at
-from mpc_bench.blocks.resnet import GridPool, ImageEncoder, to_tokens
+from mpc_bench.blocks.resnet import GridPool, ImageEncoder, resized, to_tokens
+from mpc_bench.blocks.settings import Count, checked, require
 from mpc_bench.blocks.transformer import BlockShape, DecoderBlock, EncoderBlock
+from mpc_bench.blocks.upsampling import (
+    ChildDisplacement,
+    FeatureExtractor,
+    ParentQueries,
+    SeedGenerator,
+    multi_stage_loss,
+)
+from mpc_bench.ops.distances import auction_emd, nearest_offsets
 
 __all__ = [
+    "AdaIN",
     "Attention",
     "BlockLinear",
     "BlockShape",
+    "BranchDecoder",
+    "ChildDisplacement",
+    "Count",
     "DecoderBlock",
     "EdgeConvolution",
     "EdgeLinear",
     "EncoderBlock",
     "ExactLinear",
+    "FeatureExtractor",
     "Fold",
+    "GeometryAwareTransformer",
     "GridPool",
     "ImageEncoder",
     "ImagePyramid",
     "MultiHeadAttention",
     "NormedAttention",
+    "ParentQueries",
     "Patches",
     "PointGenerator",
     "PointNet",
     "PointNorm",
+    "PointProxies",
     "PointTransformer",
     "Residual",
+    "SeedGenerator",
     "SetAbstraction",
+    "SkipTransformer",
     "attend",
+    "auction_emd",
     "block_layers",
+    "cells",
+    "checked",
     "exactly",
+    "expansion_penalty",
     "farthest",
     "farthest_rows",
+    "feature_neighbours",
     "features_at",
     "flagged",
     "full_precision",
+    "global_feature",
     "hidden_layer",
     "interpolated",
+    "joined_linear",
+    "leaky",
     "max_of_linear",
+    "max_of_mlp",
+    "max_over_edges",
     "max_over_neighbours",
     "max_over_points",
+    "mean_edge",
     "mlp",
+    "multi_stage_loss",
+    "nearest_offsets",
     "nearest_to",
     "on_joined",
+    "require",
+    "resized",
+    "stacked_pointnets",
+    "start_large",
+    "start_small",
+    "stepwise",
     "to_tokens",
+    "tree_edges",
 ]

@@ -5,7 +5,7 @@ from torch.nn import functional
 
 from mpc_bench import ops
 from mpc_bench.blocks.neighbourhoods import nearest_to
-from mpc_bench.blocks.pointwise import lift, mlp, stock_layers
+from mpc_bench.blocks.pointwise import Residual, lift, mlp, stock_layers
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:
@@ -80,9 +80,88 @@ class PointTransformer(nn.Module):
         near = nearest_to(points, points, self.neighbours)
         inner = self.down(features)
         position = relative_positions(self.position, points, near)
-        logits = self.weigh(self.query(inner)[:, :, None] + ops.gather(-self.key(inner), near) + position)
-        values = self.value(inner)[:, :, None] if self.own_values else ops.gather(self.value(inner), near)
-        return features + self.up(softmax_mean(logits, values + position))
+        projected = self.query(inner), self.key(inner), self.value(inner)
+        attended = vector_attention(self.weigh, *projected, position, near, own_values=self.own_values)
+        return features + self.up(attended.squeeze(2))
+
+
+class SkipTransformer(nn.Module):
+    """SnowflakeNet's vector attention (Xiang et al. 2021), whose keys and queries are two features of the same points.
+
+    With several children it is SeedFormer's upsample transformer (Zhou et al. 2022).
+
+    Args:
+        width: The channels of the output.
+        children: How many outputs each point has, each with attention weights of its own.
+        inputs: The channels of the keys and queries, if not `width`.
+        own_values: Whether each neighbour brings the centre's value and not its own, as in SnowflakeNet.
+        guided: Whether `forward` takes seed features, whose differences are added to the positional encoding.
+        softmax: Whether the weights of a neighbourhood are normalised.
+    """
+
+    def __init__(
+        self,
+        width: int,
+        children: int = 1,
+        *,
+        inputs: int | None = None,
+        own_values: bool = False,
+        guided: bool = False,
+        softmax: bool = True,
+    ) -> None:
+        super().__init__()
+        self.own_values, self.softmax = own_values, softmax
+        inputs, inner = inputs or width, width // 2
+        self.mix = Residual(2 * inputs, inputs, inputs)
+        # The norm in `weigh` would cancel a bias of the first two, and a softmax that of its last layer.
+        self.query, self.key = nn.Linear(inputs, inner, bias=False), nn.Linear(inputs, inner, bias=False)
+        self.value, self.up = nn.Linear(inputs, inner), nn.Linear(inner, width)
+        self.guide = nn.Linear(width, inner, bias=False) if guided else None
+        self.position = mlp(3, inner, inner)
+        self.weigh = mlp(inner, 4 * inner, children * inner, bias=not softmax)
+        self.shortcut = nn.Identity() if inputs == width else nn.Linear(inputs, width, bias=False)
+
+    def forward(
+        self, points: Tensor, keys: Tensor, queries: Tensor, near: Tensor, seed_features: Tensor | None = None
+    ) -> Tensor:
+        """(B, N * children, width), with each point's children side by side.
+
+        It takes (B, N, 3) points, (B, N, inputs) keys and queries, the (B, N, k) indices of each point's neighbours
+        and, if it is guided, (B, N, width) seed features.
+        """
+        mixed = self.mix(keys, queries)
+        position = relative_positions(self.position, points, near)
+        if self.guide is not None:
+            guides = self.guide(seed_features)
+            position = position + guides[:, :, None] + ops.gather(-guides, near)
+        projected = self.query(queries), self.key(keys), self.value(mixed)
+        attended = vector_attention(
+            self.weigh, *projected, position, near, own_values=self.own_values, softmax=self.softmax
+        )
+        return (self.up(attended) + self.shortcut(mixed)[:, :, None]).flatten(1, 2)
+
+
+def vector_attention(
+    weigh: nn.Module,
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    position: Tensor,
+    near: Tensor,
+    *,
+    own_values: bool,
+    softmax: bool = True,
+) -> Tensor:
+    """The sum over i's neighbours j of softmax(weigh(q_i - k_j + position_ij)) * (v_j + position_ij), for each channel.
+
+    Queries, keys and values are (B, N, C), `position` is (B, N, k, C) and `near` (B, N, k). Where `weigh` gives
+    children * C channels, the result is (B, N, children, C). With `own_values`, v_i stands in place of v_j.
+    """
+    logits = weigh(queries[:, :, None] + ops.gather(-keys, near) + position)
+    logits = logits.unflatten(3, (-1, values.shape[2]))  # (B, N, k, children, C)
+    values = values[:, :, None] if own_values else ops.gather(values, near)
+    values = (values + position)[:, :, :, None]
+    return softmax_mean(logits, values) if softmax else (logits * values).sum(dim=2)
 
 
 def relative_positions(layers: nn.Module, points: Tensor, near: Tensor) -> Tensor:

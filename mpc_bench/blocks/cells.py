@@ -1,4 +1,7 @@
-"""Points in a cube from -1 to 1 that is cut into cells. Volumes are flat, (..., side ** 3), the last axis fastest."""
+"""Points in a voxel grid: a cube from -1 to 1 that is cut into cells.
+
+Volumes are flat, (..., side ** 3), with the last axis fastest.
+"""
 
 import torch
 from torch import Tensor
@@ -32,10 +35,12 @@ def cube(side: int, device: torch.device | None = None) -> Tensor:
 
 
 def flat_index(indices: Tensor, side: int) -> Tensor:
+    """(..., 3) indices along the axes to (...) places in a flat volume."""
     return (indices[..., 0] * side + indices[..., 1]) * side + indices[..., 2]
 
 
 def three_indices(cells: Tensor, side: int) -> Tensor:
+    """The inverse of `flat_index`."""
     return torch.stack([cells // side**2, cells // side % side, cells % side], dim=-1)
 
 

@@ -18,12 +18,12 @@ def square_grid(count: int, half_side: float) -> Tensor:
 
 
 def start_large(weight: Tensor) -> None:
-    """For the weights of a few coordinates beside a wide code, which at torch's scale drowns them."""
+    """For the weights of a few coordinates beside a wide global feature, which at torch's scale drowns them."""
     nn.init.uniform_(weight, -_COORDINATE_WEIGHT, _COORDINATE_WEIGHT)
 
 
 class Fold(nn.Module):
-    """FoldingNet's two folds (Yang et al. 2018): (..., width) codes to (..., points, 3)."""
+    """FoldingNet's two folds (Yang et al. 2018): (..., width) latent vectors to (..., points, 3)."""
 
     grid: Tensor
 
@@ -35,6 +35,6 @@ class Fold(nn.Module):
             start_large(layers.get_parameter("0.weight")[:, :inputs])
         self.register_buffer("grid", square_grid(points, half_side), persistent=False)
 
-    def forward(self, codes: Tensor) -> Tensor:
-        codes = codes[..., None, :]
-        return on_joined(self.second, on_joined(self.first, self.grid, codes), codes)
+    def forward(self, latents: Tensor) -> Tensor:
+        latents = latents[..., None, :]
+        return on_joined(self.second, on_joined(self.first, self.grid, latents), latents)

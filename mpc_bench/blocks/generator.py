@@ -1,10 +1,12 @@
 """The decoder of XMFNet, EGIInet and DuInNet: each block's points are weighted means over the tokens."""
 
+import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
+from mpc_bench.blocks.neighbourhoods import exactly
 from mpc_bench.blocks.parallel import BlockLinear, block_layers
 from mpc_bench.blocks.pointwise import full_precision
 from mpc_bench.blocks.stock import is_stock
@@ -35,3 +37,21 @@ class PointGenerator(nn.Module):
                 mixed = torch.stack([(weights * axis[:, None]).sum(dim=3) for axis in anchors.unbind(1)], dim=3)
                 return mixed.permute(2, 0, 1, 3).flatten(1, 2)
             return (weights.permute(2, 0, 1, 3) @ anchors.permute(2, 0, 3, 1)).flatten(1, 2)
+
+
+class BranchDecoder(nn.Module):
+    """The decoder of XMFNet and EGIInet: branches generate half of the output, and the partial gives the rest."""
+
+    def __init__(
+        self, width: int, points: int, branches: int, *, hidden_width: int, map_width: int, weight_width: int
+    ) -> None:
+        super().__init__()
+        self.points, self.generated = points, points // 2
+        map_widths = width, hidden_width, hidden_width, hidden_width, map_width
+        weigh_widths = math.ceil(weight_width / 2), weight_width
+        self.generator = PointGenerator(branches, math.ceil(self.generated / branches), map_widths, weigh_widths)
+
+    def forward(self, tokens: Tensor, partial: Tensor) -> Tensor:
+        """(B, T, width) and (B, N, 3) to (B, points, 3)."""
+        kept = exactly(partial, self.points - self.generated)
+        return torch.cat([self.generator(tokens)[:, : self.generated], kept], dim=1)

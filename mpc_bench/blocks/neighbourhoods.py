@@ -20,9 +20,14 @@ from mpc_bench.blocks.pointwise import (
 from mpc_bench.blocks.stock import is_stock, is_stock_linear, is_stock_norm
 
 
-def farthest(points: Tensor, most: int) -> Tensor:
-    """The cloud's `most` farthest points, or the whole of a cloud that has no more."""
-    return ops.merge(points, count=most) if most < points.shape[1] else points
+def farthest(points: Tensor, most: int, *, in_order: bool = False) -> Tensor:
+    """Farthest-point sampling: the cloud's `most` farthest points, of which any first few are the farthest few.
+
+    A cloud that has no more comes back as it is, unless it is wanted `in_order` too.
+    """
+    if most >= points.shape[1] and not in_order:
+        return points
+    return ops.gather(points, farthest_rows(points, most))
 
 
 def exactly(points: Tensor, count: int) -> Tensor:
@@ -57,7 +62,7 @@ class SetAbstraction(nn.Module):
         self.mlp = mlp(3 + inputs, outputs // 2, outputs, norm=norm)
 
     def forward(self, points: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
-        centers = ops.gather(points, farthest_rows(points, self.centers))
+        centers = farthest(points, self.centers, in_order=True)
         near = nearest_to(centers, points, self.neighbours)
         offsets = ops.gather(points, near) - centers[:, :, None]
         stock = stock_layers(self.mlp)

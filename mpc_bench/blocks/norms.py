@@ -1,11 +1,30 @@
-"""Batch normalisation of other layouts than torch's, and from statistics that a layer has worked out cheaply."""
+"""Adaptive instance normalisation, and batch normalisation of other layouts than torch's or from given statistics."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
+
+from mpc_bench.errors import UserError
+
+
+class AdaIN(nn.Module):
+    """Adaptive instance normalisation (Huang and Belongie 2017) of (..., N) features, whose last axis is the points.
+
+    Each channel of each cloud is normalised over its points. A style then gives it a (..., 1) `scale` and `shift`,
+    both or neither: without them it is a plain instance norm. It has no weights of its own.
+    """
+
+    def forward(self, features: Tensor, scale: Tensor | None = None, shift: Tensor | None = None) -> Tensor:
+        normal = functional.layer_norm(features, features.shape[-1:])
+        if scale is None and shift is None:
+            return normal
+        if scale is None or shift is None:
+            raise UserError("AdaIN takes both a scale and a shift, or neither.")
+        return torch.addcmul(shift, scale, normal)
 
 
 class _ChannelsLast(_BatchNorm):

@@ -4,16 +4,15 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from mpc_bench.blocks.folding import square_grid
-from mpc_bench.blocks.norms import BlockNorm
+from mpc_bench.blocks.norms import AdaIN, BlockNorm
 from mpc_bench.blocks.parallel import BlockLinear
 from mpc_bench.blocks.pointwise import full_precision
 
 
 class Patches(nn.Module):
-    """(B, code) codes to (B, patches, points, 3). Inside, features are (patches, C, B, points).
+    """(B, code) global features to (B, patches, points, 3). Inside, features are (patches, C, B, points).
 
     Each square is sampled on a grid, or at `random`: anew in training, and by one stored draw in scoring.
     """
@@ -29,6 +28,7 @@ class Patches(nn.Module):
         self.from_code = BlockLinear(patches, code, self.widths[0], bias=False)
         self.linears = nn.ModuleList(BlockLinear(patches, *pair, bias=False) for pair in pairwise(self.widths))
         self.norms = nn.ModuleList(BlockNorm(patches * width) for width in self.widths)
+        self.adain = AdaIN()
         self.to_points = BlockLinear(patches, self.widths[-1], 3)
         if random:
             samples = torch.rand(patches, 2, 1, points)
@@ -36,30 +36,30 @@ class Patches(nn.Module):
             samples = (square_grid(points, 0.5) + 0.5).T[None, :, None].repeat(patches, 1, 1, 1)
         self.register_buffer("fixed_samples", samples)
 
-    def forward(self, code: Tensor, style: Tensor | None = None) -> Tensor:
-        """A (B, style_width) `style` is CSDN's: the shifts and scales of an instance norm in each layer."""
+    def forward(self, feature: Tensor, style: Tensor | None = None) -> Tensor:
+        """A (B, style_width) `style` is CSDN's: the shifts and scales of an `AdaIN` in each layer."""
         samples = self.fixed_samples
         if self.training and self.is_random:
-            samples = torch.rand(len(samples), 2, len(code), samples.shape[3], device=code.device)
+            samples = torch.rand(len(samples), 2, len(feature), samples.shape[3], device=feature.device)
         widths = [2 * width for width in self.widths]
         first_style, *other_styles = [None] * len(widths) if style is None else style.T[..., None].split(widths)
-        # The code is the same for all points of a patch, so it joins after the instance norm, which would erase it.
-        hidden = _styled(_mapped(self.from_samples, samples), first_style) + self.from_code(code.T)[..., None]
+        hidden = self._styled(_mapped(self.from_samples, samples), first_style)
+        # The global feature is the same for all points of a patch, so it joins after AdaIN, which would erase it.
+        hidden = hidden + self.from_code(feature.T)[..., None]
         first_norm, *other_norms = self.norms
         hidden = first_norm(hidden)
         for linear, norm, layer_style in zip(self.linears, other_norms, other_styles, strict=True):
-            hidden = norm(_styled(_mapped(linear, hidden), layer_style))
+            hidden = norm(self._styled(_mapped(linear, hidden), layer_style))
         with full_precision(hidden):
             return _mapped(self.to_points, hidden.float()).tanh().permute(2, 0, 3, 1)
+
+    def _styled(self, features: Tensor, style: Tensor | None) -> Tensor:
+        """`style` is one layer's (2 C, B, 1) shift and scale."""
+        if style is None:
+            return features
+        shift, scale = style.chunk(2)
+        return self.adain(features, 1 + scale, shift)  # so that the scale starts near 1
 
 
 def _mapped(linear: nn.Module, features: Tensor) -> Tensor:
     return linear(features.flatten(2)).unflatten(2, features.shape[2:])
-
-
-def _styled(features: Tensor, style: Tensor | None) -> Tensor:
-    """An instance norm over each patch's points, with a (2 C, B, 1) shift and scale. The scale starts near 1."""
-    if style is None:
-        return features
-    shift, scale = style.chunk(2)
-    return torch.addcmul(shift, 1 + scale, functional.layer_norm(features, features.shape[-1:]))

@@ -28,6 +28,7 @@ class ExactLinear(nn.Linear):
 
 
 def leaky() -> nn.Module:
+    """LeakyReLU with the slope that DGCNN has, as an `activation` for `mlp`."""
     return nn.LeakyReLU(0.2)
 
 
@@ -69,7 +70,7 @@ def _joined(parts: tuple[Tensor, ...]) -> Tensor:
 
 
 def joined_linear(linear: nn.Module, *parts: Tensor) -> Tensor:
-    """`linear` of the parts, broadcast and put end to end. A code that all points share is so mapped only once."""
+    """`linear` of the parts, broadcast and put end to end. A global feature is so mapped only once."""
     if not is_stock(linear, nn.Linear):
         return linear(_joined(parts))
     weights = linear.weight.split([part.shape[-1] for part in parts], dim=1)

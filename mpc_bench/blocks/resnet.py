@@ -16,7 +16,7 @@ from mpc_bench.errors import UserError
 _IMAGENET = "timm/resnet18.tv_in1k"
 
 
-class _Block(nn.Module):
+class BasicBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
         self.conv1, self.bn1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs)
@@ -42,9 +42,9 @@ class ImageEncoder(nn.Module):
         super().__init__()
         self.size = size
         self.conv1, self.bn1 = nn.Conv2d(3, width, 7, 2, 3, bias=False), nn.BatchNorm2d(width)
-        self.layer1 = nn.Sequential(_Block(width, width, 1), _Block(width, width, 1))
-        self.layer2 = nn.Sequential(_Block(width, 2 * width, 2), _Block(2 * width, 2 * width, 1))
-        self.layer3 = nn.Sequential(_Block(2 * width, 4 * width, 2), _Block(4 * width, 4 * width, 1))
+        self.layer1 = nn.Sequential(BasicBlock(width, width, 1), BasicBlock(width, width, 1))
+        self.layer2 = nn.Sequential(BasicBlock(width, 2 * width, 2), BasicBlock(2 * width, 2 * width, 1))
+        self.layer3 = nn.Sequential(BasicBlock(2 * width, 4 * width, 2), BasicBlock(4 * width, 4 * width, 1))
         for module in self.modules():
             if isinstance(module, nn.Conv2d):
                 nn.init.kaiming_normal_(module.weight, mode="fan_out", nonlinearity="relu")
@@ -127,6 +127,7 @@ class GridPool(nn.Module):
 
 
 def resized(image: Tensor, size: int) -> Tensor:
+    """(B, C, H, W) to (B, C, size, size), bilinear."""
     return image if image.shape[-2:] == (size, size) else functional.interpolate(image, size, mode="bilinear")
 
 

@@ -3,6 +3,7 @@ from typing import Any
 
 import click
 
+from mpc_bench import defaults
 from mpc_bench.cli import options
 
 
@@ -17,13 +18,19 @@ from mpc_bench.cli import options
 @click.option(
     "--tasks", multiple=True, callback=options.split_commas, metavar="T,U", help="[default: all of the data's]"
 )
-@click.option("--seeds", multiple=True, callback=options.split_numbers, metavar="0,1", help="[default: 0]")
+@click.option(
+    "--seeds", multiple=True, callback=options.split_numbers, metavar="0,1", help=f"[default: {defaults.SEED}]"
+)
 @options.preset
 @options.settings
 @options.data
-@click.option("--out", type=options.PATH, default="benchmark", help="The folder for runs, results and tables.")
+@click.option(
+    "--out", type=options.PATH, default=defaults.BENCHMARK_FOLDER, help="The folder for runs, results and tables."
+)
 @options.categories
-@click.option("--split", type=click.Choice(["test", "val"]), default="test", help="Score on val to choose a design.")
+@click.option(
+    "--split", type=click.Choice(["test", "val"]), default=defaults.SPLIT, help="Score on val to choose a design."
+)
 @click.option("--limit", type=options.POSITIVE, help="Score only so many samples, spread over the objects.")
 @click.option("--dry-run", is_flag=True, help="Show the plan, and stop.")
 @options.laying_out_tables
@@ -42,9 +49,9 @@ def command(out: Path, dry_run: bool, paper: bool, device: str | None, **given: 
       mpc-bench benchmark --models duinnet/A,duinnet/B --tasks supervised --out ablation
     """
     from mpc_bench.runtime.world import alone
-    from mpc_bench.training.loop import Options
-    from mpc_bench.workflows.benchmarking import Benchmark, Grid
-    from mpc_bench.workflows.benchmarking.tabulating import Presentation
+    from mpc_bench.training.trainer import Options
+    from mpc_bench.workflows.benchmark import Benchmark, Grid
+    from mpc_bench.workflows.benchmark.tables import Presentation
 
     presentation = Presentation(options.table_layout(given), paper)
     chosen = Options(**{key: given.pop(key) for key in ("workers", "overwrite", "accept_code_change")})

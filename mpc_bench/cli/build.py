@@ -1,9 +1,23 @@
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from mpc_bench.cli import options
+
+
+class _RecipeOption(click.Option):
+    """It has no default of its own, so that a config's value stands. Help shows the recipe's."""
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        from mpc_bench.protocol.recipe import Recipe
+
+        names, text = super().get_help_record(ctx) or ("", "")
+        return names, f"{text}  [default: {Recipe.model_fields[str(self.name)].default}]".strip()
+
+
+_recipe_option = partial(click.option, cls=_RecipeOption)
 
 
 @click.command("build")
@@ -13,17 +27,15 @@ from mpc_bench.cli import options
 @click.option("--scheduler", metavar="ADDRESS", help="Build on this Dask cluster, which must share SOURCE and --out.")
 @click.option("--config", metavar="FILE", help="A TOML file of recipe fields. Options win over it.")
 @click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Any recipe field.")
-@click.option("--points", type=int, help="In a complete cloud.  [default: 2048]")
-@click.option(
-    "--views", metavar="protocol|N", help="The protocol's 32 cameras, or N evenly spread.  [default: protocol]"
-)
-@click.option("--image-size", type=int, help="[default: 224]")
-@click.option("--noise", type=float, help="Sigma per coordinate.  [default: 0.02]")
-@click.option("--seed", type=int, help="[default: 0]")
-@click.option("--up", type=click.Choice(["z", "y"]), help="The meshes' upward axis.  [default: z]")
-@click.option("--split", type=click.Choice(["auto", "catalogue", "folders", "hash"]), help="[default: auto]")
-@click.option("--renderer", type=click.Choice(["raster", "pyrender"]), help="[default: raster]")
-@click.option("--geometry", type=click.Choice(["native", "open3d"]), help="[default: native]")
+@_recipe_option("--points", type=int, help="In a complete cloud.")
+@_recipe_option("--views", metavar="protocol|N", help="The protocol's 32 cameras, or N evenly spread.")
+@_recipe_option("--image-size", type=int)
+@_recipe_option("--noise", type=float, help="Sigma per coordinate.")
+@_recipe_option("--seed", type=int)
+@_recipe_option("--up", type=click.Choice(["z", "y"]), help="The meshes' upward axis.")
+@_recipe_option("--split", type=click.Choice(["auto", "catalogue", "folders", "hash"]))
+@_recipe_option("--renderer", type=click.Choice(["raster", "pyrender"]))
+@_recipe_option("--geometry", type=click.Choice(["native", "open3d"]))
 def command(source: Path | None, out: Path, lists: Path | None, assignments: list[str], **given: Any) -> None:
     """Build a dataset from a folder or zip of meshes.
 
@@ -36,7 +48,7 @@ def command(source: Path | None, out: Path, lists: Path | None, assignments: lis
     """
     from mpc_bench.documents import read_assignments
     from mpc_bench.protocol.recipe import Recipe
-    from mpc_bench.workflows.building import build
+    from mpc_bench.workflows.build import build
 
     fields = read_assignments(assignments)
     Recipe.check_keys(fields)

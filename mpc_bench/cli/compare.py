@@ -19,7 +19,7 @@ def command(results: list[Path], paper: bool, by_category: bool, **given: Any) -
       mpc-bench compare mirror.json mine.json --paper --format latex
       mpc-bench compare results/*.json --rename Net=Ours --columns cd,unseen --decimals 2 --no-differences
     """
-    from mpc_bench.workflows.comparing import tabulate
+    from mpc_bench.workflows.compare import tabulate
 
     compared = tabulate(results, options.table_layout(given), paper, by_category)
     options.write_tables(compared.tables, **given)

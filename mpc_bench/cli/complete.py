@@ -45,7 +45,7 @@ def command(scan: Path, out: Path, device: str | None, overwrite: bool, **given:
     from mpc_bench.runtime.world import pick_device
     from mpc_bench.scans.capture import Capture
     from mpc_bench.scans.cloud_files import SUFFIXES
-    from mpc_bench.workflows.completing import ScanJob
+    from mpc_bench.workflows.complete import ScanJob
 
     capture = Capture(**{key: given.pop(key) for key in _OF_THE_CAPTURE})
     count, picture = ScanJob(capture=capture, **given).complete_file(

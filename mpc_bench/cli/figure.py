@@ -3,6 +3,7 @@ from typing import Any
 
 import click
 
+from mpc_bench import defaults
 from mpc_bench.cli import options
 
 
@@ -17,9 +18,11 @@ from mpc_bench.cli import options
     metavar="OBJECT[/VIEW]",
     help="A row.  [default: one of each of --rows categories]",
 )
-@click.option("--rows", type=options.POSITIVE, default=6, help="How many, without --sample.")
+@click.option("--rows", type=options.POSITIVE, default=defaults.FIGURE_ROWS, help="How many, without --sample.")
 @click.option("--label", "labels", multiple=True, help="A heading for each model, in order.")
-@click.option("--camera", type=(float, float), default=(35, 20), metavar="AZIMUTH ELEVATION", help="In degrees.")
+@click.option(
+    "--camera", type=(float, float), default=defaults.FIGURE_CAMERA, metavar="AZIMUTH ELEVATION", help="In degrees."
+)
 @click.option("--out", type=options.PATH, default="figure.pdf", help="A PDF or PNG file.")
 @click.option("--ply", type=options.PATH, help="Also write every cloud to this folder.")
 @click.option(
@@ -44,7 +47,7 @@ def command(out: Path, ply: Path | None, device: str | None, overwrite: bool, **
     if given["labels"] and len(given["labels"]) != len(given["models"]):
         raise click.UsageError("Give --label once for each model.")
     from mpc_bench.runtime.world import alone
-    from mpc_bench.workflows.drawing import Gallery
+    from mpc_bench.workflows.figure import Gallery
 
     with alone(device) as world:
         Gallery(**given).draw(options.with_suffix(out, ".pdf", ".png"), world, ply, overwrite)

@@ -80,7 +80,7 @@ def verify(entry: Path, files: list[Path], data: Path, folder: Path | None, **gi
     from mpc_bench.leaderboard.entries import read_entry
     from mpc_bench.leaderboard.reading import DEFAULT_FOLDER
     from mpc_bench.runtime.world import alone
-    from mpc_bench.workflows.verifying import Verifier
+    from mpc_bench.workflows.leaderboard_verify import Verifier
 
     claimed = read_entry(entry)
     out = (folder or DEFAULT_FOLDER) / "verified" / claimed.place

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from mpc_bench import defaults
 from mpc_bench.protocol import TASKS
 from mpc_bench.shards import DEFAULT_DATA
 
 if TYPE_CHECKING:
     from mpc_bench.reports.layout import Layout
     from mpc_bench.reports.tables import Table
-    from mpc_bench.workflows.evaluating import ScoringJob
+    from mpc_bench.workflows.evaluate import ScoringJob
 
 PATH = click.Path(path_type=Path)
 FILE = click.Path(path_type=Path, exists=True, dir_okay=False)
@@ -69,9 +70,11 @@ model_arguments = click.option(
     multiple=True,
     callback=_read_assignments,
     metavar="KEY=VALUE",
-    help="An argument for your model's function.",
+    help="An argument for the model's class or function. For a run, it changes the trained network's setting.",
 )
-preset = click.option("--preset", help="paper, or small for a CPU.  [default: paper]")
+preset = click.option(
+    "--preset", help=f"paper, small for a CPU, or one that the network has.  [default: {defaults.PRESET}]"
+)
 settings = click.option(
     "--set",
     "settings",
@@ -84,7 +87,7 @@ loader_workers = click.option(
     "--workers", type=click.IntRange(min=0), help="Loader processes.  [default: up to 8 for a GPU, else 0]"
 )
 leaderboard = click.option("--leaderboard", "folder", type=PATH, help="The folder of entries.  [default: leaderboard]")
-task = click.option("--task", type=TASK, help="[default: the run's own task, else supervised]")
+task = click.option("--task", type=TASK, help=f"[default: the run's own task, else {defaults.TASK}]")
 MODEL_HELP = (
     "A run folder; pretrained, input, mirror or retrieval; or your function, as file.py:name or package.module:name."
 )
@@ -103,7 +106,10 @@ choosing_samples = together(
     task,
     data,
     click.option(
-        "--split", type=click.Choice(["test", "val", "train", "trainval"]), default="test", help="Which objects."
+        "--split",
+        type=click.Choice(["test", "val", "train", "trainval"]),
+        default=defaults.SPLIT,
+        help="Which objects.",
     ),
     categories,
     click.option("--limit", type=POSITIVE, help="Only so many samples, spread over the objects."),
@@ -117,9 +123,12 @@ running_a_model = together(
     click.option(
         "--training-seed", type=click.IntRange(min=0), help="The seed of your own training loop, so that seeds group."
     ),
-    click.option("--batch-size", type=POSITIVE, default=32, help="Samples in one call of the model."),
+    click.option("--batch-size", type=POSITIVE, default=defaults.BATCH_SIZE, help="Samples in one call of the model."),
     click.option(
-        "--seed", type=click.IntRange(min=0), default=0, help="For a model that draws random numbers, and for controls."
+        "--seed",
+        type=click.IntRange(min=0),
+        default=defaults.SEED,
+        help="For a model that draws random numbers, and for controls.",
     ),
     device,
 )
@@ -141,7 +150,7 @@ laying_out_tables = together(
         help="For all scores, or each.  [default: 3]",
     ),
     click.option("--differences/--no-differences", default=True, help="Each model minus the first, with intervals."),
-    click.option("--label", default="tab:scores", help="For LaTeX. Further tables add a word to it."),
+    click.option("--label", default=defaults.TABLE_LABEL, help="For LaTeX. Further tables add a word to it."),
 )
 writing_tables = together(
     click.option(
@@ -167,7 +176,7 @@ def scoring_job(given: dict[str, Any]) -> "ScoringJob":
     """From the options of `choosing_samples` and `running_a_model`, and any for controls."""
     from mpc_bench.datasets.controls import Control
     from mpc_bench.evaluation.selection import Subset
-    from mpc_bench.workflows.evaluating import ScoringJob
+    from mpc_bench.workflows.evaluate import ScoringJob
 
     control = Control.from_settings({key: given.pop(key, None) for key in Control.model_fields})
     subset = Subset(control=control, **{key: given.pop(key) for key in ("split", "categories", "limit", "seed")})

@@ -25,8 +25,9 @@ def command(inputs_only: bool, out: Path, device: str | None, overwrite: bool, *
     if given["model"] and inputs_only:
         raise click.UsageError("Give --model or --inputs-only, not both.")
     from mpc_bench.runtime.world import alone
+    from mpc_bench.workflows.predict import predict, write_inputs
 
     job = options.scoring_job(given)
     with alone(device) as world:
-        written = job.write_inputs(out, overwrite, world) if inputs_only else job.predict(out, overwrite, world)
+        written = write_inputs(job, out, overwrite, world) if inputs_only else predict(job, out, overwrite, world)
     click.echo(f"Wrote {len(written.choices):,} {written.samples.task} samples to {out}.")

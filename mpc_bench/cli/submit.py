@@ -39,7 +39,7 @@ def command(results: list[Path], folder: Path | None, repository: str | None, **
     from mpc_bench.leaderboard.entries import read_entry
     from mpc_bench.leaderboard.links import repository_address
     from mpc_bench.leaderboard.reading import DEFAULT_FOLDER, LABELS
-    from mpc_bench.workflows.submitting import submit
+    from mpc_bench.workflows.submit import submit
 
     repository, folder = repository_address(repository), folder or DEFAULT_FOLDER
     path = submit(results, leaderboard=folder, **given)

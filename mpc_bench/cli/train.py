@@ -4,12 +4,15 @@ from typing import Any
 
 import click
 
+from mpc_bench import defaults
 from mpc_bench.cli import options
 
 
 @click.command("train")
-@click.option("--model", help="One that `mpc-bench models` lists, or your own as file.py:name.  [default: duinnet]")
-@click.option("--task", type=options.TASK, help="[default: supervised]")
+@click.option(
+    "--model", help=f"One that `mpc-bench models` lists, or your own as file.py:name.  [default: {defaults.MODEL}]"
+)
+@click.option("--task", type=options.TASK, help=f"[default: {defaults.TASK}]")
 @options.data
 @options.preset
 @click.option("--out", type=options.PATH, help="The run's folder.  [default: under runs/]")
@@ -20,13 +23,16 @@ from mpc_bench.cli import options
 @options.settings
 @options.model_arguments
 @options.categories
-@click.option("--seed", type=int, help="[default: 0]")
+@click.option("--seed", type=int, help=f"[default: {defaults.SEED}]")
 @click.option(
     "--max-steps", type=options.POSITIVE, help="Stop there, on the unchanged schedule. Raise it later to go on."
 )
 @options.loader_workers
 @click.option(
-    "--checkpoint-minutes", type=click.FloatRange(min=0), default=5.0, help="Between checkpoints within an epoch."
+    "--checkpoint-minutes",
+    type=click.FloatRange(min=0),
+    default=defaults.CHECKPOINT_MINUTES,
+    help="Between checkpoints within an epoch.",
 )
 @options.device
 @options.overwrite
@@ -39,13 +45,13 @@ def command(data: Path, out: Path | None, init: Path | None, device: str | None,
       mpc-bench train --model duinnet --task zeroshot --preset small
       torchrun --nproc-per-node 4 -m mpc_bench train --config duinnet/H
     """
-    from mpc_bench.models.presets import stack_layers
+    from mpc_bench.loading.presets import stack_layers
     from mpc_bench.records.names import names_code
     from mpc_bench.records.runs import CURVES, read_run
     from mpc_bench.runtime.world import join_world
-    from mpc_bench.training.loop import Options
-    from mpc_bench.training.planning import Request
-    from mpc_bench.workflows.training import config_settings, run_training
+    from mpc_bench.training.request import Request
+    from mpc_bench.training.trainer import Options
+    from mpc_bench.workflows.train import config_settings, run_training
 
     chosen = {key: given.pop(key) for key in ("model", "task", "preset", "categories", "seed")}
     settings = stack_layers(

@@ -20,7 +20,7 @@ _LEAST_ZOOM = 0.85  # and never above 1, which could push the object out of the 
 
 def augment(labelled: Labelled, kinds: Collection[str], draws: np.ndarray, background: int) -> Labelled:
     """`draws` are (B, DRAWS) numbers in [0, 1). The clouds must be in the camera's frame: x right and y up."""
-    (partial, image, camera, is_scan), complete = labelled
+    (partial, image, camera, is_scan), complete, ids, transform = labelled
     count = len(draws)
     mirror = np.where(draws[:, 0] < 0.5, -1.0, 1.0) if "flip" in kinds else np.ones(count)
     angle = _MOST_ROLL * (2 * draws[:, 1] - 1) if "roll" in kinds else np.zeros(count)
@@ -50,7 +50,9 @@ def augment(labelled: Labelled, kinds: Collection[str], draws: np.ndarray, backg
     else:
         image = _warp(image, on_device(np.linalg.inv(in_picture)[:, :2]), background / 255)
     turn = on_device(in_space[:, :3, :3]).mT
-    return Labelled(Batch(_product(partial, turn), image, camera, is_scan), _product(complete, turn))
+    if transform is not None:
+        transform = _product(on_device(in_space), transform)
+    return Labelled(Batch(_product(partial, turn), image, camera, is_scan), _product(complete, turn), ids, transform)
 
 
 def _warp(image: Tensor, backwards: Tensor, background: float) -> Tensor:

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate, pairwise
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -46,6 +47,18 @@ class Batch(NamedTuple):
 class Labelled(NamedTuple):
     batch: Batch
     complete: Tensor  # (B, N, 3)
+    ids: tuple[str, ...] = ()
+    transform: Tensor | None = None  # (B, 4, 4), from each stored object to its sample's frame, where it was asked for
+
+    def copy(self) -> "Labelled":
+        transform = None if self.transform is None else self.transform.clone()
+        return Labelled(self.batch.rows(slice(None)), self.complete.clone(), self.ids, transform)
+
+    def split(self, parts: int) -> list["Labelled"]:
+        truths = self.complete.tensor_split(parts)
+        ids = [self.ids[start:stop] for start, stop in pairwise(accumulate(map(len, truths), initial=0))]
+        transforms = [None] * parts if self.transform is None else self.transform.tensor_split(parts)
+        return [Labelled(*part) for part in zip(self.batch.split(parts), truths, ids, transforms, strict=True)]
 
 
 def float_images(pixels: Tensor) -> Tensor:
@@ -60,26 +73,40 @@ def stack(samples: Sequence[Arrays]) -> dict[str, np.ndarray]:
 
 
 def to_device(stacked: dict[str, Any], device: torch.device, is_scan: bool = False) -> Labelled:
-    moved = {name: torch.as_tensor(array).to(device, non_blocking=True) for name, array in stacked.items()}
+    arrays = {name: array for name, array in stacked.items() if name != "ids"}
+    moved = {name: torch.as_tensor(array).to(device, non_blocking=True) for name, array in arrays.items()}
     batch = Batch(moved["partial"], float_images(moved["pixels"]), moved.get("camera"), is_scan)
-    return Labelled(batch, moved["complete"])
+    return Labelled(batch, moved["complete"], tuple(stacked.get("ids", ())), moved.get("transform"))
 
 
-def read_batch(samples: Samples, choices: Sequence[Choice], device: torch.device) -> Labelled:
-    return to_device(stack([samples.read(choice) for choice in choices]), device, samples.dataset.is_scanned)
+def read_batch(samples: Samples, choices: Sequence[Choice], device: torch.device, transforms: bool = False) -> Labelled:
+    stacked = _read_arrays(samples, choices, transforms) | {"ids": [choice.id for choice in choices]}
+    return to_device(stacked, device, samples.dataset.is_scanned)
+
+
+def _read_arrays(samples: Samples, choices: Sequence[Choice], transforms: bool) -> dict[str, Any]:
+    stacked = stack([samples.read(choice) for choice in choices])
+    if transforms:
+        poses = [samples.dataset.pose(choice, samples.for_training) for choice in choices]
+        stacked["transform"] = np.stack(poses, dtype=np.float32)
+    return stacked
 
 
 @contextmanager
 def reading_batches(
-    samples: Samples, plan: Iterable[Sequence[Choice]], device: torch.device, workers: int | None = None
+    samples: Samples,
+    plan: Iterable[Sequence[Choice]],
+    device: torch.device,
+    workers: int | None = None,
+    transforms: bool = False,
 ) -> Iterator[Iterator[Labelled]]:
     """Gives a batch for each entry of `plan`. Leaving the block ends the workers that read ahead."""
     workers = _default_workers(device) if workers is None else workers
     if not workers:
-        yield (read_batch(samples, choices, device) for choices in plan)
+        yield (read_batch(samples, choices, device, transforms) for choices in plan)
         return
     loader = DataLoader(
-        _Reader(samples),
+        _Reader(samples, transforms),
         batch_size=None,
         sampler=plan,
         collate_fn=_unchanged,
@@ -117,22 +144,26 @@ def _default_workers(device: torch.device) -> int:
 class _Reader(torch.utils.data.Dataset):
     """What a worker runs."""
 
-    def __init__(self, samples: Samples) -> None:
-        self._samples = samples
+    def __init__(self, samples: Samples, transforms: bool) -> None:
+        self._samples, self._transforms = samples, transforms
 
     def __getitem__(self, choices: Sequence[Choice]) -> dict[str, Any] | UserError:
         try:
-            stacked = stack([self._samples.read(choice) for choice in choices])
+            stacked = _read_arrays(self._samples, choices, self._transforms)
         except UserError as error:
             return error  # raised in a worker, it would come back wrapped in a traceback
-        # Tensors reach the parent through shared memory, of which Docker gives 64 MB. Arrays take a slower pipe.
-        size = sum(array.nbytes for array in stacked.values())
-        if _SHARED_MEMORY.is_dir() and shutil.disk_usage(_SHARED_MEMORY).free < _SPARE_BATCHES * size:
-            return stacked
-        try:
-            return {name: torch.from_numpy(array).share_memory_() for name, array in stacked.items()}
-        except RuntimeError:  # another program has just filled it
-            return stacked
+        return _shared(stacked) | {"ids": [choice.id for choice in choices]}
+
+
+def _shared(stacked: dict[str, Any]) -> dict[str, Any]:
+    # Tensors reach the parent through shared memory, of which Docker gives 64 MB. Arrays take a slower pipe.
+    size = sum(array.nbytes for array in stacked.values())
+    if _SHARED_MEMORY.is_dir() and shutil.disk_usage(_SHARED_MEMORY).free < _SPARE_BATCHES * size:
+        return stacked
+    try:
+        return {name: torch.from_numpy(array).share_memory_() for name, array in stacked.items()}
+    except RuntimeError:  # another program has just filled it
+        return stacked
 
 
 def _unchanged(item: Any) -> Any:

@@ -37,6 +37,10 @@ class Dataset(ABC):
     no_camera: str | None = None  # why the samples have no camera, as a clause, if they have none
 
     @abstractmethod
+    def tasks(self) -> list[str]:
+        """Those that it can be used for."""
+
+    @abstractmethod
     def members(self, task: str, split: str) -> dict[str, Sequence[int]]:
         """The split's objects, sorted by id, each with the views of its partials."""
 
@@ -53,8 +57,8 @@ class Dataset(ABC):
         """(C, H, W) uint8."""
 
     @abstractmethod
-    def pose(self, choice: Choice) -> np.ndarray:
-        """(4, 4): from the object's own frame to that of a validation or test sample."""
+    def pose(self, choice: Choice, training: bool = False) -> np.ndarray:
+        """(4, 4): from the object's own frame to the sample's."""
 
     def upright(self, choice: Choice) -> np.ndarray:
         """The rotation from a sample's frame to one with z up."""

@@ -11,13 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mpc_bench import defaults
 from mpc_bench.datasets.dataset import Choice, Dataset
 from mpc_bench.datasets.sharded import ShardedDataset
 from mpc_bench.datasets.vipc import VipcDataset, is_vipc
 from mpc_bench.errors import UserError, some_of, unknown
 from mpc_bench.protocol.catalogue import category_of
 from mpc_bench.protocol.draws import draw, fixed_image_view
-from mpc_bench.protocol.tasks import check_task, withheld
+from mpc_bench.protocol.tasks import check_task
 from mpc_bench.shards import DEFAULT_DATA
 from mpc_bench.shards.reader import Store
 
@@ -48,7 +49,8 @@ class Samples(torch.utils.data.Dataset[Sample]):
     ) -> None:
         self.dataset, self.task, self.split, self.seed = dataset, check_task(task), split, seed
         members = dataset.members(task, split)
-        require_unseen(dataset, task)
+        if task not in dataset.tasks():
+            raise _nothing_unseen(dataset, task)
         self.members = {i: views for i, views in members.items() if not categories or category_of(i) in categories}
         self.ids = list(self.members)
         self._starts = list(accumulate(map(len, self.members.values()), initial=0))
@@ -144,12 +146,9 @@ class Samples(torch.utils.data.Dataset[Sample]):
                 raise unknown(f"{self.task} {self.split} category", category, present)
 
 
-def require_unseen(dataset: Dataset, task: str) -> None:
-    """With nothing withheld, a zeroshot score would be a supervised one under another name."""
-    unseen = withheld(task, dataset.info.unseen)
-    if unseen is None or any(category_of(object_id) in unseen for object_id in dataset.members(task, "test")):
-        return
-    raise UserError(
+def _nothing_unseen(dataset: Dataset, task: str) -> UserError:
+    unseen = dataset.info.unseen
+    return UserError(
         f"{task} tests on unseen categories, and this dataset has no object of its own ({some_of(unseen) or 'none'}).\n"
         "Build it with some of its categories withheld, such as --set 'unseen=[\"lamp\"]', or choose another task."
     )
@@ -160,7 +159,11 @@ def open_dataset(data: str | os.PathLike[str]) -> Dataset:
 
 
 def load(
-    data: str | os.PathLike[str] = DEFAULT_DATA, task: str = "supervised", split: str = "test", *, seed: int = 0
+    data: str | os.PathLike[str] = DEFAULT_DATA,
+    task: str = defaults.TASK,
+    split: str = defaults.SPLIT,
+    *,
+    seed: int = 0,
 ) -> Samples:
     """A task's `train`, `val`, `trainval` or `test` samples. `seed` decides the training images."""
     return Samples(open_dataset(data), task, split, seed)

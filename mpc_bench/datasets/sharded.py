@@ -8,7 +8,10 @@ from mpc_bench.datasets.dataset import Choice, Dataset, Geometry
 from mpc_bench.geometry.sampling import normalisation, repeat_in_place
 from mpc_bench.kernels.fps import farthest_points
 from mpc_bench.progress import say
+from mpc_bench.protocol import TASKS
 from mpc_bench.protocol.cameras import aimed_camera, camera_matrix
+from mpc_bench.protocol.catalogue import category_of
+from mpc_bench.protocol.tasks import withheld
 from mpc_bench.records.datasets import DatasetInfo, ImageFormat, Lens
 from mpc_bench.records.leaks import duplicates_in
 from mpc_bench.shards.reader import Store
@@ -44,6 +47,15 @@ class ShardedDataset(Dataset):
         self._views = range(store.views)
         self._files = {entry.id: entry.source_sha256 for entry in manifest.objects}
         self.info = DatasetInfo.of(manifest)
+
+    def tasks(self) -> list[str]:
+        """With nothing withheld, a zeroshot score would be a supervised one under another name."""
+
+        def tests_what_it_withholds(task: str) -> bool:
+            unseen = withheld(task, self.info.unseen)
+            return unseen is None or any(category_of(name) in unseen for name in self.store.manifest.tasks[task].test)
+
+        return list(filter(tests_what_it_withholds, TASKS))
 
     def members(self, task: str, split: str) -> dict[str, Sequence[int]]:
         return dict.fromkeys(self.store.manifest.tasks[task].ids(split), self._views)
@@ -89,9 +101,13 @@ class ShardedDataset(Dataset):
         pixels = self.store.image(object_id, view).transpose(2, 0, 1)
         return pixels if self.images.background else pixels * (pixels != 255)
 
-    def pose(self, choice: Choice) -> np.ndarray:
+    def pose(self, choice: Choice, training: bool = False) -> np.ndarray:
         pose = np.eye(4)
         pose[:3, :3] = self._turns[choice.image_view].T
+        truth = self.store.train_truth(choice.id) if training else None
+        if truth is not None:
+            center, radius = normalisation(truth.astype(np.float64))
+            pose[:3] = np.column_stack([pose[:3, :3], -pose[:3, :3] @ center]) / radius
         return pose
 
     def upright(self, choice: Choice) -> np.ndarray:

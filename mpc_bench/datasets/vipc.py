@@ -92,8 +92,11 @@ class VipcDataset(Dataset):
             fingerprint=json_digest(["ShapeNet-ViPC", PROTOCOL_VERSION, self._sides, self._image_views]),
         )
 
+    def tasks(self) -> list[str]:
+        return ["supervised"]
+
     def members(self, task: str, split: str) -> dict[str, Sequence[int]]:
-        if task != "supervised":
+        if task not in self.tasks():
             raise UserError(f"ShapeNet-ViPC has only the supervised task, not {task}.")
         return {i: self._sides["test" if split == "test" else "train"][i] for i in self._lists.ids(split)}
 
@@ -119,7 +122,7 @@ class VipcDataset(Dataset):
         camera = _camera(truth, to_view, metadata[choice.image_view, 3])
         return Geometry(self._thinned(partial), self._thinned(truth), camera)
 
-    def pose(self, choice: Choice) -> np.ndarray:
+    def pose(self, choice: Choice, training: bool = False) -> np.ndarray:
         path = self._root / object_folder("GT", choice.id) / CLOUDS[choice.image_view]
         center, radius = normalisation(read_pickled_cloud(path))
         pose = np.eye(4)

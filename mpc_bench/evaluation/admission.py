@@ -13,13 +13,13 @@ from mpc_bench.datasets.specimen import specimens
 from mpc_bench.documents import json_digest
 from mpc_bench.errors import UserError
 from mpc_bench.evaluation.independence import Independence
-from mpc_bench.evaluation.predicting import Predictor
-from mpc_bench.models import identity
-from mpc_bench.models.designs import measure_design, measure_training
-from mpc_bench.models.networks import sources_of, spare_copy
-from mpc_bench.models.opening import OpenModel
-from mpc_bench.models.running import evaluating
-from mpc_bench.models.stored import StoredRun, distinct, noting_loaded_runs, runs_within
+from mpc_bench.evaluation.predictor import Predictor
+from mpc_bench.loading import weight_hashes
+from mpc_bench.loading.designs import measure_design, measure_training, trial_samples
+from mpc_bench.loading.model import Model
+from mpc_bench.loading.modes import evaluating, freeze
+from mpc_bench.loading.networks import sources_of, spare_copy
+from mpc_bench.loading.stored_runs import StoredRun, distinct, noting_loaded_runs, runs_within
 from mpc_bench.records.leaks import Scoring, refuse_leaks
 from mpc_bench.records.models import ModelInfo
 from mpc_bench.records.settings import EXECUTION, FREE_AMONG_SEEDS
@@ -34,41 +34,37 @@ class Admission(NamedTuple):
     check_again: Callable[[], None] = lambda: None  # to be called once the model has seen all the samples
 
 
-def admit(opened: OpenModel, predictor: Predictor, choices: Sequence[Choice]) -> Admission:
-    """Raises UserError if a score of the model would be wrong or unfair."""
-    network, samples, device = opened.network, predictor.samples, predictor.world.device
-    describe = partial(identify, opened, samples, device, predictor.batch_size)
-    info, modules = describe(), network.outside_modules
-    if not network.is_foreign():
-        return Admission(info)
+def admit(predictor: Predictor, choices: Sequence[Choice]) -> Admission:
+    """Raises UserError if a score of the predictor's model would be wrong or unfair."""
+    model, samples = predictor.model, predictor.samples
+    if model.info.builtin:  # a baseline with no network
+        return Admission(model.info)
+    describe = partial(identify, model, samples, predictor.world.device, predictor.batch_size)
+    info, modules = describe(), model.outside_modules
     independence = Independence(predictor, choices)
     independence.check()
 
     def check_again() -> None:
         independence.check_again()
-        for run in runs_within(network.outside_modules):  # it may call some for only a few samples
+        for run in runs_within(model.outside_modules):  # it may call some for only a few samples
             _count_outside_objects(run, samples)
 
-    return Admission(info if network.outside_modules == modules else describe(), check_again)
+    return Admission(info if model.outside_modules == modules else describe(), check_again)
 
 
-def identify(opened: OpenModel, samples: Samples, device: torch.device, batch_size: int = 2) -> ModelInfo:
+def identify(model: Model, samples: Samples, device: torch.device, batch_size: int = 2) -> ModelInfo:
     """All that a result says of the model. Raises UserError if a run within it has seen these samples."""
-    network, runs = opened.network, list(opened.loaded_runs)
-    if network.needs.camera:
-        require_camera(opened.info.model, samples.dataset)
-    if opened.info.builtin:
-        return opened.info
-    if opened.run:
-        _require_like_data(opened.run, samples.dataset)
-    if network.is_foreign():  # one call shows which Modules it runs, and lets it load or set itself up
-        with noting_loaded_runs() as loaded, evaluating(network, device), seeded(0, device):
-            network(read_batch(samples, samples.interleaved(min(2, batch_size)), device).batch)
-        runs += loaded
-    runs += runs_within(network.outside_modules)
-    if opened.run:
-        return _of_a_run(opened, opened.run, distinct(runs + runs_within(network.bare().children())), samples, device)
-    return _of_a_users_model(opened, distinct(runs + runs_within([network.bare()])), samples, device)
+    if model.needs.camera:
+        require_camera(model.info.model, samples.dataset)
+    if model.run:
+        _require_like_data(model.run, samples.dataset)
+    # One call shows which Modules it runs, and lets it load or set itself up.
+    with noting_loaded_runs() as loaded, evaluating(model, device), seeded(0, device):
+        model(read_batch(samples, samples.interleaved(min(2, batch_size)), device).batch)
+    runs = [*model.loaded_runs, *loaded, *runs_within(model.outside_modules)]
+    if model.run:
+        return _of_a_run(model, model.run, distinct(runs + runs_within(model.bare().children())), samples, device)
+    return _of_a_callable(model, distinct(runs + runs_within([model.bare()])), samples, device)
 
 
 def require_camera(name: str, dataset: Dataset) -> None:
@@ -80,47 +76,46 @@ def require_camera(name: str, dataset: Dataset) -> None:
 
 
 def _of_a_run(
-    opened: OpenModel, run: StoredRun, inner_runs: Sequence[StoredRun], samples: Samples, device: torch.device
+    model: Model, run: StoredRun, inner_runs: Sequence[StoredRun], samples: Samples, device: torch.device
 ) -> ModelInfo:
     """The runs within it are checked as they are today, since format version 2 did not record them."""
-    info = opened.info
+    info = model.info
     known = {info.weights_sha256, *(start.weights_sha256 for start in info.started_from)}
     unrecorded = [inner for inner in inner_runs if inner.info.weights_sha256 not in known]
     outside_objects = max(_count_outside_objects(each, samples) for each in (run, *unrecorded))
     started_from = (*info.started_from, *(inner.as_start() for inner in unrecorded))
-    design, spare = info.design, None if info.design else spare_copy(opened.network)
+    design, spare = info.design, None if info.design else spare_copy(model)
     if spare and info.source:  # it has recorded none, or its code has changed since
-        labelled = specimens(max(2, spare.needs.smallest_batch), run.record.points, run.record.images, device)
+        freeze(spare.bare(), run.record.settings.freeze)
+        labelled = trial_samples(spare, run.record.train_ids, run.record.points, run.record.images, device)
         design = measure_training(spare, info.source, labelled)
     return info.model_copy(update={"outside_objects": outside_objects, "started_from": started_from, "design": design})
 
 
-def _of_a_users_model(
-    opened: OpenModel, runs: Sequence[StoredRun], samples: Samples, device: torch.device
-) -> ModelInfo:
+def _of_a_callable(model: Model, runs: Sequence[StoredRun], samples: Samples, device: torch.device) -> ModelInfo:
     """What is known of the runs within it holds of it. The rest tells it from what is no seed of it."""
-    network, info, dataset = opened.network, opened.info, samples.dataset
+    info, dataset = model.info, samples.dataset
     for run in runs:
         _require_like_data(run, dataset)
         known = {field: getattr(run.info, field) or getattr(info, field) for field in _OF_A_RUN}
         outside_objects = max(info.outside_objects, _count_outside_objects(run, samples))
         info = info.model_copy(update=known | {"outside_objects": outside_objects})
 
-    modules = [network.bare(), *network.outside_modules]
-    tensors = identity.digest_of_modules(modules)
+    modules = [model.bare(), *model.outside_modules]
+    tensors = weight_hashes.digest_of_modules(modules)
     if len(runs) == 1 and tensors == runs[0].info.tensors_sha256 and info.training_seed is None:
         info = info.model_copy(update={"training_seed": runs[0].record.settings.seed})
-    source = sources_of(opened.code, [getattr(network, "model", network), *network.outside_modules]).record()
+    source = sources_of(model.code, [model.network, *model.outside_modules]).record()
     labelled = specimens(1, dataset.points, dataset.images, device)
-    design = measure_design(network, modules, source, labelled)
+    design = measure_design(model, modules, source, labelled)
     if not tensors and info.training_seed is not None:  # its weights are outside torch, where we cannot fix them
         design = design.model_copy(update={"output": ()})
-    elif not tensors and design.output and design == measure_design(network, modules, source, labelled):
+    elif not tensors and design.output and design == measure_design(model, modules, source, labelled):
         design = design.model_copy(update={"files": None})  # its output alone tells, and also shows its arguments
     recipes = [run.record.settings.model_dump(mode="json", exclude={*FREE_AMONG_SEEDS, *EXECUTION}) for run in runs]
     return info.model_copy(
         update={
-            "parameters": identity.count_parameters(modules) if tensors else None,
+            "parameters": weight_hashes.count_parameters(modules) if tensors else None,
             "tensors_sha256": tensors,
             "source": source,
             "design": design.model_copy(update={"layers": json_digest([design.layers, recipes])[:16]}),

@@ -10,15 +10,15 @@ import numpy as np
 from mpc_bench.datasets.controls import TurnedSamples
 from mpc_bench.errors import UserError
 from mpc_bench.evaluation.admission import admit
+from mpc_bench.evaluation.drafts import Draft, discarding_on_refusal, run_resumably
 from mpc_bench.evaluation.metrics import parse_extra
-from mpc_bench.evaluation.predicting import Completed, Part, Predictor
 from mpc_bench.evaluation.prediction_files import PredictionReader
-from mpc_bench.evaluation.resuming import Draft, discarding_on_refusal, run_resumably
+from mpc_bench.evaluation.predictor import Completed, Part, Predictor
 from mpc_bench.evaluation.selection import Selection
 from mpc_bench.evaluation.summary import summarise
 from mpc_bench.evaluation.tally import Tally
 from mpc_bench.files import file_digest
-from mpc_bench.models.opening import OpenModel
+from mpc_bench.loading.model import Model
 from mpc_bench.progress import Progress, say
 from mpc_bench.records.results import TURNING_ALONE, Result, Setup
 from mpc_bench.runtime.world import World
@@ -96,17 +96,17 @@ def _load_state(tallies: Mapping[str, Tally], state: Mapping[str, np.ndarray]) -
 
 class ModelEvaluation(Evaluation):
     def __init__(
-        self, opened: OpenModel, selection: Selection, world: World, batch_size: int, metrics: Sequence[str] = ()
+        self, model: Model, selection: Selection, world: World, batch_size: int, metrics: Sequence[str] = ()
     ) -> None:
         super().__init__(selection, world, metrics)
         control = selection.control
-        if control.tries_every_view and not opened.network.needs.image:
+        if control.tries_every_view and not model.needs.image:
             raise UserError(
-                f"{opened.info.model} reads no image, so {control.control} would only choose how to turn its clouds.\n"
+                f"{model.info.model} reads no image, so {control.control} would only choose how to turn its clouds.\n"
                 "Leave out --control, or use it on a model that reads an image."
             )
-        self._source = Predictor(opened.network, selection.samples, world, batch_size, selection.seed)
-        info, self._check_again = admit(opened, self._source, selection.choices)
+        self._source = Predictor(model, selection.samples, world, batch_size, selection.seed)
+        info, self._check_again = admit(self._source, selection.choices)
         self.setup = selection.setup(info).model_copy(update={"batch_size": batch_size})
         self._plan = [part for choices in selection.rounds() for part in self._source.plan(choices)]
         if control.tries_every_view:

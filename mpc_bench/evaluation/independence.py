@@ -15,8 +15,9 @@ from torch import Tensor
 from mpc_bench.datasets.batches import read_batch
 from mpc_bench.datasets.dataset import Choice
 from mpc_bench.errors import UserError
-from mpc_bench.evaluation.predicting import Predictor
-from mpc_bench.models.running import check_prediction, evaluating
+from mpc_bench.evaluation.predictor import Predictor
+from mpc_bench.loading.model import check_prediction
+from mpc_bench.loading.modes import evaluating
 from mpc_bench.ops.distances import chamfer, chamfer_l1
 from mpc_bench.runtime.seeding import next_draws, seeded
 
@@ -42,7 +43,7 @@ _Trial = tuple[_Output, _Output, _Output]  # two in the usual context, and one i
 
 class Independence:
     def __init__(self, predictor: Predictor, choices: _Rows) -> None:
-        self._network, self._samples, self._device = predictor.network, predictor.samples, predictor.world.device
+        self._model, self._samples, self._device = predictor.model, predictor.samples, predictor.world.device
         self._size = min(predictor.batch_size, len({choice.id for choice in choices}))  # as in scoring
         self._pool = self._samples.interleaved(most=_POOL)
         self._seeds = count(1)
@@ -51,7 +52,7 @@ class Independence:
 
     def check(self) -> None:
         """Before scoring."""
-        with evaluating(self._network, self._device):
+        with evaluating(self._model, self._device):
             self._at_first = [self._call(self._few(0)) for _ in range(_TRIALS + 1)]
             if _always_stands_out(self._on_first_sight) or _always_stands_out(self._after_others):
                 raise _state_error()
@@ -64,7 +65,7 @@ class Independence:
 
     def check_again(self) -> None:
         """After scoring, for a memory that takes many samples to fill."""
-        with evaluating(self._network, self._device):
+        with evaluating(self._model, self._device):
             if _always_stands_out(self._after_others):
                 raise _state_error()
 
@@ -121,9 +122,9 @@ class Independence:
         return [own if row in kept else other for row, (own, other) in pairs]
 
     def _call(self, rows: _Rows, seed: int = 0) -> _Output:
-        batch, truth = read_batch(self._samples, rows, self._device)
+        batch, truth, _, _ = read_batch(self._samples, rows, self._device)
         with seeded(seed, self._device):
-            output = _Output(check_prediction(self._network(batch), rows, truth), truth)
+            output = _Output(check_prediction(self._model(batch), rows, truth), truth)
             self._draws.add(next_draws(self._device))
         return output
 

@@ -1,7 +1,7 @@
 """Scoring a model from any framework: test inputs go out in one file, and predictions come back in another."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +11,10 @@ from mpc_bench.datasets.batches import stack
 from mpc_bench.datasets.dataset import Choice, Dataset
 from mpc_bench.datasets.samples import Samples
 from mpc_bench.errors import UserError, some_of
-from mpc_bench.evaluation.predicting import Completed, Part, Predictor
-from mpc_bench.evaluation.resuming import Draft, run_resumably
+from mpc_bench.evaluation.drafts import Draft, run_resumably
+from mpc_bench.evaluation.predictor import Completed, Part, Predictor
 from mpc_bench.evaluation.selection import Selection
-from mpc_bench.models.running import check_prediction
+from mpc_bench.loading.model import check_prediction
 from mpc_bench.progress import Progress, say
 from mpc_bench.protocol.tasks import TASKS
 from mpc_bench.records.models import ModelInfo
@@ -86,15 +86,12 @@ def stated_task(file: Predictions, dataset: Dataset) -> str | None:
     """A file states its task in its notes, or by its keys. Rows named as `<id>/<view>` do not."""
     if file.notes.get("task") in TASKS:
         return str(file.notes["task"])
-    first, possible = file.keys(1), []
-    for task in TASKS:
-        with suppress(UserError):  # this dataset does not have that task
-            members = dataset.members(task, "test") | dataset.members(task, "trainval")
-            possible.append(task)
-            key = dataset.info.benchmark_key
-            if any([sample_key(key, task, item, view)] == first for item, views in members.items() for view in views):
-                return task
-    return possible[0] if len(possible) == 1 else None
+    first, key, tasks = file.keys(1), dataset.info.benchmark_key, dataset.tasks()
+    for task in tasks:
+        members = dataset.members(task, "test") | dataset.members(task, "trainval")
+        if any([sample_key(key, task, item, view)] == first for item, views in members.items() for view in views):
+            return task
+    return tasks[0] if len(tasks) == 1 else None
 
 
 class PredictionReader:

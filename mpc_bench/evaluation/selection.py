@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from mpc_bench import defaults
 from mpc_bench.datasets.controls import Control, ControlledSamples
 from mpc_bench.datasets.dataset import Choice, Dataset
 from mpc_bench.datasets.samples import Samples
@@ -18,11 +19,11 @@ from mpc_bench.records.results import Setup
 class Subset:
     """What a user may choose within a task."""
 
-    split: str = "test"
+    split: str = defaults.SPLIT
     categories: Collection[str] = ()
     limit: int | None = None
     control: Control = field(default_factory=Control)
-    seed: int = 0  # for the controls, and for a model that draws random numbers
+    seed: int = defaults.SEED  # for the controls, and for a model that draws random numbers
 
 
 class Selection:

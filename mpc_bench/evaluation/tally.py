@@ -7,7 +7,7 @@ import numpy as np
 
 from mpc_bench.datasets.dataset import Choice
 from mpc_bench.evaluation.metrics import Extra, score_clouds
-from mpc_bench.evaluation.predicting import Completed
+from mpc_bench.evaluation.predictor import Completed
 from mpc_bench.protocol import METRICS
 from mpc_bench.runtime.world import World
 

@@ -30,6 +30,7 @@ def make_artifact(result: Result, link: str | None, file: Path | None) -> Artifa
             "sha256": sha256,
             "categories": categories,
             "training": result.training,
+            "model_arguments": result.model_arguments,
             "best_step": result.training_steps,
             "stopped_at": result.stopped_at,
             "evaluation_seed": result.evaluation_seed,

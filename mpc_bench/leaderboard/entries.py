@@ -2,7 +2,7 @@
 
 from datetime import date
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
 
@@ -48,6 +48,7 @@ class Artifact(Record):
     sha256: Sha256 | None
     categories: list[str] | None = None  # None for all
     training: TrainSettings | None = None
+    model_arguments: dict[str, Any] = Field(default_factory=dict)  # that changed the trained network for scoring
     best_step: NonNegativeInt | None = None  # the step that the weights are from
     stopped_at: NonNegativeInt | None = None  # the step, if the run had not spent its budget
     # A network that draws random numbers repeats its scores only with these.
@@ -64,7 +65,7 @@ class Entry(Document):
     KIND: ClassVar[str] = "leaderboard entry"
     MOST_BYTES: ClassVar[int] = 256 * 2**10
 
-    format_version: int = 2
+    format_version: int = 3
     name: Annotated[Text, Field(max_length=80)]
     authors: Annotated[list[Text], Field(min_length=1, max_length=50)]
     links: dict[Literal["paper", "code", "project"], Text]

@@ -63,6 +63,7 @@ def _reproduce(entry: Entry, data: str, files: list[File]) -> Step:
             run = f"runs/{entry.place.stem}" if len(artifacts) == 1 else f"runs/{entry.place.stem}-{number}"
             commands.append(_train(artifact.training, artifact.stopped_at, data, run))
             evaluate += ["--model", run, "--batch-size", str(artifact.batch_size)]
+            evaluate += set_options(artifact.model_arguments, "--model-arg")
             if _needs_own_code(artifact):
                 evaluate += ["--network", _OWN_CODE]
             commands.append(command(*evaluate))

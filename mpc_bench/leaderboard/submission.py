@@ -11,7 +11,7 @@ from mpc_bench.leaderboard.checks import entry_problems
 from mpc_bench.leaderboard.entries import Declarations, Entry, EntryRun, read_entry
 from mpc_bench.records.averaging import CountedScores, combine, over_seeds
 from mpc_bench.records.results import Result
-from mpc_bench.records.seeds import check_seeds
+from mpc_bench.records.seeds import are_scoring_seeds, check_seeds
 
 
 class Submission(NamedTuple):
@@ -38,7 +38,10 @@ def make_entry(submission: Submission, evidence: Sequence[Evidence]) -> Entry:
     for result in results:
         _check_result(result, first, submission.declarations)
     for selection in {result.selection for result in results}:
-        check_seeds([result for result in results if result.selection == selection])
+        alike = [result for result in results if result.selection == selection]
+        check_seeds(alike)
+        if are_scoring_seeds(alike) and alike[0].tensors_sha256:
+            raise UserError("These are one checkpoint, and an entry's spread is over trainings. Submit one of them.")
 
     seeds = sorted({result.seed for result in results})
     runs = [_entry_run([item for item in evidence if item.result.seed == seed]) for seed in seeds]

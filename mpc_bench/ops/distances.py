@@ -31,7 +31,7 @@ def fscore(a: Clouds, b: Clouds, threshold: float = FSCORE_THRESHOLD) -> Tensor:
     return value.to(given.device, torch.promote_types(given.dtype, torch.float32))
 
 
-def emd(a: Tensor, b: Tensor, eps: float = AUCTION_EPS, rounds: int | None = 50) -> Tensor:
+def auction_emd(a: Tensor, b: Tensor, eps: float = AUCTION_EPS, rounds: int | None = 50) -> Tensor:
     """The mean distance under `ops.match`, for batches. With MSN's defaults it reads low, so use it as a loss only."""
     return torch.linalg.vector_norm(a - gather(b, match(a, b, eps, rounds)), dim=-1).mean(dim=-1)
 

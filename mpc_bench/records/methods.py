@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
+from mpc_bench.documents import flattened
 from mpc_bench.records.names import names_code, short_name
 from mpc_bench.records.results import Setup
 from mpc_bench.records.settings import BUDGETS, EXECUTION, FREE_AMONG_SEEDS, TrainSettings
@@ -115,14 +116,6 @@ def unshown_settings(results: Sequence[Setup], names: Mapping[str, str]) -> list
     return sentences
 
 
-def flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        if isinstance(value, Mapping):
-            yield from flattened(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
-
-
 def _training_settings(result: Setup, training: TrainSettings) -> dict[str, _Setting]:
     unit, parent = training.budget_unit, result.started_from[0].model if result.started_from else None
     settings = {"budget": _setting(unit, getattr(training, unit))}
@@ -135,8 +128,11 @@ def _training_settings(result: Setup, training: TrainSettings) -> dict[str, _Set
 
 
 def _setting(key: str, value: Any) -> _Setting:
-    if key == "augment" and isinstance(value, tuple):
-        return _Setting(f"augment={'+'.join(value) or 'none'}", f"augment={'+'.join(value)}")
+    if key in ("augment", "freeze") and isinstance(value, tuple):
+        return _Setting(f"{key}={'+'.join(value) or 'none'}", f"{key}={'+'.join(value)}")
+    if key == "lr_scale" and isinstance(value, dict):
+        scales = ", ".join(f"lr_scale.{path}={scale}" for path, scale in value.items())
+        return _Setting(scales or "lr_scale=none", scales or "lr_scale=none")
     text = str(value)
     if key == "categories" and isinstance(value, tuple):
         text = "+".join(value) or "all"
@@ -234,6 +230,8 @@ def _value(settings: TrainSettings, key: str) -> Any:
     for part in key.split("."):
         of_network = of_network.get(part) if isinstance(of_network, dict) else None
     own = getattr(settings, key) if key in TrainSettings.model_fields else None
+    if key.startswith("lr_scale."):
+        own = settings.lr_scale.get(key.removeprefix("lr_scale."))
     if own is None and of_network is None:
         return None
     return own, of_network

@@ -1,8 +1,9 @@
-"""What files of format version 1 leave out, worked out as the release that wrote them would have."""
+"""What files of earlier format versions leave out, worked out as the release that wrote them would have."""
 
 import re
 from typing import Any
 
+from mpc_bench.records.names import names_code
 from mpc_bench.records.settings import TrainSettings
 
 # The presets of version 1, whose runs stored no label. Never edit these: today's presets are with their networks.
@@ -73,3 +74,9 @@ def weights_in_version_1(weights: dict[str, Any], normalise: str) -> dict[str, A
     if normalise != "partial":
         return weights
     return {name.removeprefix("network."): tensor for name, tensor in weights.items()}
+
+
+def held_run_prefix_in_version_2(held: TrainSettings) -> str:
+    """Where a network held the result of `load_model`, the names of that one's weights began with its wrappers'."""
+    normalising = "network." if held.normalise == "partial" else ""
+    return f"whole.{normalising}{'model.' if names_code(held.model) else ''}"

@@ -1,10 +1,10 @@
 """What a result, or a file of predictions, says about its model."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pydantic import NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 
 from mpc_bench.documents import Record, json_digest
 from mpc_bench.records.code import CodeChange, Design, Source
@@ -30,6 +30,7 @@ class ModelInfo(Record):
     source: Source | None = None  # as it was when the model ran
     design: Design | str | None = None  # in format version 2, a hash of its bytecode
     code_changes: tuple[CodeChange, ...] = ()
+    model_arguments: dict[str, Any] = Field(default_factory=dict)  # that changed a run's network for scoring
     pretrained: str | None = None
     training: TrainSettings | None = None
     training_steps: int | None = None
@@ -59,6 +60,10 @@ class ModelInfo(Record):
 
     def label_on(self, task: str) -> str:
         return with_trained_task(self.model, self.other_task(task))
+
+
+def arguments_text(arguments: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in arguments.items())
 
 
 def with_trained_task(name: str, other_task: str | None) -> str:

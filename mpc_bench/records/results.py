@@ -26,7 +26,7 @@ TURNING_ALONE = "turning_alone/"  # before the names of its per-sample scores
 _FORMAT_VERSION = 3
 # Two results that agree in these are of one model on one set of samples.
 _IDENTITY = {
-    *("model", "builtin", "weights_sha256", "predictions_sha256", "training"),
+    *("model", "builtin", "weights_sha256", "predictions_sha256", "training", "model_arguments"),
     *("task", "split", "control", "seed", "evaluation_seed", "selection", "benchmark_key", "fingerprint"),
 }
 

@@ -14,6 +14,7 @@ from mpc_bench.records.settings import FREE_AMONG_SEEDS
 
 def check_seeds(results: Sequence[Result]) -> None:
     """Raises UserError unless these results, on the same samples, are one model with different seeds."""
+    are_scorings = are_scoring_seeds(results)
     for one, other in combinations(results, 2):
         cause = _other_model(one, other)
         if cause:
@@ -21,12 +22,26 @@ def check_seeds(results: Sequence[Result]) -> None:
                 f"The results for {one.title()} are not seeds of one model: {cause}.\n"
                 "Name them apart with `evaluate --name`."
             )
-        cause = _same_seed(one, other)
+        cause = _same_scoring(one, other) if are_scorings else _same_seed(one, other)
         if cause:
             raise UserError(
                 f"Two results for {one.title()} have one seed: {cause}.\nDrop one, or name them apart with "
                 "`evaluate --name`. For weights from your own loop, state each one's --training-seed."
             )
+
+
+def are_scoring_seeds(results: Sequence[Result]) -> bool:
+    """Whether these are one random model scored with several seeds, and not several trainings."""
+    first = results[0]
+    if first.seed_of_weights is None and not first.tensors_sha256:  # it has no weights, or they are unknown
+        is_alike = [not result.predictions_sha256 and not result.tensors_sha256 for result in results]
+    else:
+        is_alike = [_both_known_to_agree(first.tensors_sha256, result.tensors_sha256) for result in results]
+    return len(results) > 1 and all(is_alike) and len({result.seed_of_weights for result in results}) == 1
+
+
+def seeds_text(results: Sequence[Result]) -> str:
+    return f"{len(results)} scoring seeds of one model" if are_scoring_seeds(results) else f"{len(results)} seeds"
 
 
 def _other_model(one: Result, other: Result) -> str | None:
@@ -38,6 +53,8 @@ def _other_model(one: Result, other: Result) -> str | None:
             return f"one trained with {changes[0].key}={changes[0].new}, and the other with {changes[0].old}"
         if short_name(one.training.model) != short_name(other.training.model):
             return "they are different networks"
+    if one.model_arguments != other.model_arguments:
+        return "they were scored with different --model-arg"
     if one.stopped_at != other.stopped_at:
         return f"one was stopped at step {one.stopped_at or other.stopped_at}"
     if [start.model for start in one.started_from] != [start.model for start in other.started_from]:
@@ -60,6 +77,20 @@ def _designs_differ(one: Result, other: Result) -> bool:
     return False
 
 
+def _same_scoring(one: Result, other: Result) -> str | None:
+    if one.evaluation_seed == other.evaluation_seed:
+        return f"both were scored with the seed {one.evaluation_seed}"
+    if not _have_the_same_scores(one, other):
+        return None
+    if one.tensors_sha256:
+        return "they are one checkpoint, scored twice, and the seed changed nothing"
+    return "their scores are the same, so the seed changed nothing"
+
+
+def _have_the_same_scores(one: Result, other: Result) -> bool:
+    return np.allclose(one.mean.array(), other.mean.array(), rtol=1e-9, atol=0)
+
+
 def _same_seed(one: Result, other: Result) -> str | None:
     # A function may keep some of its weights outside torch, so there the stated seeds are believed.
     are_stated = one.training_seed is not None and other.training_seed is not None
@@ -69,7 +100,7 @@ def _same_seed(one: Result, other: Result) -> str | None:
         return "they are one checkpoint, scored twice"
     if one.seed == other.seed:
         return f"both have the seed {one.seed}"
-    if np.allclose(one.mean.array(), other.mean.array(), rtol=1e-9, atol=0):
+    if _have_the_same_scores(one, other):
         return "their scores are the same, so the seed changed nothing"
     return None
 

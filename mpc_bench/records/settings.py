@@ -5,6 +5,7 @@ keep their meaning and still resume.
 """
 
 import math
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
@@ -17,14 +18,15 @@ from pydantic import (
     model_validator,
 )
 
-from mpc_bench.documents import Difference, Record, differences
+from mpc_bench import defaults
+from mpc_bench.documents import Difference, Record, differences, flattened, overlay, plain_settings
 from mpc_bench.records.names import short_name
 
 _Share = Annotated[float, Field(ge=0, le=1)]
 Augmentation = Literal["flip", "roll", "zoom"]
 BUDGETS = ("epochs", "steps", "minutes")
 # Like the number of GPUs, these only say how a step is carried out. They never make another run or model.
-EXECUTION = ("accumulate", "compile")
+EXECUTION = ("accumulate", "compile", "cuda_graph", "gets_points")
 FREE_AMONG_SEEDS = ("seed", "name", "model")
 
 
@@ -35,7 +37,7 @@ class TrainSettings(Record):
     task: str
     preset: str
     name: str | None = None
-    seed: NonNegativeInt = 0
+    seed: NonNegativeInt = defaults.SEED
     categories: tuple[str, ...] = ()
     batch_size: PositiveInt
     accumulate: PositiveInt = 1
@@ -45,6 +47,8 @@ class TrainSettings(Record):
     optimizer: Literal["adam", "adamw", "adagrad", "muon"] = "adam"
     learning_rate: PositiveFloat
     weight_decay: NonNegativeFloat = 0
+    freeze: tuple[str, ...] = ()
+    lr_scale: dict[str, PositiveFloat] = Field(default_factory=dict)
     schedule: Literal["steps", "cosine"] = "steps"
     warmup: _Share = 0
     decay: _Share = 1
@@ -55,6 +59,10 @@ class TrainSettings(Record):
     validate_every: PositiveInt | None = None
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     compile: Literal["auto"] | bool = "auto"
+    cuda_graph: Literal["auto"] | bool = "auto"
+    gets_points: bool = (
+        False  # whether a user's network is told the dataset's `points`, as it is since format version 3
+    )
     normalise: Literal["truth", "partial"] = "truth"
     network: dict[str, Any] = Field(default_factory=dict)
 
@@ -66,7 +74,7 @@ class TrainSettings(Record):
             raise ValueError("give a number")
         return None if value in (0, math.inf) else value
 
-    @field_validator("augment", "categories", mode="before")
+    @field_validator("augment", "categories", "freeze", mode="before")
     @classmethod
     def _read_words(cls, value: Any) -> Any:
         if isinstance(value, str):
@@ -80,9 +88,15 @@ class TrainSettings(Record):
             return get_args(Augmentation) if value else ()
         return value
 
-    @field_validator("augment")
+    @field_validator("lr_scale", mode="before")
     @classmethod
-    def _sort_augmentations(cls, value: tuple[str, ...]) -> tuple[str, ...]:
+    def _join_paths(cls, value: Any) -> Any:
+        """TOML reads the dots in a module's path as tables."""
+        return dict(flattened(value)) if isinstance(value, Mapping) else value
+
+    @field_validator("augment", "freeze")
+    @classmethod
+    def _sort(cls, value: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(sorted(set(value)))
 
     @model_validator(mode="after")
@@ -99,6 +113,10 @@ class TrainSettings(Record):
     def budget_text(self) -> str:
         """Such as "2,500 steps"."""
         return f"{getattr(self, self.budget_unit):,.10g} {self.budget_unit}"
+
+    def with_arguments(self, arguments: Mapping[str, Any]) -> "TrainSettings":
+        """With those over its network's settings."""
+        return self.model_copy(update={"network": overlay(self.network, plain_settings(arguments))})
 
     def changes_from(self, old: "TrainSettings", ignored: tuple[str, ...] = ()) -> list[Difference]:
         left_out = {*EXECUTION, *ignored}
@@ -121,4 +139,4 @@ class TrainSettings(Record):
 
 
 def _as_text(change: Difference) -> str:
-    return "+".join(change.new) if change.key == "augment" else str(change.new)
+    return "+".join(change.new) if change.key in ("augment", "freeze") else str(change.new)

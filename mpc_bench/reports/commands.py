@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from mpc_bench.records.methods import flattened
+from mpc_bench.documents import flattened
 from mpc_bench.reports.tables import one_line
 
 _BARE_WORD = re.compile(r"(?!(true|false|inf|nan)$)[A-Za-z][\w./-]*")
@@ -22,12 +22,12 @@ def option(name: str, value: object) -> list[str]:
     return [name, str(value)] if value else []
 
 
-def set_options(settings: Mapping[str, Any]) -> list[str]:
+def set_options(settings: Mapping[str, Any], name: str = "--set") -> list[str]:
     """`--set key=value` for each setting that has a value."""
     words = []
     for key, value in flattened(settings):
         if value is not None:
-            words += ["--set", f"{key}={setting_text(value)}"]
+            words += [name, f"{key}={setting_text(value)}"]
     return words
 
 

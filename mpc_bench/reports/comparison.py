@@ -12,7 +12,7 @@ from mpc_bench.protocol.tasks import TASKS
 from mpc_bench.records.averaging import WITHOUT_DUPLICATES, ModelAverages, ObjectTotals, average_without
 from mpc_bench.records.methods import row_names, unshown_settings
 from mpc_bench.records.results import TURNING_ALONE, Result
-from mpc_bench.records.seeds import check_seeds
+from mpc_bench.records.seeds import check_seeds, seeds_text
 from mpc_bench.reports import scores
 from mpc_bench.reports.layout import Layout
 from mpc_bench.reports.scores import Shown
@@ -191,9 +191,9 @@ class Comparison:
         if self._shared_settings:
             notes.append(self._shared_settings)
         models = [item for by_title in self.tasks.values() for item in by_title.items()]
-        counts = sorted({(self.names[title], len(seeds)) for title, seeds in models if len(seeds) > 1})
+        counts = sorted({(self.names[title], seeds_text(seeds)) for title, seeds in models if len(seeds) > 1})
         if len({count for _, count in counts}) == 1:
-            notes.append(f"± is the standard deviation over {counts[0][1]} seeds.")
+            notes.append(f"± is the standard deviation over {counts[0][1]}.")
         elif counts:
             notes.append(f"± is the standard deviation over seeds ({'; '.join(f'{n}: {c}' for n, c in counts)}).")
         results = [seed for _, seeds in models for seed in seeds]

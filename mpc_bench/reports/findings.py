@@ -8,7 +8,8 @@ from mpc_bench.records.averaging import WITHOUT_DUPLICATES, ObjectTotals
 from mpc_bench.records.intervals import FEWEST_OBJECTS
 from mpc_bench.records.names import names_code
 from mpc_bench.records.results import Result
-from mpc_bench.reports.commands import command, option
+from mpc_bench.records.seeds import seeds_text
+from mpc_bench.reports.commands import command, option, set_options
 from mpc_bench.reports.pooling import Pooled
 from mpc_bench.reports.scores import CD
 
@@ -33,7 +34,7 @@ def _score(models: Sequence[Pooled], names: Mapping[str, str]) -> Finding:
     cd, fs = main.cells()
     sentences = []
     if len(main.seeds) > 1:
-        sentences.append(f"These are the means of {len(main.seeds)} seeds, with their standard deviations.")
+        sentences.append(f"These are the means of {seeds_text(main.seeds)}, with their standard deviations.")
     if main.turning_cells():
         turned_cd, turned_fs = main.turning_cells()
         sentences.append(f"Turning the clouds alone, with no other image, gives {turned_cd.text} and {turned_fs.text}.")
@@ -99,10 +100,10 @@ def _controls(result: Result) -> tuple[str, ...]:
 def _image_effect(plain: Pooled, changed: Pooled, words: str) -> Finding:
     # Like with like: a control of one seed against the mean of all would measure the seeds, and not the image.
     all_seeds = len(plain.seeds)
-    common = {seed.seed for seed in plain.seeds} & {seed.seed for seed in changed.seeds}
+    common = set(map(_seeds_of, plain.seeds)) & set(map(_seeds_of, changed.seeds))
     if common:
-        plain = Pooled([seed for seed in plain.seeds if seed.seed in common])
-        changed = Pooled([seed for seed in changed.seeds if seed.seed in common])
+        plain = Pooled([seed for seed in plain.seeds if _seeds_of(seed) in common])
+        changed = Pooled([seed for seed in changed.seeds if _seeds_of(seed) in common])
 
     column = METRICS.index(CD.key)
     rises = CD.factor * (changed.per_sample - plain.per_sample)[:, [column]]
@@ -125,6 +126,10 @@ def _image_effect(plain: Pooled, changed: Pooled, words: str) -> Finding:
     return Finding("The image makes no clear difference.", text)
 
 
+def _seeds_of(result: Result) -> tuple[int, int]:
+    return result.seed, result.evaluation_seed
+
+
 def _untested(result: Result) -> Finding:
     headline = "Whether the image helps was not tested."
     if result.control:
@@ -134,6 +139,7 @@ def _untested(result: Result) -> Finding:
     if result.training:
         model = ["--model", "RUN"]
         text += ", and RUN the run's"
+        model += set_options(result.model_arguments, "--model-arg")
         if names_code(result.training.model):
             model += ["--network", "FILE.py:NAME"]
     elif not result.builtin:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from mpc_bench import defaults
 from mpc_bench.errors import UserError, unknown
 from mpc_bench.protocol.tasks import TASKS
 from mpc_bench.reports.scores import CD, CD_L1, FS, SHOWN, Shown
@@ -19,7 +20,7 @@ class Layout:
     columns: Sequence[str] = ()  # scores, tasks and means to keep. A kind that is not named stays as it is
     decimals: Sequence[int] = ()  # one for all scores, or one for each
     differences: bool = True
-    label: str = "tab:scores"  # for LaTeX
+    label: str = defaults.TABLE_LABEL  # for LaTeX
 
     def __post_init__(self) -> None:
         known = [*_SCORES, *_SCOPES, *TASKS]

@@ -9,6 +9,7 @@ import numpy as np
 
 from mpc_bench.errors import UserError
 from mpc_bench.records.results import Result
+from mpc_bench.records.seeds import are_scoring_seeds
 from mpc_bench.reports import drawing
 from mpc_bench.reports.comparison import Comparison
 from mpc_bench.reports.findings import findings
@@ -103,6 +104,7 @@ def _origin(main: Pooled) -> dict[str, str]:
     facts = {
         "Model": first.title(),
         "Seed" if len(main.seeds) == 1 else "Seeds": of_each_seed("seed"),
+        "Scoring seeds": of_each_seed("evaluation_seed") if are_scoring_seeds(main.seeds) else "",
         "Weights from step": of_each_seed("training_steps"),
         "Parameters": f"{first.parameters:,}" if first.parameters else None,
         "Pre-trained on": first.pretrained,

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from mpc_bench.records.methods import flattened
+from mpc_bench.documents import flattened
 from mpc_bench.records.settings import EXECUTION, TrainSettings
 from mpc_bench.reports.commands import setting_text
 

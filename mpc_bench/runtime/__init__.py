@@ -1,1 +1,1 @@
-"""The process that torch runs in: its device and peers, its generators, its precision, and signals to stop."""
+"""The process that torch runs in: its device and the other processes, its generators, its precision, and signals to stop."""

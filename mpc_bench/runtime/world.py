@@ -33,6 +33,11 @@ class World:
     def leads(self) -> bool:
         return self.rank == 0
 
+    def say(self, message: str) -> None:
+        """Once, however many processes there are."""
+        if self.leads:
+            say(message)
+
     def total(self, values: np.ndarray) -> np.ndarray:
         """The sum over all processes, in place."""
         if self.size > 1:

@@ -12,13 +12,13 @@ from mpc_bench.scans import viewpoints
 from mpc_bench.scans.cloud_files import read_cloud, usable_points
 from mpc_bench.scans.completion import FEWEST_POINTS, require_a_shape
 from mpc_bench.scans.depth_images import IMAGE_SUFFIXES, DepthView, Intrinsics, Pixels, read_depth_view
-from mpc_bench.scans.strays import without_strays
+from mpc_bench.scans.outliers import without_outliers
 from mpc_bench.scans.viewpoints import SENSOR_FRAMES, UPRIGHT, Viewpoint
 
 
 class Scan(NamedTuple):
     measured: np.ndarray  # (N, 3) float64: every point
-    surface: np.ndarray  # a sample of them, without strays
+    surface: np.ndarray  # a sample of them, without outliers
     depth: DepthView | None
 
 
@@ -65,7 +65,7 @@ class Capture:
             measured = read_cloud(given)
         if depth is not None and depth.mask is None and len(measured) > np.prod(depth.shape) / 2:
             say("Most pixels have a depth, and all are taken for the object. If some are its background, give --mask.")
-        surface = without_strays(require_a_shape(measured))
+        surface = without_outliers(require_a_shape(measured))
         return Scan(measured, surface if len(surface) >= FEWEST_POINTS else measured, depth)
 
     def viewpoint(self, surface: np.ndarray, wants_sensor: bool) -> Viewpoint:

@@ -8,11 +8,10 @@ import torch
 from scipy.spatial import KDTree
 
 from mpc_bench import ops
-from mpc_bench.baselines.network import Network
 from mpc_bench.datasets.batches import Batch, float_images
 from mpc_bench.errors import UserError
-from mpc_bench.models.normalising import ESTIMATED_RADIUS, partial_frame
-from mpc_bench.models.running import check_prediction, evaluating
+from mpc_bench.loading.model import Model, check_prediction, partial_frame
+from mpc_bench.loading.modes import evaluating
 from mpc_bench.protocol.cameras import camera_matrix
 from mpc_bench.protocol.recipe import MAX_SHARE
 from mpc_bench.records.datasets import ImageFormat, Lens
@@ -20,6 +19,7 @@ from mpc_bench.runtime.seeding import seeded
 from mpc_bench.scans.viewpoints import Viewpoint, unitless
 
 FEWEST_POINTS = 16
+ESTIMATED_RADIUS = 0.97  # the median of a benchmark partial, about the middle of its bounding box
 _HIDDEN = 0.03  # of the object's radius: a point that far from the scan is no part of it
 _NEAREST_SENSOR = 1.2  # radii
 
@@ -58,7 +58,7 @@ class Placed:
 class Completer:
     """A network, with the kind of samples that it trained on."""
 
-    network: Network
+    model: Model
     points: int
     images: ImageFormat
     device: torch.device
@@ -80,13 +80,13 @@ class Completer:
         partial = torch.tensor(placed.partial[None], device=self.device)
         image = float_images(torch.tensor(pixels[None], device=self.device))
         batch = Batch(partial, image, self._camera(placed), is_scan=placed.viewpoint.is_sensor)
-        with evaluating(self.network, self.device), seeded(0, self.device):
-            prediction = check_prediction(self.network(batch), ["the scan"], partial)
+        with evaluating(self.model, self.device), seeded(0, self.device):
+            prediction = check_prediction(self.model(batch), ["the scan"], partial)
         return placed.outwards(prediction[0].cpu().numpy())
 
     def _camera(self, placed: Placed) -> torch.Tensor | None:
         if self.images.lens is None:
-            if self.network.needs.camera:
+            if self.model.needs.camera:
                 raise UserError("This model needs a camera, and that of the data it trained on is unknown.")
             return None
         camera = placed.camera_inside(self.images.size, self.images.lens)

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from mpc_bench.baselines.frustum.frames import LEVEL_BONUS, candidate_frames, frame_scores
-from mpc_bench.baselines.frustum.partials import Known, distinct_points, normal_projections
+from mpc_bench.baselines.frustum.partials import VisiblePoints, distinct_points, normal_projections
 from mpc_bench.baselines.frustum.pictures import from_depths
 from mpc_bench.errors import UserError
-from mpc_bench.models.normalising import partial_frame
+from mpc_bench.loading.model import partial_frame
 from mpc_bench.protocol.cameras import about_x, about_z, authors_rotation_at, even_rotations, rotation_at
 
 # To a frame with z up.
@@ -49,17 +49,17 @@ def of_a_sensor(scan: np.ndarray, frame: str) -> Viewpoint:
     back = _unit(-(scan.min(axis=0) + scan.max(axis=0)))
     right = _unit(np.cross(up, back))
     aimed = np.stack([right, np.cross(back, right), back])
-    roll, elevation = _roll_and_elevation(_known(scan @ aimed.T, _FOR_FRAMES))
+    roll, elevation = _roll_and_elevation(_visible(scan @ aimed.T, _FOR_FRAMES))
     upright = rotation_at(0, elevation).T @ about_z(roll) @ aimed
     return Viewpoint(upright, 0, elevation, is_sensor=True, position=np.zeros(3))
 
 
 def guessed(scan: np.ndarray, up: str) -> Viewpoint:
     """From its sensor, no point of a scan hides another and the scan bulges. And few sensors look up."""
-    known = _known(scan @ UPRIGHT[up].T, _FOR_DIRECTIONS)
+    visible = _visible(scan @ UPRIGHT[up].T, _FOR_DIRECTIONS)
     rotations = torch.from_numpy(even_rotations(_DIRECTIONS)).float()
-    directions, points, middle = rotations[:, 2], known.points[0], known.mean()[0, 0]
-    normals = normal_projections(known)[0]
+    directions, points, middle = rotations[:, 2], visible.points[0], visible.mean()[0, 0]
+    normals = normal_projections(visible)[0]
     bulge = (normals @ (points[: len(normals)] - middle)[..., None]).mean(dim=0)[:, 0]
     towards = _BULGE * bulge / (bulge.norm() + 0.02) + _SIDE * middle / (middle.norm() + 0.05)
     scores = directions @ towards - _HIDDEN * (_hidden_shares(points, rotations) + 0.004).sqrt()
@@ -79,13 +79,13 @@ def _hidden_shares(points: Tensor, rotations: Tensor) -> Tensor:
     return (front.gather(1, bins) - nearness > _BEHIND).float().mean(dim=1)
 
 
-def _roll_and_elevation(known: Known) -> tuple[float, float]:
+def _roll_and_elevation(visible: VisiblePoints) -> tuple[float, float]:
     """Of the camera whose frame the points are in, against the object's own axes."""
     _, up, back = torch.eye(3)[:, None]
-    picture, normals, level = from_depths(known.points, back, up), normal_projections(known), candidate_frames()
+    picture, normals, level = from_depths(visible.points, back, up), normal_projections(visible), candidate_frames()
     rolls = torch.from_numpy(np.stack([about_z(roll) for roll in _ROLLS])).float()
     frames = (level @ rolls[:, None]).flatten(0, 1)
-    scores = frame_scores(frames[None], known.points, normals, picture, centred=False).view(len(rolls), -1)
+    scores = frame_scores(frames[None], visible.points, normals, picture, centred=False).view(len(rolls), -1)
     cosines, sines = level[:, 1, 1], level[:, 1, 2]
     scores += LEVEL_BONUS * cosines - _FROM_BELOW * (-sines).clamp(min=0)
     scores -= _PER_DEGREE_OF_ROLL * torch.tensor(_ROLLS).abs()[:, None]
@@ -98,7 +98,7 @@ def unitless(scan: np.ndarray) -> Tensor:
     return torch.from_numpy((scan - scan[0]) / np.ptp(scan, axis=0).max())
 
 
-def _known(scan: np.ndarray, most: int) -> Known:
+def _visible(scan: np.ndarray, most: int) -> VisiblePoints:
     points = unitless(scan).float()[None]
     center, radius = partial_frame(points)
     return distinct_points((points - center) / radius, most)

@@ -1,6 +1,7 @@
 """How long a run lasts, and which samples each of its steps gets."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import count
 
 import numpy as np
@@ -8,11 +9,22 @@ import numpy as np
 from mpc_bench.datasets.dataset import Choice
 from mpc_bench.datasets.samples import Samples
 from mpc_bench.protocol.draws import draw, uniform
+from mpc_bench.records.runs import Curves
 from mpc_bench.records.settings import TrainSettings
 from mpc_bench.runtime.world import World
 
 # Compiling takes a minute or two. On a fast GPU, a run this long gets that back.
 _LONG_SAMPLES, _LONG_SECONDS = 500_000, 300
+
+
+@dataclass
+class Position:
+    """How far a run has come."""
+
+    step: int = 0
+    seconds: float = 0.0
+    curves: Curves = field(default_factory=dict)
+    owes_validation: bool = False  # it was saved just before one
 
 
 class Budget:
@@ -26,9 +38,9 @@ class Budget:
     def repays_compiling(self) -> bool:
         return self.steps * self.batch_size >= _LONG_SAMPLES if self.steps else self.seconds >= _LONG_SECONDS
 
-    def progress(self, step: int, seconds: float) -> float:
+    def progress(self, position: Position) -> float:
         """The share of the budget that is spent."""
-        return step / self.steps if self.steps else seconds / self.seconds
+        return position.step / self.steps if self.steps else position.seconds / self.seconds
 
 
 def plan_steps(samples: Samples, budget: Budget, first_step: int, world: World) -> Iterator[list[Choice]]:

@@ -1,66 +1,60 @@
 """The two files of weights that a run keeps: its best so far, and all that it needs to resume."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from mpc_bench.baselines.network import Network
-from mpc_bench.models.signatures import Noted, sign
-from mpc_bench.models.weights import MisfitError, load_into, load_tensors, save_tensors
-from mpc_bench.records.runs import RESUME, WEIGHTS, Curves
+from mpc_bench.loading.signatures import Noted, sign
+from mpc_bench.loading.weights import MisfitError, load_into, load_tensors, save_tensors
+from mpc_bench.records.runs import RESUME, WEIGHTS
 from mpc_bench.records.settings import TrainSettings
 from mpc_bench.records.tensor_files import read_notes
-from mpc_bench.training.step import Trainer
+from mpc_bench.training.budget import Position
 
-
-@dataclass
-class Position:
-    """How far a run has come."""
-
-    step: int = 0
-    seconds: float = 0.0
-    curves: Curves = field(default_factory=dict)
-    owes_validation: bool = False  # it was saved just before one
+if TYPE_CHECKING:
+    from mpc_bench.training.trainer import Trainer
 
 
 class NotFiniteError(Exception):
     """The run has diverged."""
 
 
-def save_best(path: Path, trainer: Trainer, notes: dict[str, object]) -> None:
-    save_tensors(path, trainer.network.bare().state_dict(), notes | {"signature": _signature(trainer)})
+def save_best(path: Path, trainer: "Trainer", notes: dict[str, object]) -> None:
+    save_tensors(path, trainer.network.state_dict(), notes | {"signature": _signature(trainer)})
 
 
-def save_checkpoint(path: Path, trainer: Trainer, position: Position) -> None:
+def save_checkpoint(path: Path, trainer: "Trainer", position: Position) -> None:
     """Every process calls this, so that all stop if the run has diverged. The first one writes."""
     if not torch.stack([tensor.isfinite().all() for tensor in trainer.network.parameters()]).all():
         raise NotFiniteError
     if not trainer.world.leads:
         return
-    tensors = {f"network/{name}": tensor for name, tensor in trainer.network.bare().state_dict().items()}
+    tensors = {f"network/{name}": tensor for name, tensor in trainer.network.state_dict().items()}
     tensors |= {f"average/{name}": tensor for name, tensor in trainer.average.tensors.items()}
     for number, state in trainer.optimiser.state_dict()["state"].items():
         tensors |= {f"optimizer/{number}/{name}": tensor for name, tensor in state.items()}
-    order = [name for name, _ in trainer.network.bare().named_parameters()]
-    save_tensors(path, tensors, asdict(position) | {"signature": _signature(trainer), "order": order})
+    save_tensors(
+        path, tensors, asdict(position) | {"signature": _signature(trainer), "order": list(_optimised_weights(trainer))}
+    )
 
 
-def load_latest_weights(folder: Path, network: Network, settings: TrainSettings) -> Path:
+def load_latest_weights(folder: Path, network: nn.Module, settings: TrainSettings) -> Path:
     """Returns the file that they are from."""
     path = folder / (RESUME if (folder / RESUME).exists() else WEIGHTS)
     weights = _parts(path)["network"] if path.name == RESUME else load_tensors(path)
-    load_into(network.bare(), weights, path, settings.normalise)
+    load_into(network, weights, path, settings.normalise)
     return path
 
 
-def load_checkpoint(path: Path, trainer: Trainer) -> Position:
+def load_checkpoint(path: Path, trainer: "Trainer") -> Position:
     """All but the network's own weights."""
     notes, parts = read_notes(path), _parts(path)
-    trainer.average.tensors = {name: tensor.to(trainer.world.device) for name, tensor in parts["average"].items()}
+    trainer.average.load(parts["average"])
     # The optimiser knows weights by their order, which changes when two lines of __init__ are swapped.
-    weights = dict(trainer.network.bare().named_parameters())
+    weights = _optimised_weights(trainer)
     numbers, saved_order = {name: number for number, name in enumerate(weights)}, notes.get("order", list(weights))
     optimiser = trainer.optimiser.state_dict()
     for key, tensor in parts["optimizer"].items():
@@ -77,6 +71,12 @@ def load_checkpoint(path: Path, trainer: Trainer) -> Position:
     return Position(notes["step"], notes["seconds"], notes["curves"], notes["owes_validation"])
 
 
+def _optimised_weights(trainer: "Trainer") -> dict[str, Tensor]:
+    """By name, in the optimiser's order."""
+    names = {weight: name for name, weight in trainer.network.named_parameters()}
+    return {names[weight]: weight for group in trainer.optimiser.param_groups for weight in group["params"]}
+
+
 def _parts(path: Path) -> dict[str, dict[str, Tensor]]:
     parts: dict[str, dict[str, Tensor]] = {"network": {}, "average": {}, "optimizer": {}}
     for key, tensor in load_tensors(path).items():
@@ -85,5 +85,5 @@ def _parts(path: Path) -> dict[str, dict[str, Tensor]]:
     return parts
 
 
-def _signature(trainer: Trainer) -> Noted:
-    return sign(trainer.network, trainer.specimens().batch)
+def _signature(trainer: "Trainer") -> Noted:
+    return sign(trainer.model, trainer.trials.samples_for(trainer.model).batch)

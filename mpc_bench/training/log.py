@@ -2,16 +2,22 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from torch import Tensor
 
-from mpc_bench.evaluation.predicting import Predictor
+from mpc_bench.errors import some_of
+from mpc_bench.evaluation.predictor import Predictor
+from mpc_bench.progress import Progress
 from mpc_bench.protocol import METRICS
 from mpc_bench.reports.drawing import completion_strip
 from mpc_bench.runtime.world import World
-from mpc_bench.training.checkpoints import NotFiniteError, Position
-from mpc_bench.training.step import Trainer
+from mpc_bench.training.budget import Position
+from mpc_bench.training.checkpoints import NotFiniteError
+
+if TYPE_CHECKING:
+    from mpc_bench.training.trainer import Trainer
 
 Callback = Callable[[int, dict[str, float]], object]  # given the step, and the values logged at it
 
@@ -23,7 +29,7 @@ _PICTURES_IN_A_RUN = 10
 class Log:
     """Every process keeps one and calls it alike. Only the first reports."""
 
-    def __init__(self, folder: Path, trainer: Trainer, position: Position, callback: Callback | None) -> None:
+    def __init__(self, folder: Path, trainer: "Trainer", position: Position, callback: Callback | None) -> None:
         self._trainer, self._position, self._callback = trainer, position, callback
         self._sums: dict[str, Tensor] = {}
         self._steps_summed = 0
@@ -39,10 +45,26 @@ class Log:
     def summary(self) -> str:
         return self._loss + self._validation
 
+    def progress_bar(self, max_steps: int | None) -> Progress:
+        budget, position, quiet = self._trainer.budget, self._position, not self._trainer.world.leads
+        if not budget.steps:
+            return Progress("Training seconds", round(budget.seconds), int(position.seconds), quiet)
+        return Progress("Training steps", min(budget.steps, max_steps or budget.steps), position.step, quiet)
+
     def add_step(self, terms: dict[str, Tensor]) -> None:
         for name, term in terms.items():
             self._sums[name] = self._sums.get(name, 0) + term
         self._steps_summed += 1
+
+    def parts_without_gradient(self) -> None:
+        """After a step. A subclass may have added a part to `forward`, and inherited a loss that does not call that."""
+        names = []
+        for name, part in self._trainer.network.named_children():
+            weights = [weight for weight in part.parameters() if weight.requires_grad]
+            if weights and all(weight.grad is None for weight in weights):
+                names.append(name)
+        if names:
+            self._trainer.world.say(f"So far, the loss gives no gradient to {some_of(names)}. Does it call them?")
 
     def loss(self) -> None:
         """Report the mean loss since the last call. Raises NotFiniteError."""
@@ -52,7 +74,8 @@ class Log:
             raise NotFiniteError
         values = {"loss/total": means.sum()}
         values |= {f"loss/{name}": mean for name, mean in zip(self._sums, means, strict=True)}
-        values["learning_rate"] = self._trainer.optimiser.param_groups[0]["lr"]
+        group = self._trainer.optimiser.param_groups[0]
+        values["learning_rate"] = group["lr"] / group["lr_scale"]
         values["seconds"] = self._position.seconds
         self._sums, self._steps_summed = {}, 0
         self._loss = f"loss {means.sum():.4f}"
@@ -65,13 +88,13 @@ class Log:
     def completions(self, is_last: bool) -> None:
         """A few validation samples, drawn for TensorBoard. Drawing is slow beside a short epoch, so not each time."""
         trainer, position = self._trainer, self._position
-        progress = trainer.budget.progress(position.step, position.seconds)
+        progress = trainer.budget.progress(position)
         if not self._board or (progress < self._next_picture and not is_last):
             return
         self._next_picture = progress + 1 / _PICTURES_IN_A_RUN
         samples = trainer.held_out if trainer.held_out.ids else trainer.samples
         choices = samples.interleaved(_PICTURED_SAMPLES)
-        predictions = Predictor(trainer.network, samples, World(trainer.world.device), 1).clouds(choices)
+        predictions = Predictor(trainer.model, samples, World(trainer.world.device), 1).clouds(choices)
         strips = []
         for choice, prediction in zip(choices, predictions, strict=True):
             sample = samples.read(choice)

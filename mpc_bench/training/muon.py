@@ -19,8 +19,10 @@ _Shape = tuple[int, int, int]  # how many matrices a weight holds, and their row
 
 
 class Muon(torch.optim.Optimizer):
-    def __init__(self, module: nn.Module, weight_decay: float, dtype: torch.dtype) -> None:
-        super().__init__(module.parameters(), {"lr": 0.0})
+    def __init__(
+        self, module: nn.Module, groups: list[dict[str, Any]], weight_decay: float, dtype: torch.dtype
+    ) -> None:
+        super().__init__(groups, {"lr": 0.0})
         self._weight_decay, self._dtype = weight_decay, dtype
         self._shapes = {
             weight: _as_matrices(layer, weight)
@@ -30,7 +32,10 @@ class Muon(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
-        (group,) = self.param_groups
+        for group in self.param_groups:
+            self._update_group(group)
+
+    def _update_group(self, group: dict[str, Any]) -> None:
         by_shape: dict[_Shape | None, list[Tensor]] = defaultdict(list)
         for weight in group["params"]:
             if weight.grad is not None:

@@ -13,10 +13,10 @@ from mpc_bench.protocol.catalogue import DEMO_PREFIX, UNSEEN
 from mpc_bench.records.results import Result
 from mpc_bench.reports.pages import report_page
 from mpc_bench.runtime.world import alone
-from mpc_bench.workflows.building import build
-from mpc_bench.workflows.drawing import Gallery
-from mpc_bench.workflows.evaluating import evaluate
-from mpc_bench.workflows.training import train
+from mpc_bench.workflows.build import build
+from mpc_bench.workflows.evaluate import evaluate
+from mpc_bench.workflows.figure import Gallery
+from mpc_bench.workflows.train import train
 
 _TASK, _NAME = "zeroshot", "frustum-small"
 _DRAWN = "airplane", "chair", "lamp", "table", "stool"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mpc_bench.baselines.frustum.partials import Known
+from mpc_bench.baselines.frustum.partials import VisiblePoints
 
 _MARGIN, _PADDING = 1.15, 0.12
 _LEAST, _LEAST_WITHOUT_CENTROID = 0.3, 0.5  # half-widths
@@ -47,9 +47,9 @@ class Box(NamedTuple):
         return Box(self.axes, self.center, self.half_widths * (_STRETCH * stretch).exp(), (_BEND * bend).exp())
 
 
-def box_around(known: Known, axes: Tensor, centred: bool) -> Box:
+def box_around(visible: VisiblePoints, axes: Tensor, centred: bool) -> Box:
     """About the origin if that is the whole object's centroid, and otherwise about the partial's own middle."""
-    along = known.points @ axes.mT
+    along = visible.points @ axes.mT
     low, high = along.amin(dim=1, keepdim=True), along.amax(dim=1, keepdim=True)
     if centred:  # the object then lies within the unit sphere
         half_widths = (_MARGIN * torch.maximum(high, -low) + _PADDING).clamp(_LEAST, 1)

@@ -36,11 +36,11 @@ def frame_scores(frames: Tensor, points: Tensor, normals: Tensor, picture: Pictu
         size = 0.7 * size + 0.3 * (torch.maximum(high, -low) + 0.05).log()
     else:
         along = along - (low + high)[..., None] / 2
-    by_axis = (_FACES * _share_of_faces(axes, normals) - _BOX * size).unflatten(1, (-1, 3))
+    by_axis = (_FACES * share_of_faces(axes, normals) - _BOX * size).unflatten(1, (-1, 3))
 
     sideways = frames[:, :, ::2].flatten(1, 2)
     heights = along.unflatten(1, (-1, 3))[:, :, ::2, :_FOR_MIRRORS].flatten(1, 2)
-    spill = _spill_of_mirror_images(points[:, :_FOR_MIRRORS], sideways, heights, picture).unflatten(1, (-1, 2))
+    spill = spill_of_mirror_images(points[:, :_FOR_MIRRORS], sideways, heights, picture).unflatten(1, (-1, 2))
     asymmetry = spill.amin(dim=2) + 0.2 * spill.amax(dim=2)  # most things have one plane of symmetry, and some two
     return by_axis.sum(dim=2) - _MIRROR * asymmetry
 
@@ -54,13 +54,13 @@ def facing_the_partial(axes: Tensor, direction: Tensor) -> Tensor:
     return torch.cat([torch.where(swapped, z, x), y, torch.where(swapped, x, z)], dim=1)
 
 
-def _share_of_faces(axes: Tensor, normals: Tensor) -> Tensor:
+def share_of_faces(axes: Tensor, normals: Tensor) -> Tensor:
     """(B, A): about the share of the surface whose normal lies along each axis."""
     squared_cosines = normals.flatten(2) @ (axes[..., None] * axes[:, :, None]).flatten(2).mT
     return squared_cosines.clamp(0.3, 1).square().square().square().square().mean(dim=1)
 
 
-def _spill_of_mirror_images(points: Tensor, normals: Tensor, heights: Tensor, picture: Picture) -> Tensor:
+def spill_of_mirror_images(points: Tensor, normals: Tensor, heights: Tensor, picture: Picture) -> Tensor:
     """(B, A): how far outside the silhouette the points land when mirrored. `heights` are above each plane."""
     inside = (picture.maps[:, :1] > 0).to(points.dtype)
     nearby = (1 - 3 * functional.avg_pool2d(inside, 3, 1, 1)).clamp(min=0)

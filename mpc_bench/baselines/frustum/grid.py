@@ -29,7 +29,7 @@ class Grid(nn.Module):
         constants = {
             "ticks": ticks,
             "centers": ticks[cells],
-            "curve": _z_order(cells, side).argsort(),
+            "curve": z_order(cells, side).argsort(),
             "around": flat_index(cube(3), side + 2),
             # Evenly spaced, in an order whose every beginning is nearly so too.
             "quantiles": ((counted * _GOLDEN % 1).argsort().argsort() + 0.5) / seeds,
@@ -43,7 +43,7 @@ class Grid(nn.Module):
 
         They are taken along a Z-order curve, so they lie evenly in space too, and nothing is drawn at random.
         """
-        steps = with_cpu_fallback(_steps_to, density[:, self.curve], self.quantiles)
+        steps = with_cpu_fallback(steps_to, density[:, self.curve], self.quantiles)
         cells = self.curve[steps.clamp(max=self.side**3 - 1)]
         return cells, self.centers[cells] + self.jitter
 
@@ -69,13 +69,13 @@ class Grid(nn.Module):
         return cut.permute(0, 1, 4, 2, 5, 3, 6).flatten(1)
 
 
-def _steps_to(density: Tensor, quantiles: Tensor) -> Tensor:
+def steps_to(density: Tensor, quantiles: Tensor) -> Tensor:
     """(B, S): where the running sum of (B, cells) `density` reaches each share of its whole."""
     so_far = fixed_point(density).cumsum(dim=1)
     return torch.searchsorted(so_far, (quantiles * so_far[:, -1:]).long())
 
 
-def _z_order(indices: Tensor, side: int) -> Tensor:
+def z_order(indices: Tensor, side: int) -> Tensor:
     """Each cell's place along the curve: the bits of its three indices, taken in turn."""
     codes = torch.zeros_like(indices[:, 0])
     for bit in range(side.bit_length()):

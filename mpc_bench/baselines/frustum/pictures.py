@@ -55,7 +55,7 @@ def from_image(image: Tensor, camera: Tensor, size: int) -> Picture:
     height, width = image.shape[2:]
     across, down, depth = camera.unbind(dim=1)
     camera = torch.stack([across * (2 / width) - depth, down * (2 / height) - depth, depth], dim=1)
-    return Picture(_maps(covered, shading), camera, has_depth=False)
+    return Picture(stacked_maps(covered, shading), camera, has_depth=False)
 
 
 def from_depths(points: Tensor, back: Tensor, upwards: Tensor) -> Picture:
@@ -73,9 +73,9 @@ def from_depths(points: Tensor, back: Tensor, upwards: Tensor) -> Picture:
     # Growing and then shrinking closes the gaps between the points.
     grown = functional.max_pool2d(nearness, 3, 1, 1)
     closed = -functional.max_pool2d(-grown, 3, 1, 1)
-    return Picture(_maps((closed > -2).to(points.dtype), -grown), camera, has_depth=True)
+    return Picture(stacked_maps((closed > -2).to(points.dtype), -grown), camera, has_depth=True)
 
 
-def _maps(covered: Tensor, third: Tensor) -> Tensor:
+def stacked_maps(covered: Tensor, third: Tensor) -> Tensor:
     blurred = functional.avg_pool2d(covered, 7, 1, 3)
     return torch.cat([(2 * covered).clamp(max=1), blurred, third], dim=1)

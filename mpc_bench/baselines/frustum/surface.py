@@ -1,23 +1,14 @@
 """The second stage: each seed moves onto the surface, and gives a few points of it."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor, nn
 
 from mpc_bench import ops
 from mpc_bench.baselines.frustum.grid import PATCH
-from mpc_bench.blocks import ExactLinear, max_over_neighbours, nearest_to
-from mpc_bench.blocks.pointwise import start_small
+from mpc_bench.blocks import ExactLinear, max_over_neighbours, nearest_to, start_small
 
 _NEIGHBOURS = 8
 _UNIT = 0.1  # of the offsets that layers read and give
-
-
-class Seeds(NamedTuple):
-    points: Tensor  # (B, S, 3), along the box's axes
-    features: Tensor  # (B, S, C)
-    places: Tensor  # (B, S): which cell of its patch each lies in
 
 
 class SurfaceNet(nn.Module):
@@ -28,40 +19,44 @@ class SurfaceNet(nn.Module):
         self.from_edge, self.from_seed = nn.Linear(7, edge_width), nn.Linear(width, edge_width, bias=False)
         self.on_edges = nn.Sequential(nn.ReLU(), nn.Linear(edge_width, edge_width))
         self.from_edges = nn.Linear(edge_width, width, bias=False)
-        self.mix = _feed_forward(width, nn.Linear(2 * width, width))
+        self.mix = feed_forward(width, nn.Linear(2 * width, width))
         self.move = nn.Linear(width, 3)
-        self.among_seeds = nn.ModuleList(_AmongSeeds(width, edge_width) for _ in range(depth))
-        self.to_children = _feed_forward(width, nn.Linear(2 * width, 3 * children))
+        self.among_seeds = nn.ModuleList(SeedEdgeConvolution(width, edge_width) for _ in range(depth))
+        self.to_children = feed_forward(width, nn.Linear(2 * width, 3 * children))
         start_small(self.place.weight, self.move.weight)
 
-    def forward(self, seeds: Seeds, known: Tensor) -> Tensor:
-        """(B, children * S, 3): every seed's first child, then every seed's second, and so on."""
-        features = self.embed(seeds.features)
-        features = features + self.place(seeds.places).to(features.dtype)
-        edges = self.from_edge(self._edges(seeds.points, known)) + self.from_seed(features)[:, :, None]
+    def forward(self, seeds: Tensor, features: Tensor, places: Tensor, visible: Tensor) -> Tensor:
+        """(B, children * S, 3): every seed's first child, then every seed's second, and so on.
+
+        The (B, S, 3) seeds and (B, K, 3) visible points are along the box's axes. Each seed has (B, S, inputs)
+        features, and the (B, S) `places` say which cell of its patch it lies in.
+        """
+        features = self.embed(features)
+        features = features + self.place(places).to(features.dtype)
+        edges = self.from_edge(self._edges(seeds, visible)) + self.from_seed(features)[:, :, None]
         features = features + self.from_edges(max_over_neighbours(self.on_edges(edges)))
         features = features + self.mix(features)
-        moved = seeds.points + _UNIT * self.move(features).float()
-        near = nearest_to(seeds.points, seeds.points, _NEIGHBOURS)
+        moved = seeds + _UNIT * self.move(features).float()
+        near = nearest_to(seeds, seeds, _NEIGHBOURS)
         for layer in self.among_seeds:
             features = layer(features, moved, near)
         children = moved[:, :, None] + _UNIT * self.to_children(features).float().unflatten(2, (-1, 3))
         return children.transpose(1, 2).flatten(1, 2)
 
-    def _edges(self, seeds: Tensor, known: Tensor) -> Tensor:
-        """(B, S, k, 7) to the nearest known points or their mirror images: the offset, its length, and the planes."""
+    def _edges(self, seeds: Tensor, visible: Tensor) -> Tensor:
+        """(B, S, k, 7) to the nearest visible points or their mirror images: the offset, its length, and the planes."""
         own = seeds[:, :, None]
         if self.mirrors:  # without their signs, points stand for all eight of their images
-            theirs = ops.gather(known, nearest_to(seeds.abs(), known.abs(), _NEIGHBOURS))
+            theirs = ops.gather(visible, nearest_to(seeds.abs(), visible.abs(), _NEIGHBOURS))
             crossed = theirs * own < 0
         else:
-            theirs = ops.gather(known, nearest_to(seeds, known, _NEIGHBOURS))
+            theirs = ops.gather(visible, nearest_to(seeds, visible, _NEIGHBOURS))
             crossed = torch.zeros_like(theirs, dtype=torch.bool)
         offsets = ((torch.where(crossed, -theirs, theirs) - own) / _UNIT).clamp(-3, 3)
         return torch.cat([offsets, torch.linalg.vector_norm(offsets, dim=3, keepdim=True), crossed.float()], dim=3)
 
 
-class _AmongSeeds(nn.Module):
+class SeedEdgeConvolution(nn.Module):
     """An edge convolution, by which seeds agree on a surface and share it out."""
 
     def __init__(self, width: int, edge_width: int) -> None:
@@ -76,5 +71,5 @@ class _AmongSeeds(nn.Module):
         return features + self.last((strongest + self.own(normal) - position).relu())
 
 
-def _feed_forward(width: int, last: nn.Linear) -> nn.Sequential:
+def feed_forward(width: int, last: nn.Linear) -> nn.Sequential:
     return nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.ReLU(), last)

@@ -4,37 +4,39 @@ import torch
 from torch import Tensor, nn
 
 from mpc_bench.baselines.frustum.grid import PATCH
+from mpc_bench.blocks import start_small
 from mpc_bench.blocks.mps import ConvTranspose3d
-from mpc_bench.blocks.pointwise import start_small
 from mpc_bench.blocks.stock import is_stock
 
 _CELLS = PATCH**3
 
 
 class VolumeNet(nn.Module):
-    def __init__(self, side: int, channels: int, facts: int, width: int, depth: int, mirrors: bool) -> None:
-        """`side` counts patches. `facts` is how many numbers describe a whole sample."""
+    def __init__(
+        self, side: int, channels: int, conditioning_width: int, width: int, depth: int, mirrors: bool
+    ) -> None:
+        """`side` counts patches. The conditioning describes a whole sample."""
         super().__init__()
         self.side = side
         self.embed = nn.Linear(channels * _CELLS, width, bias=False)
         self.place = nn.Embedding(side**3, width)
-        self.from_facts = nn.Linear(facts, width, bias=False)
-        self.before = nn.Sequential(*_residuals(width, depth), *([MirrorMixing(width)] if mirrors else []))
+        self.from_facts = nn.Linear(conditioning_width, width, bias=False)
+        self.before = nn.Sequential(*residual_blocks(width, depth), *([MirrorMixing(width)] if mirrors else []))
         self.down = nn.Conv3d(width, 2 * width, 2, stride=2)
         self.overall = nn.Sequential(
             nn.LayerNorm(2 * width), nn.Linear(2 * width, 2 * width), nn.ReLU(), nn.Linear(2 * width, 2 * width)
         )
-        self.coarse = nn.Sequential(*_residuals(2 * width, 2 * depth))
+        self.coarse = nn.Sequential(*residual_blocks(2 * width, 2 * depth))
         self.up = ConvTranspose3d(2 * width, width, 2, stride=2, bias=False)
-        self.after = nn.Sequential(*_residuals(width, depth), nn.BatchNorm3d(width))
+        self.after = nn.Sequential(*residual_blocks(width, depth), nn.BatchNorm3d(width))
         self.to_logits = nn.Linear(width, _CELLS)
         self.shortcut = nn.Linear(channels * _CELLS, _CELLS, bias=False)
         start_small(self.place.weight, self.shortcut.weight)
 
-    def forward(self, patches: Tensor, facts: Tensor) -> tuple[Tensor, Tensor]:
-        """From (B, patches, inputs) and (B, 1, facts), each patch's features and its cells' logits."""
+    def forward(self, patches: Tensor, conditioning: Tensor) -> tuple[Tensor, Tensor]:
+        """From (B, patches, inputs) and (B, 1, conditioning_width), each patch's features and its cells' logits."""
         embedded = self.embed(patches)
-        embedded = embedded + self._places(patches.device).to(embedded.dtype) + self.from_facts(facts)
+        embedded = embedded + self._places(patches.device).to(embedded.dtype) + self.from_facts(conditioning)
         fine = self.before(embedded.unflatten(1, 3 * (self.side,)).movedim(4, 1))  # channels stay last in memory
         coarse = self.down(fine)
         coarse = coarse + self.overall(coarse.mean(dim=(2, 3, 4)))[..., None, None, None]
@@ -65,7 +67,7 @@ class MirrorMixing(nn.Module):
         return volume + self.last(self.hear(torch.cat([own, *mirrored], dim=4)).relu()).movedim(4, 1)
 
 
-class _Residual(nn.Module):
+class ResidualBlock(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.norm, self.mix = nn.BatchNorm3d(width), nn.Conv3d(width, width, 3, padding=1)
@@ -76,5 +78,5 @@ class _Residual(nn.Module):
         return volume + self.last(self.mix(self.norm(volume)).relu().movedim(1, 4)).movedim(4, 1)
 
 
-def _residuals(width: int, count: int) -> list[nn.Module]:
-    return [_Residual(width) for _ in range(count)]
+def residual_blocks(width: int, count: int) -> list[nn.Module]:
+    return [ResidualBlock(width) for _ in range(count)]

@@ -1,0 +1,117 @@
+"""SnowflakeNet (Xiang et al., ICCV 2021)."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from mpc_bench import blocks, ops
+from mpc_bench.blocks import Count
+
+
+class FeatureExtractor(blocks.FeatureExtractor):
+    """Set abstractions and point transformers, of which SnowflakeNet keeps only the global feature."""
+
+    def forward(self, points: Tensor) -> Tensor:  # type: ignore[override]
+        """(B, N, 3) to (B, 4 * width)."""
+        _, _, global_feature = super().forward(points)
+        return global_feature
+
+
+class SnowflakePointDeconv(nn.Module):
+    """Snowflake point deconvolution (SPD): it splits each parent point into `factor` children.
+
+    Parts:
+        queries: The PointNet that gives each parent's feature.
+        transformer: The skip-transformer, which joins that with the last SPD's displacement feature.
+        narrow, split: The point-wise splitting.
+        displacement: The MLPs that give each child's displacement feature and its displacement.
+    """
+
+    def __init__(self, width: int, factor: int, neighbours: int) -> None:
+        super().__init__()
+        self.factor, self.neighbours = factor, neighbours
+        self.queries = blocks.ParentQueries(width, conditioning=4 * width)
+        self.transformer = blocks.SkipTransformer(width, own_values=True)
+        self.narrow = blocks.mlp(width, width // 2, width // 4, norm=False)
+        self.split = nn.Linear(width // 4, factor * width, bias=False)
+        self.displacement = blocks.ChildDisplacement(width)
+
+    def forward(self, parents: Tensor, global_feature: Tensor, keys: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The children, and their displacement features, which are the next SPD's `keys`. The first SPD has none."""
+        near = blocks.nearest_to(parents, parents, self.neighbours)
+        queries = self.queries(parents, global_feature)
+        shape_context = self.transformer(parents, queries if keys is None else keys, queries, near)  # (B, N, width)
+        child_features = self.split(self.narrow(shape_context)).unflatten(2, (self.factor, -1)).flatten(1, 2)
+        return self.displacement(parents, shape_context, child_features)
+
+
+class SnowflakeNet(nn.Module):
+    """A global feature is decoded to seeds. They are merged with the input, and each point is split, stage by stage.
+
+    Xiang et al., "SnowflakeNet: Point Cloud Completion by Snowflake Point Deconvolution with Skip-Transformer",
+    ICCV 2021.
+
+    Args:
+        points: How many points it makes.
+        width: The channels of each point's feature. The global feature has 4 times as many, which is `feature_width`.
+        centers: How many points each of the encoder's two set abstractions keeps.
+        neighbours: The size of a neighbourhood in the point transformers and skip-transformers.
+        factors: Into how many children each stage splits a point.
+        squared_loss: Whether the loss is of squared distances (CD-L2), or of plain ones (CD-L1).
+        seeds: How many seeds it makes.
+
+    Parts:
+        encoder: The feature extractor. (B, N, 3) to a (B, feature_width) global feature.
+        spread, spread_bias: The seed generator's point-wise splitting. (B, feature_width) to (B, seeds * width).
+        seed_head: The rest of the seed generator. (B, seeds, width) and (B, 1, feature_width) to (B, seeds, 3) seeds
+            and their features.
+        stages: A `SnowflakePointDeconv` for each factor. (B, n, 3) parents, (B, 1, feature_width) and (B, n, width)
+            keys or None, to (B, n * factor, 3) children and their keys.
+    """
+
+    presets = {"small": {"network": {"width": 32, "centers": (128, 64), "neighbours": 6, "seeds": 128}}}
+
+    @blocks.checked
+    def __init__(
+        self,
+        points: Count = 2048,
+        width: Count = 128,
+        centers: tuple[Count, Count] = (512, 128),
+        neighbours: Count = 16,
+        factors: tuple[Count, ...] = (1, 2, 2),
+        squared_loss: bool = True,
+        seeds: Count = 256,
+    ) -> None:
+        super().__init__()
+        blocks.require(width >= 8 and width % 4 == 0, "width must be a multiple of 4, and at least 8")
+        blocks.require(factors, "factors must not be empty")
+        self.points, self.squared_loss, self.feature_width = points, squared_loss, 4 * width
+        self.seed_count, self.parent_count = seeds, math.ceil(points / math.prod(factors))
+        self.encoder: nn.Module = FeatureExtractor(width, centers, neighbours, own_values=True)
+        # A transposed convolution of one position, with the small first weights that torch gives such a layer.
+        self.spread = nn.Linear(self.feature_width, seeds * width, bias=False)
+        bound = (seeds * width) ** -0.5
+        nn.init.uniform_(self.spread.weight, -bound, bound)
+        self.spread_bias = nn.Parameter(torch.zeros(width))
+        self.seed_head = blocks.SeedGenerator(width)
+        self.stages = nn.ModuleList(SnowflakePointDeconv(width, factor, neighbours) for factor in factors)
+
+    def generate(self, partial: Tensor) -> list[Tensor]:
+        """The seeds, and the cloud after each stage. The last is the output."""
+        global_feature = self.encoder(partial)
+        features = self.spread(global_feature).unflatten(1, (self.seed_count, -1)) + self.spread_bias
+        global_feature = global_feature[:, None]  # one for all points
+        seeds, _ = self.seed_head(features, global_feature)
+        clouds, keys = [seeds], None
+        cloud = ops.merge(seeds, partial, count=self.parent_count)
+        for stage in self.stages:
+            cloud, keys = stage(cloud, global_feature, keys)
+            clouds.append(cloud)
+        return [*clouds[:-1], cloud[:, : self.points]]
+
+    def forward(self, partial: Tensor) -> Tensor:
+        return self.generate(partial)[-1]
+
+    def loss(self, partial: Tensor, complete: Tensor) -> dict[str, Tensor]:
+        return blocks.multi_stage_loss(self.generate(partial), partial, complete, squared=self.squared_loss)

@@ -1,0 +1,153 @@
+"""What PoinTr and AdaPoinTr share: point proxies, and the transformer that translates the input's into the output's."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mpc_bench import ops
+from mpc_bench.blocks.neighbourhoods import EdgeLinear, farthest, farthest_rows, nearest_to
+from mpc_bench.blocks.pointwise import joined_linear, leaky, max_of_mlp, max_over_neighbours, mlp, on_joined
+from mpc_bench.blocks.settings import require
+from mpc_bench.blocks.transformer import BlockShape, DecoderBlock, EncoderBlock
+
+_NORM_GROUPS = 4
+_GRAPH_NEIGHBOURS = 8
+
+
+class GroupNormEdgeConvolution(nn.Module):
+    """From (B, T, inputs) centres and their (B, T, k) neighbours in a (B, S, inputs) context to (B, T, outputs)."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.linear, self.norm = EdgeLinear(inputs, outputs, bias=False), nn.GroupNorm(_NORM_GROUPS, outputs)
+
+    def forward(self, centers: Tensor, context: Tensor, near: Tensor) -> Tensor:
+        edges = self.norm(self.linear(centers, context, near).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        return functional.leaky_relu(max_over_neighbours(edges), 0.2)
+
+
+class PointProxies(nn.Module):
+    """PoinTr's small DGCNN: (B, N, 3) to (B, centers[1], 3) centres and their (B, centers[1], 4 * width) features."""
+
+    def __init__(self, width: int, centers: tuple[int, int], neighbours: int) -> None:
+        super().__init__()
+        self.centers, self.neighbours = centers, neighbours
+        self.embed = nn.Linear(3, 8)
+        self.within = nn.ModuleList(
+            [GroupNormEdgeConvolution(8, width), GroupNormEdgeConvolution(2 * width, 2 * width)]
+        )
+        self.down = nn.ModuleList(
+            [GroupNormEdgeConvolution(width, 2 * width), GroupNormEdgeConvolution(2 * width, 4 * width)]
+        )
+
+    def forward(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.embed(points)
+        for within, down, count in zip(self.within, self.down, self.centers, strict=True):
+            near = nearest_to(points, points, self.neighbours)
+            features = within(features, features, near)
+            kept = farthest_rows(points, count)
+            features = down(ops.gather(features, kept), features, ops.gather(near, kept))
+            points = ops.gather(points, kept)
+        return points, features
+
+
+class GeometryAwareTransformer(nn.Module):
+    """PoinTr's encoder and decoder (Yu et al. 2021). Call `encode`, choose the queries' centres, and call `decode`.
+
+    The arguments up to `proxy_width` are PoinTr's settings. The others are those in which AdaPoinTr differs from it.
+
+    Args:
+        token_hidden: The hidden channels of `to_tokens`, if not `width`.
+        norm: Whether `to_tokens`, `to_positions` and `to_code` have batch norms.
+        activation: Of those three and of `to_queries`.
+        center_activation: Of `to_centers`.
+        repeats_positions: Whether the position embedding is added before every encoder block, or only the first.
+        bias: Whether the attentions' queries and values have one.
+        eps: Of the layer norms.
+
+    Parts:
+        proxies: The DGCNN. (B, N, 3) to (B, T, 3) centres and their (B, T, 4 * proxy_width) features.
+        to_tokens, to_positions: Embed those features and centres as (B, T, width). Their sum is the point proxies.
+        encoder: A list of `EncoderBlock`s, of which the first is geometry-aware.
+        to_code, to_centers, to_queries: The query generator. The maximum of the first is the (B, code_width) global
+            feature, the second maps that to (B, 3 * queries), and the third a centre and that to a query of `width`.
+        decoder: A list of `DecoderBlock`s, of which the first is geometry-aware.
+        to_second_code, reduce: Join each predicted proxy with its centre and a global feature of all of them.
+    """
+
+    def __init__(
+        self,
+        *,
+        width: int,
+        heads: int,
+        code_width: int,
+        encoder_depth: int,
+        decoder_depth: int,
+        queries: int,
+        encoder_points: int,
+        centers: tuple[int, int],
+        neighbours: int,
+        proxy_width: int,
+        token_hidden: int | None = None,
+        norm: bool = True,
+        activation: Callable[[], nn.Module] = leaky,
+        center_activation: Callable[[], nn.Module] = nn.ReLU,
+        repeats_positions: bool = True,
+        bias: bool = False,
+        eps: float = 1e-5,
+    ) -> None:
+        super().__init__()
+        require(width >= 12, "width must be at least 12")
+        require(width % heads == 0, "heads must divide width")
+        require(proxy_width % _NORM_GROUPS == 0, f"proxy_width must be a multiple of {_NORM_GROUPS}")
+        self.encoder_points, self.repeats_positions = encoder_points, repeats_positions
+        shape = BlockShape(width, heads, 2 * width, bias, eps)
+        self.proxies = PointProxies(proxy_width, centers, neighbours)
+        self.to_tokens = mlp(4 * proxy_width, token_hidden or width, width, norm=norm, activation=activation)
+        self.to_positions = mlp(3, width // 3, width, norm=norm, activation=activation)
+        self.encoder = nn.ModuleList(EncoderBlock(shape, has_graph=number == 0) for number in range(encoder_depth))
+        self.to_code = mlp(width, code_width, code_width, norm=norm, activation=activation)
+        self.to_centers = mlp(code_width, code_width, 3 * queries, norm=False, activation=center_activation, exact=True)
+        self.to_queries = mlp(3 + code_width, code_width, code_width, width, norm=False, activation=activation)
+        self.decoder = nn.ModuleList(DecoderBlock(shape, has_graph=number == 0) for number in range(decoder_depth))
+        self.to_second_code = mlp(width, code_width, code_width, activation=leaky)
+        self.reduce = nn.Linear(width + 3 + code_width, width)
+
+    def encode(self, partial: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The (B, queries, 3) predicted centres, followed by what `decode` needs of the input.
+
+        That is the (B, code_width) global feature, the (B, T, width) encoded proxies and their (B, T, 3) centres.
+        """
+        centers, features = self.proxies(farthest(partial, self.encoder_points))
+        tokens, positions = self.to_tokens(features), self.to_positions(centers)
+        near = nearest_to(centers, centers, _GRAPH_NEIGHBOURS)
+        for number, block in enumerate(self.encoder):
+            if number == 0 or self.repeats_positions:
+                tokens = tokens + positions
+            tokens = block(tokens, near)
+        global_feature = max_of_mlp(self.to_code, tokens)
+        return self.to_centers(global_feature).unflatten(1, (-1, 3)), global_feature, tokens, centers
+
+    def decode(
+        self, centers: Tensor, global_feature: Tensor, memory: Tensor, memory_centers: Tensor, masked: int = 0
+    ) -> Tensor:
+        """The (B, Q, width) predicted proxies at (B, Q, 3) centres. The others do not attend to the last `masked`."""
+        queries = on_joined(self.to_queries, centers, global_feature[:, None])
+        near, mask = _neighbours_and_mask(centers, masked)
+        near_in_memory = nearest_to(centers, memory_centers, _GRAPH_NEIGHBOURS)
+        for block in self.decoder:
+            queries = block(queries, memory, near, near_in_memory, mask)
+        return joined_linear(self.reduce, queries, centers, max_of_mlp(self.to_second_code, queries)[:, None])
+
+
+def _neighbours_and_mask(centers: Tensor, masked: int) -> tuple[Tensor, Tensor | None]:
+    """(B, Q, k) and (Q, Q), by which the last `masked` centres draw on all, and the others only on each other."""
+    if not masked:
+        return nearest_to(centers, centers, _GRAPH_NEIGHBOURS), None
+    shown = centers.shape[1] - masked
+    k = min(_GRAPH_NEIGHBOURS, shown)
+    near = [nearest_to(centers[:, :shown], centers[:, :shown], k), nearest_to(centers[:, shown:], centers, k)]
+    is_masked = torch.arange(centers.shape[1], device=centers.device) >= shown
+    return torch.cat(near, dim=1), is_masked[:, None] | ~is_masked

@@ -1,0 +1,214 @@
+"""The network of a stored run with its weights, and the runs whose weights lie within another model."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from mpc_bench.datasets.batches import Batch
+from mpc_bench.documents import plain_settings
+from mpc_bench.errors import UserError
+from mpc_bench.files import file_digest
+from mpc_bench.loading import weight_hashes
+from mpc_bench.loading.code_check import CodeChangedError, refuse_other_code, signature_in, specimen_of, verdict_on
+from mpc_bench.loading.model import Model
+from mpc_bench.loading.networks import code_for, copy_of, make_model, sources_of
+from mpc_bench.loading.presets import with_defaults
+from mpc_bench.loading.signatures import Noted, Verdict, sign
+from mpc_bench.loading.weights import load_into, load_tensors
+from mpc_bench.progress import say
+from mpc_bench.records.code import CodeChange, Source
+from mpc_bench.records.migrations import held_run_prefix_in_version_2
+from mpc_bench.records.models import ModelInfo, Start, arguments_text
+from mpc_bench.records.names import short_name
+from mpc_bench.records.runs import SHAPES, WEIGHTS, Run, read_run
+from mpc_bench.records.settings import TrainSettings
+from mpc_bench.records.shapes import Sketch, read_sketches
+from mpc_bench.records.tensor_files import read_notes
+
+
+@dataclass(frozen=True, eq=False)
+class StoredRun:
+    """All that is known of a run. It needs its folder no more."""
+
+    folder: Path
+    record: Run
+    info: ModelInfo
+    sketches: dict[str, Sketch]
+    shapes: dict[str, list[int]]
+    signature: Noted
+
+    def is_computed_by(self, model: Model) -> bool:
+        """Rather than by another Module around its weights, by other code, or with weights that have moved on."""
+        if weight_hashes.digest_of_modules([model.bare()]) != self.info.tensors_sha256:
+            return False
+        if weight_hashes.shapes_of(model.bare()) != self.shapes:
+            return False
+        return verdict_on(model, self.signature, self.record) is not Verdict.OTHER
+
+    def is_still_at(self, folder: Path) -> bool:
+        return (folder / WEIGHTS).is_file() and file_digest(folder / WEIGHTS) == self.info.weights_sha256
+
+    def as_start(self) -> Start:
+        return self.record.as_start(self.info.model, self.info.weights_sha256 or "")
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+
+# The runs that this process has trained or loaded, by their parameters' values. So a Module that holds those is still
+# checked for leaks when it is passed on its own, or inside a function or another Module.
+_known: dict[str, StoredRun] = {}
+_listeners: list[list[StoredRun]] = []
+_MARK = "_mpc_bench_run"
+
+
+def run_behind(module: nn.Module) -> StoredRun | None:
+    """The run whose weights these are. A loaded model always comes from its run, even after more training."""
+    if isinstance(module, TrainedModel):
+        return module.run
+    size = weight_hashes.count_parameters([module])
+    if not any(run.info.parameters == size for run in _known.values()):
+        return None
+    return _known.get(weight_hashes.digest_of_parameters(module))
+
+
+def runs_within(modules: Iterable[nn.Module]) -> list[StoredRun]:
+    """Each one's own run, or else those of its parts, such as a backbone under a new head."""
+    runs: list[StoredRun] = []
+    for module in modules:
+        run = run_behind(module) or vars(module).get(_MARK)
+        runs += [run] if run else runs_within(module.children())
+    return distinct(runs)
+
+
+def distinct(runs: Iterable[StoredRun]) -> list[StoredRun]:
+    return list({run.info.weights_sha256: run for run in runs}.values())
+
+
+@contextmanager
+def noting_loaded_runs() -> Iterator[list[StoredRun]]:
+    """Fills with the runs that the block loads, whose weights may be copied anywhere."""
+    _listeners.append([])
+    try:
+        yield _listeners[-1]
+    finally:
+        _listeners.pop()
+
+
+class TrainedModel(nn.Module):
+    """A run's network, called as `model(partial, image, camera)`. What it does not need may be left out."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        assert model.run is not None
+        self.model, self.run, self.uses_image = model, model.run, model.needs.image
+        for part in model.modules():  # so that it is known when it is taken out and built into another network
+            if next(part.parameters(), None) is not None:
+                vars(part)[_MARK] = model.run
+        for runs in _listeners:
+            runs.append(model.run)
+
+    @property
+    def network(self) -> nn.Module:
+        """The bare network, into which the run's weights load."""
+        return self.model.bare()
+
+    def forward(
+        self, partial: Tensor, image: Tensor | None = None, camera: Tensor | None = None, *, is_scan: bool = False
+    ) -> Tensor:
+        """`is_scan` says that the camera also saw the partial, which `frustum` otherwise has to guess at."""
+        if self.model.needs.camera and camera is None:
+            raise UserError(f"{self.run.record.label} needs the camera: call it as model(partial, image, camera).")
+        if image is None:
+            if self.model.needs.image:
+                raise UserError(f"{self.run.record.label} needs the image: call it as model(partial, image).")
+            size, background = self.run.record.images.size, self.run.record.images.background
+            image = partial.new_full((len(partial), 3, size, size), background / 255)
+        return self.model(Batch(partial, image, camera, is_scan))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any, **more: Any) -> None:
+        """A run whose network holds this one has its weights too."""
+        old = prefix + held_run_prefix_in_version_2(self.run.record.settings)
+        for name in [name for name in state_dict if name.startswith(old)]:
+            state_dict[f"{prefix}model.network.{name.removeprefix(old)}"] = state_dict.pop(name)
+        super()._load_from_state_dict(state_dict, prefix, *others, **more)
+
+
+def open_run(
+    folder: Path,
+    code: str | nn.Module | None,
+    device: torch.device,
+    arguments: Mapping[str, Any],
+    accept_code_change: bool,
+) -> Model:
+    """With its best weights, and `arguments` over its network's settings. A Module given as `code` is copied."""
+    record = read_run(folder)
+    if not (folder / WEIGHTS).is_file():
+        raise UserError(f"{folder} has no weights yet. Run its `mpc-bench train` command again to finish it.")
+    if not record.finished:
+        say(f"{folder} has not finished training. Using its best weights so far.")
+    code = code_for(record.settings, code)
+    if arguments and isinstance(code, nn.Module):
+        raise UserError("A Module is already made, so arguments cannot reach it. Name its class, as file.py:Net.")
+
+    def load(settings: TrainSettings) -> Model:
+        model = make_model(settings, record.points, copy_of(code), device)
+        load_into(model.bare(), load_tensors(folder / WEIGHTS), folder / WEIGHTS, settings.normalise)
+        return model
+
+    model, accepted = load(record.settings), None
+    source = sources_of(code, [model.bare()]).record()
+    try:
+        refuse_other_code(folder / WEIGHTS, record, model, source)
+    except CodeChangedError as error:
+        if not accept_code_change:
+            raise
+        accepted = CodeChange(step=None, files=error.files)
+    if arguments:
+        model = load(record.settings.with_arguments(arguments))
+    model.run = remember_run(folder, model, source, accepted, arguments)
+    model.info = model.run.info
+    return model
+
+
+def remember_run(
+    folder: Path,
+    model: Model,
+    source: Source,
+    accepted: CodeChange | None = None,
+    arguments: Mapping[str, Any] | None = None,
+) -> StoredRun:
+    """`model` holds the run's best weights."""
+    record, step = read_run(folder), read_notes(folder / WEIGHTS).get("step")
+    settings = with_defaults(record.settings)
+    label = record.label_at(step)
+    info = ModelInfo(
+        model=f"{label} [{arguments_text(arguments)}]" if arguments else label,
+        parameters=weight_hashes.count_parameters([model]),
+        weights_sha256=file_digest(folder / WEIGHTS),
+        tensors_sha256=weight_hashes.digest_of_modules([model.bare()]),
+        source=source,
+        design=None if accepted else record.design,
+        code_changes=(*record.code_changes, accepted) if accepted else record.code_changes,
+        model_arguments=plain_settings(arguments or {}),
+        pretrained=record.pretrained,
+        training=settings.model_copy(update={"model": short_name(settings.model)}),
+        training_steps=step,
+        split_to_fit=max((split.accumulate for split in record.splits if split.to_fit), default=None),
+        stopped_at=record.stopped_at(step),
+        trained_task=settings.task,
+        trained_on=record.benchmark_key,
+        started_from=tuple(ancestor.start for ancestor in record.inherited),
+    )
+    signature = (
+        sign(model, specimen_of(record, model)) if accepted or arguments else signature_in(folder / WEIGHTS, record)
+    )
+    shapes = weight_hashes.shapes_of(model.bare())
+    stored = StoredRun(folder, record, info, read_sketches(folder / SHAPES), shapes, signature)
+    _known[weight_hashes.digest_of_parameters(model)] = stored
+    return stored

@@ -1,0 +1,45 @@
+"""Leaving out the points that belong to no surface, such as the flying pixels at a depth image's edges."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from mpc_bench.progress import say
+
+_MOST_POINTS = 20_000  # that are looked at; a network gets far fewer
+_NEIGHBOURS = 6
+_LONELY = 4.0  # times the usual distance to those neighbours
+_NEVER_LONELY = 0.03  # of the object's radius
+_MOST_LONELY = 0.03  # a larger share of the points is a part that was scanned more coarsely
+_FAR_OFF = (0.02, 0.25), (0.2, 1.0)  # up to that share of the points, beyond a gap of so many radii
+
+
+def without_outliers(scan: np.ndarray) -> np.ndarray:
+    """A sample of the (N, 3) points, less those that are alone or in a small group far from the rest."""
+    if len(scan) > _MOST_POINTS:
+        scan = scan[np.sort(np.random.default_rng(0).choice(len(scan), _MOST_POINTS, replace=False))]
+    offsets = scan - np.median(scan, axis=0)
+    distances = np.linalg.norm(offsets, axis=1)
+    radius = _radius_of_the_bulk(np.sort(distances))
+    if not 0 < radius < np.inf:
+        return scan
+    near = distances <= radius
+    kept = scan[near][_have_company(offsets[near] / radius)]
+    if len(kept) < 0.99 * len(scan):
+        say(f"{1 - len(kept) / len(scan):.0%} of the points lie apart from the rest, and the model does not get them.")
+    return kept
+
+
+def _radius_of_the_bulk(ascending: np.ndarray) -> float:
+    radius = ascending[-1]
+    for share, gap in _FAR_OFF:
+        outermost = ascending[-1 - int(share * len(ascending)) :]
+        edges = outermost[:-1][outermost[1:] > (1 + gap) * outermost[:-1]]
+        radius = edges.min(initial=radius)
+    return float(radius)
+
+
+def _have_company(points: np.ndarray) -> np.ndarray:
+    distinct, places = np.unique(points, axis=0, return_inverse=True)  # a point's copies are no neighbours
+    spacing = KDTree(distinct).query(distinct, [min(_NEIGHBOURS + 1, len(distinct))])[0][:, 0]
+    usual, coarse = np.quantile(spacing, [0.5, 1 - _MOST_LONELY])
+    return (spacing <= max(_LONELY * usual, 1.5 * coarse, _NEVER_LONELY))[places.ravel()]

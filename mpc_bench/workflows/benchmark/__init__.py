@@ -1,0 +1,185 @@
+"""Training, scoring and tabulating models x tasks x seeds."""
+
+import os
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mpc_bench import defaults
+from mpc_bench.datasets.samples import open_dataset
+from mpc_bench.errors import UserError, some_of
+from mpc_bench.evaluation.selection import Selection
+from mpc_bench.progress import say
+from mpc_bench.records.results import Result
+from mpc_bench.reports.layout import Layout
+from mpc_bench.reports.tables import Cell, Column, Table, to_terminal
+from mpc_bench.runtime.world import World, alone
+from mpc_bench.shards import DEFAULT_DATA
+from mpc_bench.training.trainer import Options
+from mpc_bench.workflows.arguments import PathLike, as_list
+from mpc_bench.workflows.benchmark.folder import BenchmarkFolder
+from mpc_bench.workflows.benchmark.jobs import Grid, Job
+from mpc_bench.workflows.benchmark.planner import Planner, Stage
+from mpc_bench.workflows.benchmark.tables import Presentation, Tabulator, read_results, unsound_rows
+from mpc_bench.workflows.benchmark.worker import Worker
+
+
+def benchmark(
+    models: str | Iterable[PathLike] = "all",
+    data: PathLike = DEFAULT_DATA,
+    tasks: str | Iterable[str] | None = None,
+    *,
+    seeds: Iterable[int] = (),
+    out: PathLike = defaults.BENCHMARK_FOLDER,
+    preset: str | None = None,
+    categories: Collection[str] | None = None,
+    split: str = defaults.SPLIT,
+    limit: int | None = None,
+    rename: Mapping[str, str] | None = None,
+    workers: int | None = None,
+    device: str | torch.device | None = None,
+    overwrite: bool = False,
+    accept_code_change: bool = False,
+    **settings: Any,
+) -> list[Result]:
+    """Train and score each model on each task with each seed, and write the tables, reports and figures to `out`.
+
+    A model is a built-in name, `file.py:name`, `__main__:name` in a notebook, a config file or a run's folder. Further
+    keywords are settings, such as `steps=500`. Call it again to go on. If jobs fail, it raises once the rest are done.
+    """
+    named = [models] if isinstance(models, str | os.PathLike) else list(models)
+    if not all(isinstance(model, str | os.PathLike) for model in named):
+        raise UserError('Each seed needs a new network, so name its class, as "file.py:Net" or "__main__:Net".')
+    grid = Grid(
+        data=Path(data),
+        models=[str(model) for model in named],
+        tasks=as_list(tasks),
+        seeds=list(seeds),
+        preset=preset,
+        settings=settings,
+        categories=as_list(categories),
+        split=split,
+        limit=limit,
+    )
+    with alone(device) as world:
+        options = Options(workers=workers, overwrite=overwrite, accept_code_change=accept_code_change)
+        whole = Benchmark(grid, Path(out), Presentation(Layout(rename or {})), world, options)
+        say(to_terminal([whole.plan()]))
+        outcome = whole.run()
+    say(to_terminal(outcome.tables) + outcome.summary())
+    outcome.raise_failures()
+    return outcome.results
+
+
+@dataclass
+class Outcome:
+    results: list[Result]
+    failures: list[str]  # a line for each
+    elsewhere: Sequence[Job]  # the jobs that other copies are still on
+    tables: list[Table] = field(default_factory=list)
+    written: list[Path] = field(default_factory=list)
+
+    def summary(self) -> str:
+        if self.elsewhere:
+            return f"Other copies are still on {some_of(self.elsewhere)}. The last to finish writes the tables."
+        if not self.written:
+            return "No job has a result, so no table was written."
+        return f"Wrote to {self.written[0].parent}: {', '.join(path.name for path in self.written)}."
+
+    def raise_failures(self) -> None:
+        if self.failures:
+            count = "One job" if len(self.failures) == 1 else f"{len(self.failures)} jobs"
+            raise UserError("\n".join([f"{count} failed. The same command tries again.", *self.failures]))
+
+
+class Benchmark:
+    def __init__(self, grid: Grid, out: Path, presentation: Presentation, world: World, options: Options) -> None:
+        """Refuses now whatever can be known to be wrong, and writes nothing."""
+        self._grid, self._presentation, self._world, self._options = grid, presentation, world, options
+        self._folder, self._dataset = BenchmarkFolder(out, grid.split), open_dataset(grid.data)
+        self._jobs = grid.jobs(self._dataset)
+        tasks = dict.fromkeys(job.task for job in self._jobs)
+        if not any(map(presentation.layout.keeps_task, tasks)):
+            raise UserError("--columns names none of the benchmark's tasks.")
+        self._selections = {task: Selection(self._dataset, task, grid.subset()) for task in tasks}
+        self._planner = Planner(self._folder, self._selections, world.device, options.accept_code_change)
+        self._states = {job.name: self._planner.state(job) for job in self._jobs}
+        if options.overwrite:
+            return
+        self._folder.refuse_strangers()
+        conflicts = [state.conflict for state in self._states.values() if state.conflict]
+        if conflicts:
+            lines = [f"{out} holds other work under the names of {len(conflicts)} of these jobs.", *conflicts[:3]]
+            cure = "Choose another --out. Or see with --overwrite --dry-run what would be done anew; old runs are kept."
+            raise UserError("\n".join([*lines, cure]))
+
+    def plan(self) -> Table:
+        """Models in rows and tasks in columns, with what each seed needs next."""
+        rows = []
+        for entry in dict.fromkeys(job.entry for job in self._jobs):
+            own = [job for job in self._jobs if job.entry == entry]
+            stages = [
+                ", ".join(self._states[job.name].stage.value for job in own if job.task == task)
+                for task in self._selections
+            ]
+            rows.append([Cell(text) for text in (entry, _training_of(own[0]), *stages)])
+        counts = Counter(state.stage for state in self._states.values())
+        notes = [f"{len(self._jobs)} jobs: {', '.join(_counted(counts, stage) for stage in Stage if counts[stage])}."]
+        seeds = list(dict.fromkeys(str(job.settings.seed) for job in self._jobs if job.settings))
+        if len(seeds) > 1:
+            notes.append(f"A cell has a word for each of the seeds {', '.join(seeds)}.")
+        columns = [Column(name, numeric=False) for name in ("Model", "Training", *self._selections)]
+        return Table(f"The plan for {self._folder.path}, on {self._dataset.info.describe()}", columns, [rows], notes)
+
+    def run(self) -> Outcome:
+        """A job that has killed its process may do so again, so the others are finished and tabulated before it."""
+        worker = Worker(self._grid, self._folder, self._planner, self._world, self._options)
+        killed = self._folder.killed_jobs(self._jobs)
+        others = [job for job in self._jobs if job not in killed]
+        causes, elsewhere = worker.work_through(others)
+        if killed:
+            say(f"A process died in {some_of(killed)}, so that comes last.")
+            self._conclude(causes | {job.name: "Its process died." for job in killed}, elsewhere)
+            later_causes, elsewhere = worker.work_through([*killed, *elsewhere])
+            causes |= later_causes
+        return self._conclude(causes, elsewhere)
+
+    def _conclude(self, causes: Mapping[str, str], elsewhere: Sequence[Job]) -> Outcome:
+        folder = self._folder
+        failed = [job for job in self._jobs if job.name in causes]
+        settled = [job for job in self._jobs if job not in failed and job not in elsewhere]
+        failures = [f"{job}: {causes[job.name]} See {folder.failure(job)}" for job in failed]
+        scored = read_results(settled, folder)
+        if elsewhere:
+            return Outcome([result for _, result in scored], failures, elsewhere)
+
+        unsound = unsound_rows(scored)
+        scored = [(job, result) for job, result in scored if (result.title(), result.task) not in unsound]
+        left_out = [*map(str, failed), *(f"{title} on {task}" for title, task in unsound)]
+        outcome = Outcome([result for _, result in scored], [*failures, *unsound.values()], elsewhere)
+        if not any(self._presentation.layout.keeps_task(job.task) for job, _ in scored):
+            return outcome
+        with folder.lock("tables"):
+            loses_a_row = unsound or any(folder.result(job).exists() for job in failed)
+            if loses_a_row and (kept := folder.set_outputs_aside()):
+                say(f"The earlier tables are now in {kept}.")
+            say("Timing the networks, and writing the tables, reports and figures.")
+            tabulator = Tabulator(folder, self._selections, self._world)
+            outcome.tables = tabulator.write(scored, left_out, self._presentation)
+            outcome.written = [*tabulator.written, folder.results]
+            folder.remove_outputs_but(tabulator.written)
+        return outcome
+
+
+def _training_of(job: Job) -> str:
+    if not job.settings:
+        return "none"
+    return f"{job.settings.preset}, {job.settings.budget_text()}"
+
+
+def _counted(counts: Mapping[Stage, int], stage: Stage) -> str:
+    return f"{counts[stage]} done" if stage is Stage.DONE else f"{counts[stage]} to {stage.value}"

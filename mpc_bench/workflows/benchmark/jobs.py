@@ -1,0 +1,155 @@
+"""From the models, tasks and seeds that a user names to a list of jobs."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from mpc_bench import defaults
+from mpc_bench.baselines import NETWORKS
+from mpc_bench.datasets.dataset import Dataset
+from mpc_bench.errors import UserError, unknown
+from mpc_bench.evaluation.selection import Subset
+from mpc_bench.files import slug
+from mpc_bench.loading.networks import Maker, call_maker, find_maker, keywords_of
+from mpc_bench.loading.presets import label_of, resolve_settings, stack_layers
+from mpc_bench.protocol.tasks import check_task
+from mpc_bench.records.names import TRAINING_FREE, names_code, short_name
+from mpc_bench.records.runs import folder_of, is_run
+from mpc_bench.records.settings import TrainSettings
+from mpc_bench.shipped import find_config, shipped_folder
+from mpc_bench.workflows.train import config_settings
+
+# `mirror` comes first, since the tables give each model's difference from the first.
+_ALL = "mirror", "input", "retrieval", *NETWORKS
+_SET_BY_OPTIONS = {"model": "--models", "task": "--tasks", "seed": "--seeds", "name": "--rename"}
+
+
+class Job(NamedTuple):
+    """One job: a model on a task, with a seed if it trains."""
+
+    entry: str  # the model, as the user named it
+    name: str  # of its files
+    model: str  # the entry, or a config's model
+    task: str
+    settings: TrainSettings | None = None  # None for a model that is only scored
+    arguments: Mapping[str, Any] = {}  # of a user's function that is only scored
+    row: str | None = None  # a config's `name`
+    label: str = ""  # of its run
+    is_broken: bool = False  # its code fails as it makes the network, so its settings may lack its presets
+
+    @property
+    def code(self) -> str | None:
+        """The user's own, if it has any."""
+        return self.model if names_code(self.model) else None
+
+    def __str__(self) -> str:
+        seed = f", seed {self.settings.seed}" if self.settings else ""
+        return f"{self.entry} on {self.task}{seed}"
+
+
+@dataclass(frozen=True)
+class Grid:
+    data: Path
+    models: Sequence[str] = ()
+    tasks: Sequence[str] = ()
+    seeds: Sequence[int] = ()
+    preset: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)  # they win over a config's
+    categories: Sequence[str] = ()
+    split: str = defaults.SPLIT
+    limit: int | None = None
+
+    def subset(self) -> Subset:
+        return Subset(self.split, self.categories, self.limit)
+
+    def jobs(self, dataset: Dataset) -> list[Job]:
+        """Seed by seed, so that a whole table exists early. Raises UserError for whatever is mistyped."""
+        for key, option in _SET_BY_OPTIONS.items():
+            if key in self.settings:
+                raise UserError(f"A benchmark takes no setting {key!r}. Use {option}.")
+        entries = [name for model in self.models or ["all"] for name in (_ALL if model == "all" else [model])]
+        tasks = list(dict.fromkeys(map(check_task, self.tasks))) or dataset.tasks()
+        jobs = [job for entry in dict.fromkeys(entries) for job in self._jobs_of(entry, tasks, dataset.points)]
+        _refuse_namesakes(jobs)
+        seeds = list(self.seeds or [defaults.SEED])
+        return sorted(jobs, key=lambda job: seeds.index(job.settings.seed) if job.settings else 0)
+
+    def _jobs_of(self, entry: str, tasks: Sequence[str], points: int) -> Iterator[Job]:
+        if entry in NETWORKS or names_code(entry):
+            stem, own = short_name(entry), {"model": entry}
+        elif entry in TRAINING_FREE or is_run(folder_of(entry)):
+            yield from (Job(entry, _name(short_name(os.path.normpath(entry)), task), entry, task) for task in tasks)
+            return
+        else:
+            stem, own = _config_stem(entry), config_settings(entry)
+        chosen = {"preset": self.preset, "categories": self.categories}
+        given = stack_layers(own, self.settings, {key: value for key, value in chosen.items() if value})
+        if "task" in own and not self.tasks:
+            tasks = [own["task"]]
+        model, arguments = str(given.get("model", defaults.MODEL)), given["network"]
+        row = str(own["name"]) if "name" in own else None
+        try:
+            maker, trains = _try_out(model, given | {"task": tasks[0]}, points)
+            if not trains:
+                yield from (Job(entry, _name(stem, task), model, task, None, arguments, row) for task in tasks)
+                return
+            for task in tasks:
+                for seed in dict.fromkeys(self.seeds or [defaults.SEED]):
+                    settings = resolve_settings(given, {"task": task, "seed": seed}, maker=maker or _any_network)
+                    name, label = _name(stem, task, f"seed{seed}"), label_of(settings, maker or _any_network)
+                    yield Job(entry, name, model, task, settings, row=row, label=label, is_broken=maker is None)
+        except UserError as error:
+            raise UserError(f"{entry}: {error}") from None
+
+
+def _name(*parts: str) -> str:
+    return "-".join(slug(part) for part in parts).lower()
+
+
+def _config_stem(entry: str) -> str:
+    """A config that ships keeps its folder's name, since several have one file name."""
+    if "/" not in entry and not Path(entry).suffix and not Path(entry).is_file():
+        cure = "A config file, a run's folder or file.py:name also works."
+        raise UserError(f"{unknown('model', entry, _ALL)} {cure}")
+    if entry.endswith(".py"):
+        raise UserError(f"Name the network in {entry}, as {entry}:Net.")
+    path = find_config(entry, "baselines").resolve()
+    return (
+        f"{path.parent.name}-{path.stem}" if path.is_relative_to(shipped_folder("baselines").resolve()) else path.stem
+    )
+
+
+def _try_out(name: str, given: Mapping[str, Any], points: int) -> tuple[Maker | None, bool]:
+    """Its class or function, and whether that gives something to train. None if its code fails."""
+    try:
+        maker = find_maker(name)
+        told = {"points": points} if "points" in keywords_of(maker) else {}
+        model = call_maker(name, maker, told | resolve_settings(given, maker=maker).network)
+    except UserError:
+        raise
+    except (Exception, SystemExit):  # noqa: BLE001 - it fails again in its own job, and the others go on
+        return None, True
+    return maker, isinstance(model, nn.Module) and any(weight.requires_grad for weight in model.parameters())
+
+
+def _any_network(**settings: Any) -> None:
+    """Stands for one whose presets and settings cannot be read."""
+
+
+def _refuse_namesakes(jobs: Sequence[Job]) -> None:
+    """Two entries must share neither their files nor their row."""
+    entries: dict[object, str] = {}
+    for job in jobs:
+        keys: list[object] = [job.name]
+        if job.settings:
+            keys.append((job.label, job.task))
+        for key in keys:
+            if entries.setdefault(key, job.entry) != job.entry:
+                raise UserError(
+                    f"{entries[key]} and {job.entry} would have one name. Drop one, or give each a config file with "
+                    "its own file name and `name`."
+                )

@@ -1,0 +1,147 @@
+"""What each job of a benchmark needs next. The plan and the work both ask here, so they agree."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple
+
+import torch
+
+from mpc_bench.errors import some_of
+from mpc_bench.evaluation.admission import identify
+from mpc_bench.evaluation.selection import Selection
+from mpc_bench.loading.code_check import CodeChangedError
+from mpc_bench.loading.designs import measure_training, trial_samples
+from mpc_bench.loading.modes import freeze
+from mpc_bench.loading.named_models import open_model
+from mpc_bench.loading.networks import make_model, sources_of
+from mpc_bench.loading.presets import with_defaults
+from mpc_bench.loading.weights import MisfitError
+from mpc_bench.records.code import Source
+from mpc_bench.records.names import TRAINING_FREE
+from mpc_bench.records.results import Result, samples_path
+from mpc_bench.records.runs import Run
+from mpc_bench.records.settings import TrainSettings
+from mpc_bench.training.run_folder import refuse_other_training
+from mpc_bench.workflows.benchmark.folder import BenchmarkFolder
+from mpc_bench.workflows.benchmark.jobs import Job
+
+_ACCEPT = "To keep it, pass --accept-code-change"
+
+
+class Stage(Enum):
+    """As the plan says it."""
+
+    TRAIN = "train"
+    RESUME = "resume"
+    SCORE = "score"
+    DONE = "done"
+    RETRAIN = "retrain"
+    RESCORE = "rescore"
+
+
+class State(NamedTuple):
+    stage: Stage
+    conflict: str = ""  # how the work that is there differs from the job, if it takes --overwrite
+
+
+@dataclass(frozen=True)
+class Planner:
+    folder: BenchmarkFolder
+    selections: Mapping[str, Selection]  # by task
+    device: torch.device
+    accept_code_change: bool
+
+    def state(self, job: Job) -> State:
+        if job.is_broken:
+            return State(Stage.TRAIN)
+        record, result = self.folder.record(job), self._result(job)
+        state = self._by_the_records(job, record, result)
+        if state.conflict and state.stage is Stage.RETRAIN:
+            return state
+        try:
+            if result and state.stage is Stage.DONE:
+                state = self._by_the_code(job, result, has_run=record is not None)
+            if record and state.stage is not Stage.DONE:
+                self._check_the_code(job, record)
+        except CodeChangedError as error:
+            if not self.accept_code_change:
+                return State(Stage.RETRAIN, f"{str(error).splitlines()[0]} {_ACCEPT}")
+        except MisfitError as error:
+            return State(Stage.RETRAIN, str(error))
+        except (Exception, SystemExit):  # noqa: BLE001 - a user's code fails again in its own job, and the others go on
+            return State(Stage.RESCORE) if state.stage is Stage.DONE else state
+        return state
+
+    def _result(self, job: Job) -> Result | None:
+        path = self.folder.result(job)
+        return Result.read(path) if path.exists() and samples_path(path).exists() else None
+
+    def _by_the_records(self, job: Job, record: Run | None, result: Result | None) -> State:
+        selection = self.selections[job.task]
+        fingerprint, stage = selection.dataset.info.fingerprint, Stage.TRAIN if job.settings else Stage.SCORE
+        if record:
+            conflict = _conflict(job, record.settings, record.fingerprint == fingerprint)
+            if conflict:
+                return State(Stage.RETRAIN, f"{self.folder.run(job)}: {conflict}")
+            stage = Stage.SCORE if record.finished and not record.cut_short else Stage.RESUME
+        if not result:
+            return State(stage)
+        conflict = _conflict(job, result.training, result.fingerprint == fingerprint)
+        if not conflict and result.selection != selection.digest():
+            conflict = "it was scored on other samples"
+        if conflict:
+            again = Stage.RESCORE if stage is Stage.SCORE else Stage.RETRAIN
+            return State(again, f"{self.folder.result(job)}: {conflict}")
+        return State(stage if stage is Stage.RESUME else Stage.DONE)
+
+    def _by_the_code(self, job: Job, result: Result, has_run: bool) -> State:
+        """A score is stale once any file that defines its model has changed, or the weights have."""
+        if job.settings is None and job.model not in TRAINING_FREE:
+            samples = self.selections[job.task].samples
+            now = identify(open_model(self.folder.model(job), self.device, samples), samples, self.device)
+            has_same_weights = (now.weights_sha256, now.tensors_sha256) == (
+                result.weights_sha256,
+                result.tensors_sha256,
+            )
+            has_same_label = job.row is not None or now.model == result.model
+            is_fresh = has_same_weights and has_same_label and now.source and now.source.is_same(result.source)
+            return State(Stage.DONE if is_fresh else Stage.RESCORE)
+        source = self._source(job)
+        if source.is_same(result.source):
+            return State(Stage.DONE)
+        if has_run or job.settings is None:
+            return State(Stage.RESCORE)
+        files = source.changed_files(result.source)
+        if not files or self.accept_code_change:  # nothing is known to have changed, or the user vouches for it
+            return State(Stage.DONE)
+        cause = f"{some_of(files)} changed since, and its run is gone, so it cannot be scored again"
+        return State(Stage.RETRAIN, f"{self.folder.result(job)}: {cause}. {_ACCEPT}")
+
+    def _source(self, job: Job) -> Source:
+        if job.settings is None or job.code is None:
+            return sources_of(job.model).record()
+        model = make_model(job.settings, self.selections[job.task].dataset.points, job.code)
+        return sources_of(job.code, [model.bare()]).record()
+
+    def _check_the_code(self, job: Job, record: Run) -> None:
+        source = self._source(job)
+        if source.is_same(record.source):
+            return
+        model = make_model(record.settings, record.points, job.code, self.device)
+        freeze(model.bare(), record.settings.freeze)
+        labelled = trial_samples(model, record.train_ids, record.points, record.images, self.device)
+        refuse_other_training(
+            self.folder.run(job), record, model, source, lambda: measure_training(model, source, labelled)
+        )
+
+
+def _conflict(job: Job, stored: TrainSettings | None, has_same_data: bool) -> str:
+    if not has_same_data:
+        return "it is of other data"
+    if job.settings is None:
+        return ""
+    if stored is None:
+        return "it is of a model that was not trained"
+    ignored = ("name", "model") if job.code else ("name",)  # a user's file may have moved
+    return some_of(job.settings.changes_from(with_defaults(stored), ignored))

@@ -1,0 +1,159 @@
+"""What a benchmark ends with: its tables, reports and figures."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypeVar
+
+from mpc_bench import defaults
+from mpc_bench.datasets.batches import read_batch
+from mpc_bench.errors import UserError, some_of
+from mpc_bench.evaluation.selection import Selection
+from mpc_bench.files import write_atomically
+from mpc_bench.loading.costs import describe_device, measure_cost
+from mpc_bench.loading.named_models import open_model
+from mpc_bench.progress import say
+from mpc_bench.records.costs import Cost
+from mpc_bench.records.methods import row_names
+from mpc_bench.records.results import Result
+from mpc_bench.records.runs import WEIGHTS
+from mpc_bench.records.seeds import check_seeds
+from mpc_bench.reports.comparison import Comparison
+from mpc_bench.reports.efficiency import cost_notes, efficiency_table
+from mpc_bench.reports.figures import completions_figure, encode_figure
+from mpc_bench.reports.formats import BY_SUFFIX, FORMATS
+from mpc_bench.reports.layout import Layout, title_called
+from mpc_bench.reports.pages import report_page
+from mpc_bench.reports.pooling import Pooled
+from mpc_bench.reports.tables import Table
+from mpc_bench.runtime.world import World
+from mpc_bench.workflows.benchmark.folder import BenchmarkFolder
+from mpc_bench.workflows.benchmark.jobs import Job
+from mpc_bench.workflows.benchmark.worker import cause_of
+from mpc_bench.workflows.figure import choose_samples, completions_of, figure_rows
+
+_T = TypeVar("_T")
+_Scored = Sequence[tuple[Job, Result]]
+
+
+@dataclass(frozen=True)
+class Presentation:
+    layout: Layout = field(default_factory=Layout)
+    paper: bool = False  # whether to add the papers' rows
+
+
+def read_results(jobs: Sequence[Job], folder: BenchmarkFolder) -> list[tuple[Job, Result]]:
+    """With one label for each entry: its config's name of today, or else the fullest of its runs' labels.
+
+    Those can differ between tasks, since a label leaves out what the task's preset has anyway.
+    """
+    scored = [(job, Result.read(folder.result(job))) for job in jobs]
+    labels: dict[str, str] = {}
+    for job, result in scored:
+        labels[job.entry] = job.row or max(result.model, labels.get(job.entry, ""), key=len)
+    return [(job, result.model_copy(update={"model": labels[job.entry]})) for job, result in scored]
+
+
+def unsound_rows(scored: _Scored) -> dict[tuple[str, str], str]:
+    """By title and task, why a row's results may not be averaged as seeds."""
+    rows: dict[tuple[str, str], list[Result]] = {}
+    for _, result in scored:
+        rows.setdefault((result.title(), result.task), []).append(result)
+    causes = {}
+    for place, seeds in rows.items():
+        try:
+            check_seeds(seeds)
+        except UserError as error:
+            causes[place] = str(error).splitlines()[0]
+    return causes
+
+
+def _best_first(rows: Iterable[Sequence[Result]]) -> list[Result]:
+    """By each model's mean over its seeds, which keep their order."""
+    ranked = sorted(rows, key=lambda seeds: Pooled(seeds).cd())
+    return [result for seeds in ranked for result in seeds]
+
+
+class Tabulator:
+    def __init__(self, folder: BenchmarkFolder, selections: Mapping[str, Selection], world: World) -> None:
+        self._folder, self._selections, self._world = folder, selections, world
+        self.written: list[Path] = []
+
+    def write(self, scored: _Scored, failed: Sequence[str], presentation: Presentation) -> list[Table]:
+        results, layout = [result for _, result in scored], presentation.layout
+        names = row_names(results).names
+        missing = [old for old in layout.renames if title_called(old, names) is None]
+        if missing:  # its job may have failed, and that must not cost the others their tables
+            say(f"There is no row {some_of(missing)} to rename. The rows are {', '.join(names.values())}.")
+            layout = replace(layout, renames={old: new for old, new in layout.renames.items() if old not in missing})
+        comparison = Comparison(results, layout)
+        tables = comparison.overview(presentation.paper)
+        if failed:
+            tables[0].notes.append(f"These failed, and are left out: {'; '.join(failed)}.")
+        tables += self._efficiency(scored, comparison)
+        for suffix, kind in BY_SUFFIX.items():
+            self._write(f"table{suffix}", FORMATS[kind](tables).encode())
+
+        for number, task in enumerate(task for task in self._selections if task in comparison.tasks):
+            ending = f"-{task}" if number else ""
+            of_task = [(job, result) for job, result in scored if job.task == task]
+            best_first = _best_first(comparison.tasks[task].values())
+            for place, result in enumerate(best_first):
+                if comparison.names[result.title()] != names[result.title()]:  # by --rename
+                    best_first[place] = result.model_copy(update={"model": comparison.names[result.title()]})
+            self._write(f"report{ending}.html", report_page(best_first).encode())
+            self._draw(f"figure{ending}", of_task, comparison.names)
+        return tables
+
+    def _efficiency(self, scored: _Scored, comparison: Comparison) -> list[Table]:
+        """Of each model with weights, as it is on the first of its tasks."""
+
+        def measure(job: Job) -> Cost:
+            samples = self._selections[job.task].samples
+            batch = read_batch(samples, samples.interleaved(1), self._world.device).batch
+            return measure_cost(open_model(self._folder.model(job), self._world.device), batch, self._world)
+
+        with_weights = [(job, result) for job, result in scored if result.parameters]
+        costs = self._for_each_row(with_weights, comparison.names, measure, "the efficiency table")
+        if not costs:
+            return []
+        points = next(iter(self._selections.values())).dataset.points
+        notes = cost_notes(points, describe_device(self._world))
+        sizes = {(result.title(), result.parameters) for _, result in with_weights}
+        if len(sizes) > len({title for title, _ in sizes}):
+            notes.append("A network whose size depends on the task is given as it is on the first of its tasks.")
+        return [efficiency_table(costs, notes, f"{comparison.layout.label}-efficiency")]
+
+    def _draw(self, stem: str, scored: _Scored, names: Mapping[str, str]) -> None:
+        samples = self._selections[scored[0][0].task].samples
+        choices = choose_samples(samples, (), defaults.FIGURE_ROWS)
+        drawn = [(job, result) for job, result in scored if result.builtin != "input"]  # it has a column anyway
+        columns = self._for_each_row(
+            drawn,
+            names,
+            lambda job: completions_of(self._folder.model(job), samples, choices, self._world)[1],
+            "the figure",
+        )
+        figure = completions_figure(figure_rows(samples, choices, columns))
+        for kind in "png", "pdf":
+            self._write(f"{stem}.{kind}", encode_figure(figure, kind))
+
+    def _for_each_row(
+        self, scored: _Scored, names: Mapping[str, str], work: Callable[[Job], _T], use: str
+    ) -> dict[str, _T]:
+        """`work` on the first job of each row whose model is still there. A failure costs only that row."""
+        firsts: dict[str, Job] = {}
+        for job, result in scored:
+            if not job.settings or (self._folder.run(job) / WEIGHTS).exists():
+                firsts.setdefault(names[result.title()], job)
+        found = {}
+        for name, job in firsts.items():
+            try:
+                found[name] = work(job)
+            except Exception as error:  # noqa: BLE001 - a user's code may raise anything
+                say(f"{name} is left out of {use}: {cause_of(error)}")
+        return found
+
+    def _write(self, name: str, content: bytes) -> None:
+        write_atomically(self._folder.path / name, content)
+        self.written.append(self._folder.path / name)

@@ -1,0 +1,155 @@
+"""Scoring a model or its predictions."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from mpc_bench import defaults
+from mpc_bench.datasets.controls import Control
+from mpc_bench.datasets.samples import open_dataset
+from mpc_bench.errors import UserError
+from mpc_bench.evaluation.drafts import drafting_beside
+from mpc_bench.evaluation.evaluation import Evaluation, FileEvaluation, ModelEvaluation
+from mpc_bench.evaluation.prediction_files import PredictionReader
+from mpc_bench.evaluation.selection import Selection, Subset
+from mpc_bench.files import require_writable
+from mpc_bench.loading.model import Model
+from mpc_bench.loading.named_models import ModelLike, NamedModel, device_of, open_model
+from mpc_bench.records.models import ModelInfo
+from mpc_bench.records.results import RESULTS, Result, check_destination
+from mpc_bench.runtime.world import World, alone
+from mpc_bench.shards import DEFAULT_DATA
+from mpc_bench.shards.row_files import open_predictions
+from mpc_bench.workflows.arguments import PathLike, as_list
+from mpc_bench.workflows.default_model import default_task, model_to_score, task_of_predictions
+
+
+def evaluate(
+    model: ModelLike,
+    data: PathLike = DEFAULT_DATA,
+    task: str | None = None,
+    *,
+    split: str = defaults.SPLIT,
+    categories: Collection[str] | None = None,
+    limit: int | None = None,
+    control: str | None = None,
+    noise: float | None = None,
+    input_points: int | None = None,
+    metrics: Sequence[str] = (),
+    name: str | None = None,
+    training_seed: int | None = None,
+    network: str | nn.Module | None = None,
+    model_args: Mapping[str, Any] | None = None,
+    batch_size: int = defaults.BATCH_SIZE,
+    device: str | torch.device | None = None,
+    seed: int = defaults.SEED,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    accept_code_change: bool = False,
+) -> Result:
+    """Score `model(partial, image) -> points`, a built-in baseline's name, or a run folder.
+
+    The task defaults to a run's own, or else to supervised. `limit` counts samples. With `out`, the result is saved
+    there, and a stopped call resumes. docs/evaluating.md describes the controls and the optional `metrics`.
+    """
+    changes = Control.from_settings({"control": control, "noise": noise, "input_points": input_points})
+    job = ScoringJob(
+        data=Path(data),
+        task=task,
+        subset=Subset(split, as_list(categories), limit, changes, seed),
+        model=model,
+        arguments=model_args or {},
+        network=network,
+        name=name,
+        training_seed=training_seed,
+        batch_size=batch_size,
+        metrics=as_list(metrics),
+        accept_code_change=accept_code_change,
+    )
+    if device is None and not isinstance(model, torch.nn.Module):  # a function cannot be moved
+        device = device_of(model)
+    with alone(device) as world:
+        return job.score_to(Path(out), overwrite, world)[0] if out else job.score(world)
+
+
+@dataclass(frozen=True)
+class ScoringJob:
+    """A model, or a file of its predictions, and the samples to run it on."""
+
+    data: Path
+    task: str | None = None
+    subset: Subset = field(default_factory=Subset)
+    model: ModelLike | None = None  # by default the newest fitting run, or else retrieval
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    network: str | nn.Module | None = None
+    predictions: Path | None = None
+    name: str | None = None
+    training_seed: int | None = None
+    batch_size: int = defaults.BATCH_SIZE
+    metrics: Sequence[str] = ()
+    accept_code_change: bool = False
+
+    def score(self, world: World) -> Result:
+        with self._evaluation(world) as evaluation:
+            return evaluation.run()
+
+    def score_to(self, out: Path | None, overwrite: bool, world: World) -> tuple[Result, Path]:
+        """The result, and where it was saved: by default under runs/results."""
+        require_writable(out or RESULTS / "result.json")
+        with self._evaluation(world) as evaluation:
+            if out:
+                check_destination(out, evaluation.setup, overwrite)
+            with drafting_beside(out or RESULTS / evaluation.setup.identity()[:16], "evaluation", world) as drafts:
+                result = evaluation.run(drafts)
+                path = out or result.default_path()
+                if world.leads:
+                    _save(result, path, overwrite)
+        return result, path
+
+    @contextmanager
+    def _evaluation(self, world: World) -> Iterator[Evaluation]:
+        if not self.predictions:
+            selection, model = self.open(world)
+            yield ModelEvaluation(model, selection, world, self.batch_size, self.metrics)
+            return
+        dataset = open_dataset(self.data)
+        with open_predictions(self.predictions) as file:
+            selection = Selection(dataset, self.task or task_of_predictions(file, dataset), self.subset)
+            reader = PredictionReader(file, selection.samples, world)
+            reader.info = self._as_stated(reader.info)
+            yield FileEvaluation(reader, selection, self.metrics)
+
+    def open(self, world: World) -> tuple[Selection, Model]:
+        dataset, model = open_dataset(self.data), self.model
+        task = self.task or default_task([] if model is None else [NamedModel(model)])
+        selection = Selection(dataset, task, self.subset)
+        if model is None:
+            model = model_to_score(dataset, task, self.data)
+        named = NamedModel(model, self.arguments, self.network, self.accept_code_change)
+        opened = open_model(named, world.device, selection.samples)
+        opened.info = self._as_stated(opened.info)
+        return selection, opened
+
+    def _as_stated(self, info: ModelInfo) -> ModelInfo:
+        """With the name and the training seed that the user gives."""
+        stated = {"model": self.name or info.model}
+        if self.training_seed is None:
+            return info.model_copy(update=stated)
+        if info.builtin or info.seed_of_weights not in (None, self.training_seed):
+            raise UserError(
+                f"{info.model} did not train with the seed {self.training_seed}. Leave out --training-seed."
+            )
+        return ModelInfo.from_settings(dict(info) | stated | {"training_seed": self.training_seed})
+
+
+def _save(result: Result, path: Path, overwrite: bool) -> None:
+    try:
+        result.save(path, overwrite)
+    except UserError as error:  # the file was taken while scoring, or holds other scores under the same name
+        result.save(result.default_path())
+        raise UserError(f"{error}\nThe new result is at {result.default_path()}.") from None

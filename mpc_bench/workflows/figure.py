@@ -1,0 +1,146 @@
+"""The papers' qualitative figure: chosen samples, completed by several models."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from mpc_bench import defaults
+from mpc_bench.datasets.dataset import Choice, Dataset
+from mpc_bench.datasets.samples import Samples, open_dataset
+from mpc_bench.errors import UserError, unknown
+from mpc_bench.evaluation.admission import admit
+from mpc_bench.evaluation.prediction_files import PredictionReader
+from mpc_bench.evaluation.predictor import Predictor
+from mpc_bench.files import require_writable, slug, write_new
+from mpc_bench.loading.named_models import NamedModel, open_model
+from mpc_bench.protocol.cameras import rotation_at
+from mpc_bench.protocol.catalogue import category_of, name_of
+from mpc_bench.records.models import ModelInfo
+from mpc_bench.records.names import Kind, kind_of, names_code, short_name
+from mpc_bench.records.runs import folder_of, read_run
+from mpc_bench.reports.figures import FigureRow, completions_figure, encode_figure
+from mpc_bench.runtime.world import World
+from mpc_bench.scans.cloud_files import encode_cloud
+from mpc_bench.shards.row_files import open_predictions
+from mpc_bench.workflows.default_model import default_task, task_of_predictions
+
+_MOST_ROWS = 40
+
+
+@dataclass(frozen=True)
+class Gallery:
+    models: Sequence[str]  # what `evaluate --model` takes, or files of predictions
+    data: Path
+    task: str | None = None
+    names: Sequence[str] = ()  # of samples, as `<object>` or `<object>/<view>`
+    rows: int = defaults.FIGURE_ROWS  # without names
+    labels: Sequence[str] = ()
+    networks: Sequence[str] = ()  # the code of the users' own networks among the runs
+    camera: tuple[float, float] = defaults.FIGURE_CAMERA  # the azimuth and elevation about the upright object
+    accept_code_change: bool = False
+
+    def draw(self, out: Path, world: World, ply: Path | None = None, overwrite: bool = False) -> None:
+        """`out` ends in .pdf or .png. With `ply`, every cloud is also written under that folder."""
+        require_writable(out)
+        dataset = open_dataset(self.data)
+        samples = Samples(dataset, self.task or self._task(dataset), "test")
+        samples.require(())
+        choices = choose_samples(samples, self.names, self.rows)
+        rows = figure_rows(samples, choices, self._columns(samples, choices, world), self.camera)
+        write_new(out, encode_figure(completions_figure(rows), out.suffix[1:].lower()), overwrite)
+        if ply:
+            for name, content in _ply_files(choices, rows):
+                write_new(ply / name, content, overwrite)
+
+    def _task(self, dataset: Dataset) -> str:
+        files = [model for model in self.models if kind_of(model) is Kind.PREDICTIONS]
+        if not files or any(kind_of(model) is Kind.RUN for model in self.models):
+            return default_task(map(NamedModel, self.models))
+        with open_predictions(Path(files[0])) as file:
+            return task_of_predictions(file, dataset)
+
+    def _columns(self, samples: Samples, choices: Sequence[Choice], world: World) -> dict[str, np.ndarray]:
+        """Each model's completions, by its heading."""
+        codes, columns = _codes_by_run(self.models, self.networks), {}
+        for number, model in enumerate(self.models):
+            if kind_of(model) is Kind.PREDICTIONS:
+                with open_predictions(Path(model)) as file:
+                    reader = PredictionReader(file, samples, world)
+                    info, clouds = reader.info, reader.clouds(choices)
+            else:
+                named = NamedModel(model, network=codes.get(model), accept_code_change=self.accept_code_change)
+                info, clouds = completions_of(named, samples, choices, world)
+            name = self.labels[number] if self.labels else info.label_on(samples.task)
+            columns[f"{name} ({number + 1})" if name in columns else name] = clouds
+        return columns
+
+
+def completions_of(
+    named: NamedModel, samples: Samples, choices: Sequence[Choice], world: World
+) -> tuple[ModelInfo, np.ndarray]:
+    model = open_model(named, world.device, samples)
+    predictor = Predictor(model, samples, world, 1)
+    return admit(predictor, choices).info, predictor.clouds(choices)
+
+
+def figure_rows(
+    samples: Samples,
+    choices: Sequence[Choice],
+    columns: Mapping[str, np.ndarray],
+    camera: tuple[float, float] = defaults.FIGURE_CAMERA,
+) -> list[FigureRow]:
+    rows = []
+    for position, choice in enumerate(choices):
+        partial, pixels, truth, _ = samples.read(choice)
+        predictions = {name: clouds[position] for name, clouds in columns.items()}
+        view = rotation_at(*camera) @ samples.dataset.upright(choice)
+        label = f"{name_of(choice.id)[:26]}\nview {choice.view}"
+        rows.append(FigureRow(label, pixels, partial, predictions, truth, view))
+    return rows
+
+
+def choose_samples(samples: Samples, names: Sequence[str], count: int) -> list[Choice]:
+    """Those named as `<object>` or `<object>/<view>`, or else one each of the first `count` categories met."""
+    if max(len(names), count) > _MOST_ROWS:
+        raise UserError(f"A figure holds at most {_MOST_ROWS} samples.")
+    if not names:
+        firsts: dict[str, Choice] = {}
+        for choice in samples.interleaved(len(samples.ids)):
+            firsts.setdefault(category_of(choice.id), choice)
+        return sorted(list(firsts.values())[:count])
+    known: dict[str, Choice] = {}
+    for choice in samples.interleaved():
+        for name in str(choice), choice.id, name_of(choice.id), f"{name_of(choice.id)}/{choice.view}":
+            known.setdefault(name, choice)
+    for name in names:
+        if name not in known:
+            raise unknown(f"{samples.task} {samples.split} sample", name, samples.ids)
+    return [known[name] for name in names]
+
+
+def _codes_by_run(models: Sequence[str], networks: Sequence[str]) -> Mapping[str, str]:
+    """A run of a user's network gets the code of the same name. Where names do not settle it, they go in order."""
+    trained = {model: read_run(folder_of(model)).settings.model for model in models if kind_of(model) is Kind.RUN}
+    own = {model: code for model, code in trained.items() if names_code(code)}
+    codes = {}
+    for place, (model, code) in enumerate(own.items()):
+        namesakes = {network for network in networks if short_name(network) == short_name(code)}
+        if code in networks:
+            codes[model] = code
+        elif len(namesakes) == 1:
+            codes[model] = namesakes.pop()
+        elif len(networks) == len(own):
+            codes[model] = networks[place]
+        elif len(networks) == 1 and len(set(own.values())) == 1:
+            codes[model] = networks[0]
+    return codes
+
+
+def _ply_files(choices: Sequence[Choice], rows: Sequence[FigureRow]) -> Iterator[tuple[Path, bytes]]:
+    """Every cloud of the figure, as its camera sees it."""
+    for choice, row in zip(choices, rows, strict=True):
+        clouds = {f"{number}-{name}": cloud for number, (name, cloud) in enumerate(row.predictions.items(), 1)}
+        for name, cloud in {"input": np.unique(row.partial, axis=0), **clouds, "truth": row.truth}.items():
+            yield Path(slug(str(choice)), f"{slug(name)}.ply"), encode_cloud(cloud @ row.camera.T, ".ply")
