@@ -1,1 +1,1 @@
-"""The process that torch runs in: its device and the other processes, its generators, its precision, and signals to stop."""
+"""The process that torch runs in: its device, the other processes, generators, precision, and signals to stop."""
