@@ -39,6 +39,7 @@ def _work_in_an_empty_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def _start_as_a_new_process_would(monkeypatch):
     monkeypatch.setattr("mpc_bench.loading.stored_runs._known", {})
+    monkeypatch.setattr("mpc_bench.loading.stored_runs._matrices", {})
     monkeypatch.setattr(sys, "path", list(sys.path))
     torch.manual_seed(0)
 

@@ -172,6 +172,17 @@ def test_an_edit_to_a_built_in_network_leaves_no_stale_score(data):
     assert "1 to retrain, 1 to rescore." in finish(start(*command, env={"PYTHONPATH": "checkout"}))
 
 
+def test_other_weights_or_another_file_of_data_leave_no_stale_score(data, no_pictures):
+    Path("f.py").write_text("def make():\n    scale = float(open('scale').read())\n    return lambda p, i: p * scale")
+    Path("scale").write_text("1")
+    command = f"benchmark --tasks supervised --models f.py:make,{own_network()}", QUICK, "--data", data
+    run_cli(*command)
+    assert "2 done" in run_cli(*command, "--dry-run")
+    Path("scale").write_text("0.5")
+    train("net.py:Net", data, "b/runs/net.py-net-supervised-seed0", init=train("net.py:Net", data), overwrite=True)
+    assert "2 to rescore" in run_cli(*command, "--dry-run")
+
+
 def test_two_projects_each_get_their_own_helper(data, no_pictures):
     for name, scale in ("one", 1), ("two", 0.5):
         Path(name).mkdir()

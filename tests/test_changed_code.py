@@ -3,6 +3,7 @@
 import json
 import linecache
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -306,6 +307,86 @@ def test_a_held_run_leaks_even_if_the_holder_did_not_record_it(data):
     train("net.py:Holder", data, task="zeroshot")
     read_run(Path("run")).model_copy(update={"inner_runs": ()}).write(Path("run/run.json"))  # as format version 2
     refused("trained on cup", "run", data, network="net.py:Holder")
+
+
+@pytest.mark.parametrize("how", ["in the hook", "on import", "in a script"])
+def test_a_layer_that_is_copied_from_a_run_leaks(data, how, monkeypatch):
+    train(own_network(), data, "all", task="supervised")
+    load = "mpc_bench.load_model('all', network='net.py:Net').network"
+    Path("copying.py").write_text(
+        f"import mpc_bench\nfrom net import Net\nBASE = {load if how == 'on import' else None}\n"
+        "class Copying(Net):\n"
+        f"    def load_initial_weights(self): self.first.load_state_dict((BASE or {load}).first.state_dict())"
+    )
+    monkeypatch.delitem(sys.modules, "copying", raising=False)
+    model = "copying:Copying"
+    if how == "in a script":
+        model = own_module()
+        model.first.load_state_dict(eval(load).first.state_dict())
+    refused("trained on cup", train(model, data, task="zeroshot"), data)
+
+
+def test_a_layer_that_never_trained_is_no_sign_of_a_run(data):
+    code = own_network()
+    edit(LAST, LAST + "        self.spare = torch.nn.Linear(3, 3)\n")
+    mpc_bench.load_model(train(code, data, "all", task="supervised", freeze="first"))
+    assert mpc_bench.evaluate(train(code, data, task="zeroshot"), data, limit=2).started_from == ()
+
+
+def test_modules_from_one_file_differ_by_their_arguments(data):
+    class Net(torch.nn.Linear):
+        def __init__(self, scale=1, power=2):
+            super().__init__(3, 3)
+            self.scale, self.power = scale, power
+
+        def forward(self, partial):
+            return self.scale * super().forward(partial)
+
+        def loss(self, partial, complete):
+            return (self(partial) - complete).abs() ** self.power
+
+    for seed, network in enumerate([Net(), Net(), Net(scale=2), Net(power=1)]):
+        mpc_bench.evaluate(train(network, data, f"{seed}", seed=seed), data, out=f"{seed}.json")
+    assert "over 2 seeds" in run_cli("compare 0.json 1.json")
+    assert all("not seeds" in run_cli(f"compare 0.json {other}.json", fails=True) for other in (2, 3))
+    with pytest.raises(mpc_bench.UserError, match="another loss"):
+        train(Net(power=1), data, "0")
+
+
+def test_a_modules_unsaved_state_is_named(data):
+    class Net(torch.nn.Linear):
+        def __init__(self, grid):
+            super().__init__(3, 3)
+            self.grid = grid
+
+        def forward(self, partial):
+            self.grid = torch.rand(256, 3) if self.grid is None else self.grid
+            return super().forward(partial + self.grid)
+
+    with pytest.raises(mpc_bench.UserError, match="made anew: grid"):
+        train(Net(None), data)
+    refused("does not hold grid", train(Net(torch.rand(256, 3)), data), data, network=Net(torch.rand(256, 3)))
+
+
+def test_a_small_term_of_the_loss_is_an_edit_and_accepting_it_leaves_a_whole_run_as_it_is(data):
+    code = own_network(
+        "    def loss(self, partial, image, complete):\n"
+        "        return (self(partial, image) - complete).square() + 0.000 * self.last.weight.square().sum()"
+    )
+    train(code, data)
+    before = {path: path.read_bytes() for path in Path("run").rglob("*.*") if path.suffix in (".py", ".json")}
+    edit("0.000", "0.001")
+    assert "another loss" in run_cli(TRAIN, data, fails=True)
+    assert "already finished" in run_cli(TRAIN, data, "--accept-code-change")
+    assert all(path.read_bytes() == content for path, content in before.items())
+    assert mpc_bench.evaluate("run", data, network=code, limit=2, accept_code_change=True).code_changes
+
+
+def test_a_new_run_leaves_the_users_own_logs_alone(data):
+    Path("run/tensorboard").mkdir(parents=True)
+    Path("run/tensorboard/mine.pt").write_text("mine")
+    train(own_network(), data)
+    assert Path("run/tensorboard/mine.pt").read_text() == "mine"
 
 
 def test_a_part_of_a_loaded_run_leaks_from_python_too(data):

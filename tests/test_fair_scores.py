@@ -326,6 +326,7 @@ def test_a_runs_weights_leak_however_they_are_passed(data, monkeypatch):
     refused("trained on cup", lambda p, i: loaded(p, i), data, "zeroshot")
 
     monkeypatch.setattr("mpc_bench.loading.stored_runs._known", {})  # as in another process
+    monkeypatch.setattr("mpc_bench.loading.stored_runs._matrices", {})
     network = own_module()
     network.load_state_dict(load_file("run/weights.safetensors"))
     mpc_bench.evaluate(network, data, "zeroshot", out="r.json")

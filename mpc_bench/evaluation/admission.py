@@ -15,9 +15,9 @@ from mpc_bench.errors import UserError
 from mpc_bench.evaluation.independence import Independence
 from mpc_bench.evaluation.predictor import Predictor
 from mpc_bench.loading import weight_hashes
-from mpc_bench.loading.designs import measure_design, measure_training, trial_samples
+from mpc_bench.loading.designs import measure_design, measure_run
 from mpc_bench.loading.model import Model
-from mpc_bench.loading.modes import evaluating, freeze
+from mpc_bench.loading.modes import evaluating
 from mpc_bench.loading.networks import sources_of, spare_copy
 from mpc_bench.loading.stored_runs import StoredRun, distinct, noting_loaded_runs, runs_within
 from mpc_bench.records.leaks import Scoring, refuse_leaks
@@ -81,14 +81,16 @@ def _of_a_run(
     """The runs within it are checked as they are today, since format version 2 did not record them."""
     info = model.info
     known = {info.weights_sha256, *(start.weights_sha256 for start in info.started_from)}
-    unrecorded = [inner for inner in inner_runs if inner.info.weights_sha256 not in known]
+    unrecorded = [
+        inner
+        for inner in inner_runs
+        if inner.info.weights_sha256 not in known and inner.info.tensors_sha256 != info.tensors_sha256
+    ]
     outside_objects = max(_count_outside_objects(each, samples) for each in (run, *unrecorded))
     started_from = (*info.started_from, *(inner.as_start() for inner in unrecorded))
     design, spare = info.design, None if info.design else spare_copy(model)
     if spare and info.source:  # it has recorded none, or its code has changed since
-        freeze(spare.bare(), run.record.settings.freeze)
-        labelled = trial_samples(spare, run.record.train_ids, run.record.points, run.record.images, device)
-        design = measure_training(spare, info.source, labelled)
+        design = measure_run(spare, run.record, info.source)
     return info.model_copy(update={"outside_objects": outside_objects, "started_from": started_from, "design": design})
 
 
@@ -107,11 +109,9 @@ def _of_a_callable(model: Model, runs: Sequence[StoredRun], samples: Samples, de
         info = info.model_copy(update={"training_seed": runs[0].record.settings.seed})
     source = sources_of(model.code, [model.network, *model.outside_modules]).record()
     labelled = specimens(1, dataset.points, dataset.images, device)
-    design = measure_design(model, modules, source, labelled)
-    if not tensors and info.training_seed is not None:  # its weights are outside torch, where we cannot fix them
-        design = design.model_copy(update={"output": ()})
-    elif not tensors and design.output and design == measure_design(model, modules, source, labelled):
-        design = design.model_copy(update={"files": None})  # its output alone tells, and also shows its arguments
+    design = measure_design(model, source, labelled)
+    if info.training_seed is not None:  # some of its weights may be outside torch, where we cannot fix them
+        design = design.model_copy(update={"tells_arguments": False, "output": design.output if tensors else ()})
     recipes = [run.record.settings.model_dump(mode="json", exclude={*FREE_AMONG_SEEDS, *EXECUTION}) for run in runs]
     return info.model_copy(
         update={

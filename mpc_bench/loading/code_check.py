@@ -11,6 +11,7 @@ from mpc_bench.datasets.specimen import specimens
 from mpc_bench.errors import UserError, some_of
 from mpc_bench.loading.model import Model
 from mpc_bench.loading.signatures import Noted, Verdict, compare
+from mpc_bench.loading.weight_hashes import unsaved_tensors
 from mpc_bench.progress import say
 from mpc_bench.records.code import OUR_FILES, Source
 from mpc_bench.records.runs import SOURCE, Run
@@ -18,31 +19,32 @@ from mpc_bench.records.tensor_files import read_notes
 
 
 class CodeChangedError(UserError):
-    def __init__(self, folder: Path, files: Sequence[str], effect: str) -> None:
+    def __init__(self, folder: Path, files: Sequence[str], effect: str, unsaved: Sequence[str] = ()) -> None:
         self.files = tuple(files)
-        cause = f"The network's code has changed in {some_of(files)} since {folder} trained, and {effect}."
-        if not files:
-            cause = f"The network's code, arguments or unsaved state have changed since {folder} trained: it {effect}."
         kept = f", which {folder / SOURCE} holds" if (folder / SOURCE).is_dir() else ""
-        super().__init__(f"{cause}\nGo back to the code that trained{kept}, or pass --accept-code-change.")
+        cause = f"The network's code has changed in {some_of(files)} since {folder} trained, and {effect}."
+        cure = f"Go back to the code that trained{kept}"
+        if not files:
+            state = f" The weights file does not hold {some_of(unsaved)}." if unsaved else ""
+            cause = f"The network's code, arguments or state have changed since {folder} trained: it {effect}.{state}"
+            cure = "Make it just as it was made then"
+        super().__init__(f"{cause}\n{cure}, or pass --accept-code-change.")
 
 
 def refuse_other_code(weights: Path, run: Run, model: Model, source: Source) -> None:
-    """`network` holds the weights of that file of the run, and `source` is its code of today."""
-    if source.is_same(run.source):
-        if verdict_on(model, signature_in(weights, run), run) is Verdict.OTHER:
-            say(
-                f"The source of {run.settings.model} is unchanged, but its output is not the one saved in {weights}. "
-                "Does it read a file that has changed, or keep a value outside its state_dict?"
-            )
-        return
-    verdict = verdict_on(model, signature_in(weights, run), run)
-    files = changed_files(run, source)
-    if verdict is Verdict.OTHER:
-        raise CodeChangedError(weights.parent, files, "computes something else from the saved weights")
-    if verdict is Verdict.UNKNOWN and any(not name.startswith(OUR_FILES) for name in files):
-        reason = "may compute something else: its output is random, or there is none to compare with"
-        raise CodeChangedError(weights.parent, files, reason)
+    """`model` holds the weights of that file of the run, and `source` is its code of today."""
+    verdict, files = verdict_on(model, signature_in(weights, run), run), changed_files(run, source)
+    if verdict is Verdict.OTHER and source.is_same(run.source):
+        say(
+            f"The source of {run.settings.model} is unchanged, but its output is not the one saved in {weights}. "
+            "Does it read a file that has changed, or keep a value outside its state_dict?"
+        )
+    elif verdict is Verdict.OTHER:
+        effect = "computes something else from the saved weights"
+        raise CodeChangedError(weights.parent, files, effect, unsaved_tensors(model.bare()))
+    elif verdict is Verdict.UNKNOWN and any(not name.startswith(OUR_FILES) for name in files):
+        effect = "may compute something else: its output is random, or there is none to compare with"
+        raise CodeChangedError(weights.parent, files, effect)
 
 
 def changed_files(run: Run, source: Source) -> list[str]:

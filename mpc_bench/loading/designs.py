@@ -1,6 +1,7 @@
 """What a model does with weights that follow from their names. That tells another seed from another model."""
 
 import math
+import platform
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import cycle, islice
@@ -9,16 +10,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+from mpc_bench import __version__
 from mpc_bench.datasets.batches import Labelled
 from mpc_bench.datasets.specimen import specimens
 from mpc_bench.documents import json_digest
 from mpc_bench.loading.model import Model, check_prediction
-from mpc_bench.loading.modes import evaluating, training
-from mpc_bench.loading.weight_hashes import shapes_of
+from mpc_bench.loading.modes import evaluating, freeze, training
+from mpc_bench.loading.weight_hashes import shapes_of, unsaved_tensors
 from mpc_bench.ops.distances import chamfer_l1
 from mpc_bench.protocol.draws import draw, uniform
 from mpc_bench.records.code import OUR_FILES, Design, Source
 from mpc_bench.records.datasets import ImageFormat
+from mpc_bench.records.runs import Run
 from mpc_bench.runtime.precision import exact_arithmetic
 from mpc_bench.runtime.seeding import seeded
 
@@ -33,31 +36,53 @@ def trial_samples(model: Model, ids: Iterable[str], points: int, images: ImageFo
     return specimens(count, points, images, device)._replace(ids=tuple(islice(cycle(ids), count)), transform=transform)
 
 
-def measure_design(model: Model, modules: Sequence[nn.Module], source: Source, labelled: Labelled) -> Design:
-    """`modules` hold the weights of the model."""
-    output: list[float] = []
-    # A user's code may fail on a made-up sample. A real fault shows again on real ones, with its traceback.
-    with suppress(Exception), fixed_weights(modules):
-        output = _distances_of_the_output(model, labelled)
+def measure_design(model: Model, source: Source, labelled: Labelled, of_training: bool = False) -> Design:
+    """`of_training` adds the loss and the frozen layers. Calling a loss may change a network, so give one to spare."""
+    device, modules = labelled.complete.device, [model.bare(), *([] if of_training else model.outside_modules)]
+    numbers = _measure(model, modules, labelled, of_training)
+    # A run's arguments are in its settings, if it was made by name. Unsaved tensors may differ from seed to seed.
+    lacks_arguments = source.name is None or not of_training
+    can_tell = lacks_arguments and not any(map(unsaved_tensors, modules))
+    frozen = [name for name, weight in model.bare().named_parameters() if of_training and not weight.requires_grad]
     # The user's own files where there are any, so that a new release of mpc-bench does not make theirs another model.
     files = {name: digest for name, digest in source.files.items() if not name.startswith(OUR_FILES)}
     if not files and source.name:
         files = source.files
+    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else _describe_cpu()
     return Design(
-        layers=json_digest([shapes_of(module) for module in modules])[:16],
+        layers=json_digest([[shapes_of(module) for module in modules], sorted(frozen)])[:16],
         files=json_digest(files)[:16] if files else None,
-        device=labelled.complete.device.type,
-        output=_if_finite(output),
+        device=device.type,
+        platform=f"{hardware}, torch {torch.__version__}, mpc-bench {__version__}",
+        output=numbers[0],
+        losses=numbers[1],
+        tells_arguments=can_tell and numbers == _measure(model, modules, labelled, of_training),
     )
 
 
-def measure_training(spare: Model, source: Source, labelled: Labelled) -> Design:
-    """With the loss and the frozen layers. Calling a loss may change a network, so it is given one to spare."""
-    design, losses = measure_design(spare, [spare.bare()], source, labelled), []
-    with suppress(Exception), fixed_weights([spare.bare()]):
-        losses = [term for progress in _PROGRESS for term in _loss_terms(spare, labelled, progress)]
-    frozen = sorted(name for name, weight in spare.bare().named_parameters() if not weight.requires_grad)
-    return design.model_copy(update={"layers": json_digest([design.layers, frozen])[:16], "losses": _if_finite(losses)})
+def measure_run(spare: Model, run: Run, source: Source) -> Design:
+    """The design that the run would record if it began with today's code."""
+    freeze(spare.bare(), run.settings.freeze)
+    labelled = trial_samples(spare, run.train_ids, run.points, run.images, next(spare.parameters()).device)
+    return measure_design(spare, source, labelled, of_training=True)
+
+
+def _describe_cpu() -> str:
+    """Libraries choose their kernels by its instructions and its caches, so its host stands for it."""
+    return json_digest([platform.node(), torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()])[:8]
+
+
+def _measure(
+    model: Model, modules: Sequence[nn.Module], labelled: Labelled, with_loss: bool
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    output: list[float] = []
+    losses: list[float] = []
+    # A user's code may fail on a made-up sample. A real fault shows again on real ones, with its traceback.
+    with suppress(Exception), fixed_weights(modules):
+        output = _distances_of_the_output(model, labelled)
+        if with_loss:
+            losses = [term for progress in _PROGRESS for term in _loss_terms(model, labelled, progress)]
+    return _if_finite(output), _if_finite(losses)
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """The network of a stored run with its weights, and the runs whose weights lie within another model."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,14 @@ from mpc_bench.documents import plain_settings
 from mpc_bench.errors import UserError
 from mpc_bench.files import file_digest
 from mpc_bench.loading import weight_hashes
-from mpc_bench.loading.code_check import CodeChangedError, refuse_other_code, signature_in, specimen_of, verdict_on
+from mpc_bench.loading.code_check import (
+    CodeChangedError,
+    changed_files,
+    refuse_other_code,
+    signature_in,
+    specimen_of,
+    verdict_on,
+)
 from mpc_bench.loading.model import Model
 from mpc_bench.loading.networks import code_for, copy_of, make_model, sources_of
 from mpc_bench.loading.presets import with_defaults
@@ -41,6 +48,7 @@ class StoredRun:
     sketches: dict[str, Sketch]
     shapes: dict[str, list[int]]
     signature: Noted
+    untrained: Sequence[str]  # the parameters that are still as they began, and so say nothing of this run
 
     def is_computed_by(self, model: Model) -> bool:
         """Rather than by another Module around its weights, by other code, or with weights that have moved on."""
@@ -63,6 +71,7 @@ class StoredRun:
 # The runs that this process has trained or loaded, by their parameters' values. So a Module that holds those is still
 # checked for leaks when it is passed on its own, or inside a function or another Module.
 _known: dict[str, StoredRun] = {}
+_matrices: dict[str, StoredRun] = {}  # the same by each trained matrix, for the runs whose network the user has had
 _listeners: list[list[StoredRun]] = []
 _MARK = "_mpc_bench_run"
 
@@ -82,8 +91,21 @@ def runs_within(modules: Iterable[nn.Module]) -> list[StoredRun]:
     runs: list[StoredRun] = []
     for module in modules:
         run = run_behind(module) or vars(module).get(_MARK)
-        runs += [run] if run else runs_within(module.children())
+        runs += [run] if run else runs_within(module.children()) + _runs_copied_into(module)
     return distinct(runs)
+
+
+def _runs_copied_into(module: nn.Module) -> list[StoredRun]:
+    """By the values of its own matrices, and not its parts'."""
+    matrices = [weight for weight in module.parameters(recurse=False) if _matrices and weight_hashes.is_matrix(weight)]
+    return [_matrices[digest] for digest in map(weight_hashes.digest_of_tensor, matrices) if digest in _matrices]
+
+
+def hand_over(run: StoredRun, network: nn.Module) -> None:
+    """The user gets the network with the run's weights, and may copy any of them into another."""
+    for name, weight in network.named_parameters():
+        if weight_hashes.is_matrix(weight) and weight.requires_grad and name not in run.untrained:
+            _matrices[weight_hashes.digest_of_tensor(weight)] = run
 
 
 def distinct(runs: Iterable[StoredRun]) -> list[StoredRun]:
@@ -110,6 +132,7 @@ class TrainedModel(nn.Module):
         for part in model.modules():  # so that it is known when it is taken out and built into another network
             if next(part.parameters(), None) is not None:
                 vars(part)[_MARK] = model.run
+        hand_over(model.run, model.bare())
         for runs in _listeners:
             runs.append(model.run)
 
@@ -161,18 +184,21 @@ def open_run(
         load_into(model.bare(), load_tensors(folder / WEIGHTS), folder / WEIGHTS, settings.normalise)
         return model
 
-    model, accepted = load(record.settings), None
+    model, accepted, design = load(record.settings), None, record.design
     source = sources_of(code, [model.bare()]).record()
     try:
         refuse_other_code(folder / WEIGHTS, record, model, source)
     except CodeChangedError as error:
         if not accept_code_change:
             raise
-        accepted = CodeChange(step=None, files=error.files)
+        accepted, design = CodeChange(step=None, files=error.files), None
+    else:
+        if accept_code_change and (files := changed_files(record, source)):  # such as in its loss
+            accepted = CodeChange(step=None, files=tuple(files))
     if arguments:
         model = load(record.settings.with_arguments(arguments))
     model.run = remember_run(folder, model, source, accepted, arguments)
-    model.info = model.run.info
+    model.info = model.run.info.model_copy(update={"design": design})
     return model
 
 
@@ -184,7 +210,8 @@ def remember_run(
     arguments: Mapping[str, Any] | None = None,
 ) -> StoredRun:
     """`model` holds the run's best weights."""
-    record, step = read_run(folder), read_notes(folder / WEIGHTS).get("step")
+    record, notes = read_run(folder), read_notes(folder / WEIGHTS)
+    step = notes.get("step")
     settings = with_defaults(record.settings)
     label = record.label_at(step)
     info = ModelInfo(
@@ -193,7 +220,7 @@ def remember_run(
         weights_sha256=file_digest(folder / WEIGHTS),
         tensors_sha256=weight_hashes.digest_of_modules([model.bare()]),
         source=source,
-        design=None if accepted else record.design,
+        design=record.design,
         code_changes=(*record.code_changes, accepted) if accepted else record.code_changes,
         model_arguments=plain_settings(arguments or {}),
         pretrained=record.pretrained,
@@ -209,6 +236,8 @@ def remember_run(
         sign(model, specimen_of(record, model)) if accepted or arguments else signature_in(folder / WEIGHTS, record)
     )
     shapes = weight_hashes.shapes_of(model.bare())
-    stored = StoredRun(folder, record, info, read_sketches(folder / SHAPES), shapes, signature)
+    stored = StoredRun(
+        folder, record, info, read_sketches(folder / SHAPES), shapes, signature, notes.get("untrained", ())
+    )
     _known[weight_hashes.digest_of_parameters(model)] = stored
     return stored

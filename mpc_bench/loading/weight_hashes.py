@@ -33,6 +33,24 @@ def digest_of_parameters(module: nn.Module) -> str:
     return tensors_digest(_content(parameter.detach()) for parameter in module.parameters() if not is_lazy(parameter))
 
 
+def is_matrix(weight: Tensor) -> bool:
+    """Once it has trained, such a weight is unlike any other network's."""
+    return not is_lazy(weight) and weight.ndim > 1
+
+
+def digest_of_tensor(tensor: Tensor) -> str:
+    return hashlib.sha256(_content(tensor.detach()).data).hexdigest()
+
+
+def unsaved_tensors(module: nn.Module) -> list[str]:
+    """The names of those that it holds outside its `state_dict`."""
+    held = [name for name, _ in module.named_buffers()]
+    for path, part in module.named_modules():
+        held += [f"{path}.{name}".lstrip(".") for name, value in vars(part).items() if isinstance(value, Tensor)]
+    saved = module.state_dict().keys()
+    return [name for name in held if name not in saved]
+
+
 def shapes_of(module: nn.Module) -> dict[str, list[int]]:
     return {name: list(tensor.shape) for name, tensor in tensors_of(module).items()}
 

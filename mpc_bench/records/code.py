@@ -34,23 +34,29 @@ class Design(Record):
     """What all seeds of a model share, and an edit that only tidies its code leaves alone."""
 
     layers: str  # a hash of the weights' names and shapes
-    files: str | None  # a hash of its source, where equal source means an equal model
-    device: str
+    files: str | None  # a hash of its source
+    device: str  # its kind
+    platform: str  # the hardware, and the versions of torch and mpc-bench
     # With weights that follow from their names, on made-up samples. Empty where they could not be had.
     output: tuple[float, ...] = ()
     losses: tuple[float, ...] = ()
+    tells_arguments: bool = False  # whether those numbers count even with equal files, which lack a Module's arguments
 
     def is_same(self, other: "Design") -> bool:
         if self.layers != other.layers:
             return False
-        if self.files is not None and self.files == other.files:
+        is_comparable = self.device == other.device  # each kind draws other random numbers, as dropout does
+        has_same_files = self.files is not None and self.files == other.files
+        if has_same_files and not (is_comparable and self.tells_arguments and other.tells_arguments):
             return True
-        # Each kind of device draws other random numbers, as a loss with dropout does.
-        return _agree(self.output, other.output) and (self.device != other.device or _agree(self.losses, other.losses))
+        # Elsewhere, a last digit changes what farthest-point sampling or an auction picks.
+        share = 1e-4 if self.platform == other.platform else 5e-3
+        if not _agree(self.output, other.output, share):
+            return False
+        return not is_comparable or _agree(self.losses, other.losses, share)
 
 
-def _agree(one: tuple[float, ...], other: tuple[float, ...]) -> bool:
-    """Within what a last digit does to farthest-point sampling or an auction."""
+def _agree(one: tuple[float, ...], other: tuple[float, ...], share: float) -> bool:
     if not one or not other:
         return True
-    return len(one) == len(other) and np.allclose(one, other, rtol=5e-3, atol=1e-5)
+    return len(one) == len(other) and np.allclose(one, other, rtol=share, atol=share / 500)

@@ -99,6 +99,11 @@ class Run(Exposure, Document):
             values = values | known
         return values | {"format_version": 3}
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it has spent its budget."""
+        return self.finished is not None and not self.cut_short
+
     def stopped_at(self, best_step: int | None) -> int | None:
         """Where it stands, if it has not spent its budget. One that may still be training stands at its best step."""
         if not self.finished:

@@ -23,7 +23,11 @@ class NotFiniteError(Exception):
 
 
 def save_best(path: Path, trainer: "Trainer", notes: dict[str, object]) -> None:
-    save_tensors(path, trainer.network.state_dict(), notes | {"signature": _signature(trainer)})
+    moments = {name: trainer.optimiser.state.get(weight, {}) for name, weight in _optimised_weights(trainer).items()}
+    untrained = [
+        name for name, state in moments.items() if not any(state[key].any() for key in state.keys() - {"step"})
+    ]
+    save_tensors(path, trainer.network.state_dict(), notes | {"signature": _signature(trainer), "untrained": untrained})
 
 
 def save_checkpoint(path: Path, trainer: "Trainer", position: Position) -> None:

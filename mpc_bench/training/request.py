@@ -51,11 +51,10 @@ class Request:
         model = self.settings.get("model")
         for folder, child in stored_runs(self.out or RUNS).items():
             recorded = Parent.of_child(child)
-            is_whole = child.finished and not child.cut_short
             if (
                 not recorded
                 or recorded.ancestors[0].folder != init.as_posix()
-                or (is_whole and (folder_of(init) / WEIGHTS).exists())
+                or (child.is_whole and (folder_of(init) / WEIGHTS).exists())
             ):
                 continue
             plan = self._with(recorded.settings(model), recorded)

@@ -156,8 +156,7 @@ class RunFolder:
         changes = _changes(old, self.record, self._plan.maker)
         if changes:
             raise OtherRunError(some_of(changes))
-        is_whole = old.finished and not old.cut_short and (self.path / WEIGHTS).exists()
-        if not is_whole and not (self.path / RESUME).exists():
+        if not (old.is_whole and (self.path / WEIGHTS).exists()) and not (self.path / RESUME).exists():
             raise OtherRunError(f"its {RESUME} is gone")
         edited = None
         try:
@@ -183,7 +182,7 @@ class RunFolder:
         self.record, self.saved_step = old, position.step
         self._update(precision=trainer.precision)
         self._world.wait_for_all()
-        if edited is not None:
+        if edited is not None and not old.is_whole:  # a whole run has nothing to go on with, and stays as it is
             self._accept(CodeChange(step=position.step, files=edited))
         return position
 
@@ -204,8 +203,8 @@ class RunFolder:
         self._update(design=trainer.trials.measure_design(refuse_unsaved_state=True))
         if self._parent:
             self._parent.start(trainer)
-        elif callable(load := getattr(trainer.network, "load_initial_weights", None)):
-            load()
+        else:
+            trainer.trials.load_initial_weights(trainer.network)
         trainer.average.start()
         self._world.wait_for_all()
         if not self._world.leads:
@@ -217,7 +216,6 @@ class RunFolder:
                     (self.path / name).rename(kept / name)
             say(f"Moved the run that was in {self.path} to {kept}: {cause}.")
         (self.path / SHAPES).unlink(missing_ok=True)
-        shutil.rmtree(self.path / TENSORBOARD, ignore_errors=True)
         return Position()
 
     def _write_record_with_the_code(self) -> None:

@@ -8,7 +8,7 @@ from mpc_bench.datasets.samples import Samples
 from mpc_bench.errors import UserError, some_of
 from mpc_bench.evaluation.admission import require_camera
 from mpc_bench.evaluation.predictor import Predictor
-from mpc_bench.loading.designs import fixed_weights, measure_training, trial_samples
+from mpc_bench.loading.designs import fixed_weights, measure_design, trial_samples
 from mpc_bench.loading.model import Model
 from mpc_bench.loading.modes import LONE_NORM, freeze, training, watching
 from mpc_bench.loading.networks import code_for, make_model, sources_of, spare_copy
@@ -26,6 +26,9 @@ class Trials:
     def __init__(self, settings: TrainSettings, samples: Samples, world: World, code: str | nn.Module | None) -> None:
         self._settings, self._samples, self._world = settings, samples, world
         self._code = code_for(settings, code)
+        self._as_given = spare_copy(self._code)  # before a first call, in which a Module may draw values to keep
+        if isinstance(self._as_given, nn.Module):
+            self._as_given.cpu()
         self.inner_runs: list[StoredRun] = []  # those that the network has been seen to load or call
 
     def first_model(self, batch_size: int) -> Model:
@@ -35,9 +38,7 @@ class Trials:
             sources = sources_of(self._code, [model.bare()])
             self._refuse_what_cannot_train(model, batch_size)
         self.source, self.source_texts = sources.record(), sources.texts
-        # A Module that is a run as a whole is resumed or fine-tuned. Any other runs are within the network.
-        parts = [] if isinstance(self._code, nn.Module) and run_behind(self._code) else [model.bare()]
-        self.inner_runs = distinct(loaded + runs_within([*parts, *model.outside_modules]))
+        self.inner_runs = distinct(loaded + self._runs_within(model.bare()) + runs_within(model.outside_modules))
         return model
 
     def measure_design(self, refuse_unsaved_state: bool = False) -> Design | None:
@@ -47,11 +48,23 @@ class Trials:
             return None
         labelled = self.samples_for(spare)
         with noting_loaded_runs() as loaded, watching(spare):
-            design = measure_training(spare, self.source, labelled)
+            design = measure_design(spare, self.source, labelled, of_training=True)
         self.inner_runs = distinct(self.inner_runs + loaded + runs_within(spare.outside_modules))
         if refuse_unsaved_state and (new := self._spare_model()):
             _refuse_unsaved_state(spare, new, labelled.batch)
         return design
+
+    def load_initial_weights(self, network: nn.Module) -> None:
+        """If it has that method. They may be a run's."""
+        load = getattr(network, "load_initial_weights", None)
+        if callable(load):
+            with noting_loaded_runs() as loaded:
+                load()
+            self.inner_runs = distinct(self.inner_runs + loaded + self._runs_within(network))
+
+    def _runs_within(self, network: nn.Module) -> list[StoredRun]:
+        """A Module that is a run as a whole is resumed or fine-tuned, and so is not within itself."""
+        return [] if network is self._code and run_behind(network) else runs_within([network])
 
     def samples_for(self, model: Model) -> Labelled:
         dataset = self._samples.dataset
@@ -63,7 +76,7 @@ class Trials:
         return model
 
     def _spare_model(self) -> Model | None:
-        code = spare_copy(self._code)
+        code = spare_copy(self._as_given)
         return None if code is None else self._make(code)
 
     def _refuse_what_cannot_train(self, model: Model, batch_size: int) -> None:

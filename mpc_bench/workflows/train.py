@@ -19,7 +19,7 @@ from mpc_bench.files import exclusive, write_atomically
 from mpc_bench.loading.named_models import NamedModel, RunPath, open_named_run
 from mpc_bench.loading.networks import copy_of, refuse_class
 from mpc_bench.loading.presets import stack_layers
-from mpc_bench.loading.stored_runs import TrainedModel, remember_run
+from mpc_bench.loading.stored_runs import TrainedModel, hand_over, remember_run
 from mpc_bench.loading.weights import load_into, load_tensors
 from mpc_bench.records.runs import CURVES, RESUME, WEIGHTS, folder_of, read_run
 from mpc_bench.records.tensor_files import read_curves
@@ -113,7 +113,7 @@ def run_training(request: Request, data: Path, world: World, options: Options) -
         _draw_curves(out)
     if module is not None:
         load_into(module.eval(), load_tensors(out / WEIGHTS), out / WEIGHTS, settings.normalise)
-        remember_run(out, trainer.model, trainer.trials.source)
+        hand_over(remember_run(out, trainer.model, trainer.trials.source), module)
     return folder
 
 

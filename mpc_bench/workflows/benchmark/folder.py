@@ -23,10 +23,10 @@ class BenchmarkFolder:
     def run(self, job: Job) -> Path:
         return self.path / "runs" / job.name
 
-    def model(self, job: Job) -> NamedModel:
+    def model(self, job: Job, accept_code_change: bool = False) -> NamedModel:
         if job.settings:
-            return NamedModel(str(self.run(job)), network=job.code)
-        return NamedModel(job.model, job.arguments)
+            return NamedModel(str(self.run(job)), network=job.code, accept_code_change=accept_code_change)
+        return NamedModel(job.model, job.arguments, accept_code_change=accept_code_change)
 
     def result(self, job: Job) -> Path:
         return self.results / f"{job.name}.json"

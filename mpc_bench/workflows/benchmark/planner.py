@@ -10,17 +10,17 @@ import torch
 from mpc_bench.errors import some_of
 from mpc_bench.evaluation.admission import identify
 from mpc_bench.evaluation.selection import Selection
+from mpc_bench.files import file_digest
 from mpc_bench.loading.code_check import CodeChangedError
-from mpc_bench.loading.designs import measure_training, trial_samples
-from mpc_bench.loading.modes import freeze
+from mpc_bench.loading.designs import measure_run
 from mpc_bench.loading.named_models import open_model
 from mpc_bench.loading.networks import make_model, sources_of
 from mpc_bench.loading.presets import with_defaults
 from mpc_bench.loading.weights import MisfitError
-from mpc_bench.records.code import Source
+from mpc_bench.records.code import Design, Source
 from mpc_bench.records.names import TRAINING_FREE
 from mpc_bench.records.results import Result, samples_path
-from mpc_bench.records.runs import Run
+from mpc_bench.records.runs import WEIGHTS, Run
 from mpc_bench.records.settings import TrainSettings
 from mpc_bench.training.run_folder import refuse_other_training
 from mpc_bench.workflows.benchmark.folder import BenchmarkFolder
@@ -84,7 +84,7 @@ class Planner:
             conflict = _conflict(job, record.settings, record.fingerprint == fingerprint)
             if conflict:
                 return State(Stage.RETRAIN, f"{self.folder.run(job)}: {conflict}")
-            stage = Stage.SCORE if record.finished and not record.cut_short else Stage.RESUME
+            stage = Stage.SCORE if record.is_whole else Stage.RESUME
         if not result:
             return State(stage)
         conflict = _conflict(job, result.training, result.fingerprint == fingerprint)
@@ -105,8 +105,13 @@ class Planner:
                 result.tensors_sha256,
             )
             has_same_label = job.row is not None or now.model == result.model
-            is_fresh = has_same_weights and has_same_label and now.source and now.source.is_same(result.source)
-            return State(Stage.DONE if is_fresh else Stage.RESCORE)
+            has_same_code = now.source is not None and now.source.is_same(result.source)
+            if isinstance(now.design, Design) and isinstance(result.design, Design):  # it may read a file of data
+                has_same_code &= now.design.is_same(result.design)
+            return State(Stage.DONE if has_same_weights and has_same_label and has_same_code else Stage.RESCORE)
+        weights = self.folder.run(job) / WEIGHTS
+        if has_run and weights.exists() and file_digest(weights) != result.weights_sha256:
+            return State(Stage.RESCORE)
         source = self._source(job)
         if source.is_same(result.source):
             return State(Stage.DONE)
@@ -129,11 +134,7 @@ class Planner:
         if source.is_same(record.source):
             return
         model = make_model(record.settings, record.points, job.code, self.device)
-        freeze(model.bare(), record.settings.freeze)
-        labelled = trial_samples(model, record.train_ids, record.points, record.images, self.device)
-        refuse_other_training(
-            self.folder.run(job), record, model, source, lambda: measure_training(model, source, labelled)
-        )
+        refuse_other_training(self.folder.run(job), record, model, source, lambda: measure_run(model, record, source))
 
 
 def _conflict(job: Job, stored: TrainSettings | None, has_same_data: bool) -> str:

@@ -11,7 +11,7 @@ from mpc_bench.errors import UserError, some_of
 from mpc_bench.evaluation.selection import Selection
 from mpc_bench.files import write_atomically
 from mpc_bench.loading.costs import describe_device, measure_cost
-from mpc_bench.loading.named_models import open_model
+from mpc_bench.loading.named_models import NamedModel, open_model
 from mpc_bench.progress import say
 from mpc_bench.records.costs import Cost
 from mpc_bench.records.methods import row_names
@@ -111,7 +111,7 @@ class Tabulator:
         def measure(job: Job) -> Cost:
             samples = self._selections[job.task].samples
             batch = read_batch(samples, samples.interleaved(1), self._world.device).batch
-            return measure_cost(open_model(self._folder.model(job), self._world.device), batch, self._world)
+            return measure_cost(open_model(self._scored_model(job), self._world.device), batch, self._world)
 
         with_weights = [(job, result) for job, result in scored if result.parameters]
         costs = self._for_each_row(with_weights, comparison.names, measure, "the efficiency table")
@@ -131,12 +131,16 @@ class Tabulator:
         columns = self._for_each_row(
             drawn,
             names,
-            lambda job: completions_of(self._folder.model(job), samples, choices, self._world)[1],
+            lambda job: completions_of(self._scored_model(job), samples, choices, self._world)[1],
             "the figure",
         )
         figure = completions_figure(figure_rows(samples, choices, columns))
         for kind in "png", "pdf":
             self._write(f"{stem}.{kind}", encode_figure(figure, kind))
+
+    def _scored_model(self, job: Job) -> NamedModel:
+        """Its result is of today's code, so any change in that has been accepted."""
+        return self._folder.model(job, accept_code_change=True)
 
     def _for_each_row(
         self, scored: _Scored, names: Mapping[str, str], work: Callable[[Job], _T], use: str
