@@ -260,6 +260,61 @@ def test_a_part_that_the_inherited_loss_never_reaches_is_named(data, capsys):
     assert "gives no gradient to refiner." in capsys.readouterr().err
 
 
+SUBCLASSES = """
+from mpc_bench import blocks
+from mpc_bench.baselines import PCN, SnowflakeNet
+class Tuned(PCN):
+    presets = {"small": {"learning_rate": 0.01, "network": {"width": 8}}}
+class Unannotated(PCN):
+    def loss(self, partial, complete, progress): return super().loss(partial, complete, progress)
+class Passing(PCN):
+    def forward(self, *inputs, **more): return super().forward(*inputs, **more)
+    def loss(self, partial, **more): return super().loss(partial, **more)
+class Closed(PCN):
+    def __init__(self, hidden=8): super().__init__()
+class Halved(PCN):
+    def forward(self, partial): return super().forward(partial) / 2
+class Mine(SnowflakeNet):
+    def __init__(self, hidden=8, **settings):
+        super().__init__(**settings)
+        self.encoder = blocks.PointNet(hidden, self.feature_width)
+"""
+
+
+def test_subclasses_as_people_write_them(data):
+    Path("sub.py").write_text(SUBCLASSES)
+    tuned = resolve_settings({"model": "sub.py:Tuned", "preset": "small"})
+    assert (tuned.learning_rate, tuned.network) == (0.01, {"width": 8, "code_width": 256})
+    train("pcn", data, "pcn")
+    for name in "Unannotated", "Passing":
+        assert_same_tensors(train(f"sub.py:{name}", data, name) / "weights.safetensors", "pcn/weights.safetensors")
+        assert mpc_bench.load_model(name, network=f"sub.py:{name}").model.needs.progress_as_tensor
+    assert "`**settings`" in run_cli("train --model sub.py:Closed --preset small --data", data, fails=True)
+    assert "Did you mean 'hidden'" in run_cli("train --model sub.py:Mine --model-arg hiden=4 --data", data, fails=True)
+    assert "something else" in run_cli("evaluate --model pcn/ --network sub.py:Halved --data", data, fails=True)
+
+
+def test_a_subclass_starts_from_its_parents_run_with_a_new_encoder(data, capsys):
+    Path("sub.py").write_text(SUBCLASSES)
+    parent = load_file(train("snowflakenet", data, "parent", steps=1) / "weights.safetensors")
+    child = load_file(train("sub.py:Mine", data, init="parent", freeze=["stages"], steps=1) / "weights.safetensors")
+    assert "start anew: encoder." in capsys.readouterr().err
+    assert all(torch.equal(child[name], parent[name]) for name in parent if name.startswith("stages"))
+
+
+def test_a_copy_may_gain_a_setting_or_lose_its_checks_and_has_a_row_of_its_own(data, monkeypatch):
+    monkeypatch.setattr("mpc_bench.workflows.benchmark.tables.Tabulator._draw", lambda *_: None)
+    run_cli("models --copy pcn --out mine.py")
+    command = "benchmark --models pcn,mine.py:PCN --tasks supervised --preset small --set steps=1 --out b --data", data
+    run_cli(*command)
+    source = Path("mine.py").read_text()
+    Path("mine.py").write_text(source.replace("Count = 1024", "Count = 1024, spare: float = 0.5"))
+    assert re.search(r"\nPCN +\S+ ± .*\nPCN \(mine.py\) +\S+ ± ", run_cli(*command, "--seeds 0,1"))
+    Path("mine.py").write_text(Path("mine.py").read_text().replace("@blocks.checked", ""))
+    assert "1 to rescore" in run_cli(*command, "--dry-run")
+    assert "in `freeze`: 'encoder'" in run_cli(*command, "--set freeze=encoder --dry-run", fails=True)
+
+
 def test_only_the_cuda_graph_tells_a_copy_from_the_built_in_network(data):
     run_cli("models --copy pcn --out mine.py")
     static = []

@@ -30,7 +30,8 @@ def _stored():
 @pytest.mark.parametrize(("run", "result"), RESULTS.items())
 def test_the_dataset_and_run_give_the_stored_result(run, result):
     assert "is whole" in run_cli("verify dataset")
-    stored, again = Result.read(Path(result)), mpc_bench.evaluate(run, "dataset", network="own.py:Net", device="cpu")
+    network = "own.py:Net" if run == "own" else None
+    stored, again = Result.read(Path(result)), mpc_bench.evaluate(run, "dataset", network=network, device="cpu")
     assert (again.identity(), again.stopped_at) == (stored.identity(), stored.stopped_at)
     assert again.arrays["cd_l2"] == pytest.approx(stored.arrays["cd_l2"], rel=1e-4)
 

@@ -81,6 +81,13 @@ def test_a_benchmark_goes_on_without_training_again_and_takes_a_new_seed():
     assert "over 2 seeds" in run_cli("compare before.json benchmark/results/own.py-net-zeroshot-seed2.json")
 
 
+def test_a_new_seed_in_an_old_benchmark_keeps_its_networks_own_points():
+    shutil.copytree("holder", "b/runs/holder.py-holder-zeroshot-seed0")
+    options = {"preset": "small", "batch_size": 4, "precision": "float32", "steps": 4, "ema": 0.9}
+    old, new = mpc_bench.benchmark("holder.py:Holder", "dataset", "zeroshot", seeds=(0, 1), out="b", **options)
+    assert old.parameters == new.parameters
+
+
 def test_inputs_predictions_and_entries():
     run_cli("predict --inputs-only --task zeroshot --data dataset --out again.h5")
     with h5py.File("inputs.h5") as stored, h5py.File("again.h5") as again:

@@ -295,9 +295,7 @@ class CDPNet(nn.Module):
         dense = patches.flatten(1, 2)[:, : self.points]
         return ops.merge(partial, dense, count=self.points) if self.merge_input else dense
 
-    def loss(
-        self, partial: Tensor, image: Tensor | None = None, *, complete: Tensor, progress: Tensor
-    ) -> dict[str, Tensor]:
+    def loss(self, partial: Tensor, image: Tensor | None, complete: Tensor, progress: Tensor) -> dict[str, Tensor]:
         """Eqs. 6 to 8."""
         patches, coarse, key_points = self.generate(partial, image)
         dense = patches.flatten(1, 2)[:, : self.points]

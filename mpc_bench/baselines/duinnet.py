@@ -155,7 +155,7 @@ class DuInNet(nn.Module):
             return generated
         return ops.merge(partial, generated, count=self.points)  # P_gen2 of Eq. 7
 
-    def loss(self, partial: Tensor, image: Tensor | None = None, *, complete: Tensor) -> dict[str, Tensor]:
+    def loss(self, partial: Tensor, image: Tensor | None, complete: Tensor) -> dict[str, Tensor]:
         """Eq. 8."""
         generated = self.generate(partial, image)
         terms = {"generated": chamfer_l1(generated, complete).mean()}

@@ -127,11 +127,6 @@ class Samples(torch.utils.data.Dataset[Sample]):
         )
         return [self.choose(index) for index in islice(indices, most)]
 
-    def next_view(self, choice: Choice) -> Choice:
-        """Another partial of the same object, with the same image."""
-        views = self.members[choice.id]
-        return choice._replace(view=views[(views.index(choice.view) + 1) % len(views)])
-
     def read(self, choice: Choice) -> Arrays:
         partial, complete, camera = self.dataset.geometry(choice, self.task == "denoise", self.for_training)
         return Arrays(partial, self.dataset.image(choice.id, choice.image_view), complete, camera)

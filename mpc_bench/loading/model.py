@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from mpc_bench.datasets.batches import Batch, Labelled
 from mpc_bench.errors import UserError
-from mpc_bench.loading.calls import Call
+from mpc_bench.loading.calls import Call, methods_of
 from mpc_bench.ops.cameras import moved_camera
 from mpc_bench.ops.distances import chamfer_l1
 from mpc_bench.protocol.catalogue import category_of
@@ -46,7 +46,7 @@ class Model(nn.Module):
         self.network, self.normalise = network, normalise
         self.outside_modules: tuple[nn.Module, ...] = ()  # those that it has been seen to call, and are no part of it
         inner, loss = _unwrapped(network), getattr(network, "loss", None)
-        forward = inner.forward if isinstance(inner, nn.Module) else inner
+        forward = methods_of(inner, "forward") if isinstance(inner, nn.Module) else [inner]
         self._forward = Call(forward, ("partial", "image"), _OF_THE_INPUT, least=1)
         self._loss = None
         if callable(loss):
@@ -54,7 +54,7 @@ class Model(nn.Module):
                 ("partial", "image", "complete", "progress"),
                 (*_OF_THE_INPUT, "id", "category", "transform"),
             )
-            self._loss = Call(loss, usual, extras, least=len(usual))
+            self._loss = Call(methods_of(network, "loss"), usual, extras, least=len(usual))
         self.needs = Needs(
             image=self._forward.gets("image") and bool(getattr(inner, "uses_image", True)),
             camera=self._forward.requires("camera"),
@@ -63,7 +63,7 @@ class Model(nn.Module):
             smallest_batch=getattr(inner, "smallest_batch", 1),
             ids=bool(self._loss and (self._loss.gets("id") or self._loss.gets("category"))),
             transform=bool(self._loss and self._loss.gets("transform")),
-            progress_as_tensor=bool(self._loss and "Tensor" in self._loss.annotation("progress")),
+            progress_as_tensor=bool(self._loss and self._loss.wants_a_tensor("progress")),
         )
 
     def bare(self) -> nn.Module:
@@ -146,7 +146,9 @@ def check_prediction(output: Any, names: Sequence[object], like: Tensor) -> Tens
     if not isinstance(output, Tensor | np.ndarray):
         raise UserError(f"The model returned a {type(output).__name__} {where}. It must return one tensor of points.")
     if output.shape != like.shape:
-        raise UserError(f"The prediction {where} has the shape {tuple(output.shape)}, not {tuple(like.shape)}.")
+        is_count_alone = output.ndim == 3 and output.shape[::2] == like.shape[::2]
+        cure = " A network learns that number from its keyword `points`." if is_count_alone else ""
+        raise UserError(f"The prediction {where} has the shape {tuple(output.shape)}, not {tuple(like.shape)}.{cure}")
     points = output.detach() if isinstance(output, Tensor) else torch.from_numpy(output.copy())
     points = points.to(like.device, torch.float32, copy=True)  # the model may write to its own again
     sound = (points.abs() < 1e15).flatten(1).all(dim=1)  # anything larger overflows when squared

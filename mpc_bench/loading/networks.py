@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -36,7 +36,7 @@ def make_model(
         network = code
         if isinstance(code, str):
             maker = find_maker(code)
-            takes_points = "points" in keywords_of(maker) and (settings.gets_points or is_checked(maker))
+            takes_points = "points" in keywords_of(maker) and settings.tells_points
             network = call_maker(code, maker, ({"points": points} if takes_points else {}) | settings.network)
     if not isinstance(network, nn.Module) or not list(network.parameters()):
         raise UserError(f"{settings.model} must give a torch.nn.Module with parameters to be trained.")
@@ -44,7 +44,7 @@ def make_model(
 
 
 def code_for(settings: TrainSettings, code: str | nn.Module | None) -> str | nn.Module:
-    if not names_code(settings.model):
+    if not names_code(settings.model) and code in (None, settings.model):
         return settings.model
     refuse_class(code)
     if code is None:
@@ -59,7 +59,8 @@ def code_for(settings: TrainSettings, code: str | nn.Module | None) -> str | nn.
 
 def call_maker(name: str, maker: Maker, arguments: Mapping[str, Any]) -> Any:
     """An error inside the user's own code keeps its traceback."""
-    refuse_unknown_settings(maker, arguments)
+    for key in unknown_settings(maker, arguments) if keywords_of(maker) else ():
+        raise unknown("setting", key, keywords_of(maker))
     try:
         inspect.signature(maker).bind(**arguments)
     except TypeError as error:
@@ -70,12 +71,11 @@ def call_maker(name: str, maker: Maker, arguments: Mapping[str, Any]) -> Any:
     return model
 
 
-def refuse_unknown_settings(maker: Maker, settings: Mapping[str, Any]) -> None:
-    parameters = inspect.signature(maker).parameters
-    if not _passes_on(maker):
-        for key in settings:
-            if key not in parameters and parameters:
-                raise unknown("setting", key, parameters)
+def unknown_settings(maker: Maker, settings: Iterable[str]) -> list[str]:
+    """A `**settings` takes any, unless they end in a checked constructor."""
+    if _passes_on(maker) and not any(hasattr(constructor, "is_checked") for constructor in _constructors(maker)):
+        return []
+    return [key for key in settings if key not in keywords_of(maker)]
 
 
 def keywords_of(maker: Maker) -> list[str]:
@@ -86,7 +86,7 @@ def keywords_of(maker: Maker) -> list[str]:
         names += [each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
         if not _passes_on(constructor):
             break
-    return names
+    return [name for name in names if name != "self"]
 
 
 def is_checked(maker: Maker) -> bool:

@@ -8,12 +8,12 @@ from typing import Any
 from torch import nn
 
 from mpc_bench import defaults
-from mpc_bench.baselines import NETWORKS, network_class
 from mpc_bench.blocks.settings import converted
-from mpc_bench.documents import overlay, plain_settings
-from mpc_bench.errors import UserError, unknown
-from mpc_bench.loading.networks import Maker, find_maker, is_checked, keywords_of, refuse_unknown_settings
+from mpc_bench.documents import Difference, overlay, plain_settings
+from mpc_bench.errors import UserError, some_of, unknown
+from mpc_bench.loading.networks import Maker, find_maker, is_checked, keywords_of, unknown_settings
 from mpc_bench.protocol.tasks import check_task
+from mpc_bench.records.names import short_name
 from mpc_bench.records.settings import BUDGETS, TrainSettings
 
 SCHEDULES: dict[str, dict[str, Any]] = {
@@ -44,30 +44,45 @@ def resolve_settings(*layers: Mapping[str, Any], maker: Maker | None = None) -> 
     if isinstance(maker, nn.Module):  # it has its sizes
         own.pop("network", None)
     else:
+        refused = unknown_settings(maker, own.get("network", {}))
+        if refused:
+            raise UserError(
+                f"The {preset} preset of {model} sets {some_of(refused)}, which its constructor does not take.\n"
+                "Give __init__ a `**settings`, and pass those on to super().__init__."
+            )
         for key in given.keys() - TrainSettings.model_fields.keys():
             if key in keywords_of(maker):
                 raise UserError(f"{key!r} is a setting of the network. Write network.{key}.")
     schedule = SCHEDULES.get(preset, SCHEDULES["paper"]) | {"gets_points": True}
     names = {"model": model, "task": task, "preset": preset}
     settings = TrainSettings.from_settings(stack_layers(schedule, own, given, names))
-    if not isinstance(maker, nn.Module):
-        refuse_unknown_settings(maker, settings.network)
     return with_defaults(settings, maker)
 
 
-def with_defaults(settings: TrainSettings, maker: Maker | None = None) -> TrainSettings:
-    """With every setting that a checked constructor has today, so that one added since a run began is no change."""
-    if maker is None and settings.model in NETWORKS:
-        maker = network_class(settings.model)
+def with_defaults(settings: TrainSettings, maker: Maker) -> TrainSettings:
+    """With every setting of a checked constructor, as a run records them."""
     if not isinstance(maker, type) or not is_checked(maker):
         return settings
-    network = {}
+    network = converted(maker.__init__, _defaults_of(maker) | settings.network)  # type: ignore[misc]
+    return settings.model_copy(update={"network": plain_settings(network)})
+
+
+def changed_settings(old: TrainSettings, new: TrainSettings, maker: Maker) -> list[Difference]:
+    """A network's file may have moved, and a setting that is at its default may be recorded or not."""
+    if short_name(old.model) != short_name(new.model):
+        return [Difference("model", old.model, new.model)]
+    unset = {} if isinstance(maker, nn.Module) else _defaults_of(maker)
+    old, new = (each.model_copy(update={"network": unset | each.network}) for each in (old, new))
+    return new.changes_from(old, ignored=("model",))
+
+
+def _defaults_of(maker: Maker) -> dict[str, Any]:
+    found = {}
     for name, parameter in inspect.signature(maker).parameters.items():
         if name != "points":
             with suppress(UserError):  # it has no default, or one that no file can hold, such as a class
-                network[name] = plain_settings(parameter.default)
-    network = plain_settings(converted(maker.__init__, network | settings.network))  # type: ignore[misc]
-    return settings.model_copy(update={"network": network})
+                found[name] = plain_settings(parameter.default)
+    return found
 
 
 def label_of(settings: TrainSettings, maker: Maker | None = None) -> str:
@@ -88,13 +103,19 @@ def stack_layers(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def _presets_of(maker: Maker, task: str) -> Mapping[str, Mapping[str, Any]]:
-    presets = getattr(maker, "presets", {})
-    if callable(presets):
-        presets = presets(task)
-    if not isinstance(presets, Mapping) or not all(isinstance(preset, Mapping) for preset in presets.values()):
-        raise UserError(
-            'A network\'s `presets` must be like {"small": {"steps": 500, "network": {"width": 32}}}, '
-            "or a static method that gives that for a task."
-        )
-    return presets
+def _presets_of(maker: Maker, task: str) -> dict[str, dict[str, Any]]:
+    """A subclass's are laid over its parents'."""
+    kind = type(maker) if isinstance(maker, nn.Module) else maker
+    owners = reversed(kind.__mro__) if isinstance(kind, type) else [kind]
+    merged: dict[str, dict[str, Any]] = {}
+    for owner in owners:
+        presets = owner.presets if "presets" in getattr(owner, "__dict__", ()) else {}  # type: ignore[attr-defined]
+        if callable(presets):
+            presets = presets(task)
+        if not isinstance(presets, Mapping) or not all(isinstance(preset, Mapping) for preset in presets.values()):
+            raise UserError(
+                'A network\'s `presets` must be like {"small": {"steps": 500, "network": {"width": 32}}}, '
+                "or a static method that gives that for a task."
+            )
+        merged |= {name: stack_layers(merged.get(name, {}), preset) for name, preset in presets.items()}
+    return merged

@@ -212,7 +212,9 @@ def remember_run(
     """`model` holds the run's best weights."""
     record, notes = read_run(folder), read_notes(folder / WEIGHTS)
     step = notes.get("step")
-    settings = with_defaults(record.settings)
+    settings, kind = record.settings, type(model.bare())
+    if source.name and source.name.rpartition(":")[2].lower() == kind.__name__.lower():  # and not a function
+        settings = with_defaults(settings, kind)
     label = record.label_at(step)
     info = ModelInfo(
         model=f"{label} [{arguments_text(arguments)}]" if arguments else label,

@@ -83,6 +83,12 @@ def row_names(results: Sequence[Setup]) -> RowNames:
     """Each method's name, with only those settings in which the trained ones differ. No two rows get one name."""
     trainings = [result.training for result in results if result.training]
     labels = {result.title(): _taken_apart(result) for result in results}
+    for result in results:  # a copy of a built-in network has its class's name
+        label, training = labels[result.title()], result.training
+        built_in = [METHODS[other.model].title for other in trainings if other.model in METHODS]
+        if training and names_code(training.model) and label.method in built_in:
+            file = short_name(training.model).rpartition(":")[0]
+            labels[result.title()] = label._replace(method=f"{label.method} ({file})")
     details = [detail for label in labels.values() for detail in label.details]
     if trainings:
         details = [trainings[0].preset, _budget(trainings[0]), *details]

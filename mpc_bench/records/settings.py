@@ -20,7 +20,7 @@ from pydantic import (
 
 from mpc_bench import defaults
 from mpc_bench.documents import Difference, Record, differences, flattened, overlay, plain_settings
-from mpc_bench.records.names import short_name
+from mpc_bench.records.names import names_code, short_name
 
 _Share = Annotated[float, Field(ge=0, le=1)]
 Augmentation = Literal["flip", "roll", "zoom"]
@@ -77,6 +77,8 @@ class TrainSettings(Record):
     @field_validator("augment", "categories", "freeze", mode="before")
     @classmethod
     def _read_words(cls, value: Any) -> Any:
+        if value is False:
+            return ()
         if isinstance(value, str):
             return [word.strip() for word in value.strip("[]").split(",") if word.strip()]
         return value
@@ -92,6 +94,8 @@ class TrainSettings(Record):
     @classmethod
     def _join_paths(cls, value: Any) -> Any:
         """TOML reads the dots in a module's path as tables."""
+        if value is False:
+            return {}
         return dict(flattened(value)) if isinstance(value, Mapping) else value
 
     @field_validator("augment", "freeze")
@@ -104,6 +108,11 @@ class TrainSettings(Record):
         if [self.epochs, self.steps, self.minutes].count(None) != 2:
             raise ValueError("give one of epochs, steps and minutes")
         return self
+
+    @property
+    def tells_points(self) -> bool:
+        """A built-in network was told in every format version."""
+        return self.gets_points or not names_code(self.model)
 
     @property
     def budget_unit(self) -> str:

@@ -5,13 +5,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from torch import Tensor
+
+from mpc_bench.baselines import NETWORKS
 from mpc_bench.errors import UserError
 from mpc_bench.files import file_digest
 from mpc_bench.loading.stored_runs import StoredRun
 from mpc_bench.loading.weights import MisfitError, load_into, load_tensors
 from mpc_bench.progress import say
 from mpc_bench.records.leaks import Scoring, refuse_leaks_by_id
-from mpc_bench.records.names import names_code
+from mpc_bench.records.names import names_code, short_name
 from mpc_bench.records.runs import SHAPES, WEIGHTS, Ancestor, Run, folder_of, read_run
 from mpc_bench.records.shapes import Sketch, read_sketches
 from mpc_bench.records.tensor_files import read_notes
@@ -66,9 +69,10 @@ class Parent:
                 f"{self.ancestors[0].folder} is of the network {parent.model!r}, and stored files never choose code to "
                 "run.\nIf you trust that code, name it with --model."
             )
-        if model is not None and model != parent.model and not (names_code(parent.model) and names_code(str(model))):
+        if model in NETWORKS and parent.model in NETWORKS and model != parent.model:
             raise UserError(f"{self.ancestors[0].folder} is a run of {parent.model}, so {model} cannot start from it.")
-        return parent.model_dump(include={"model", "task", "preset", "normalise", "network", "gets_points"})
+        kept = parent.model_dump(include={"model", "task", "preset", "normalise", "network"})
+        return kept | {"gets_points": parent.tells_points}
 
     def start(self, trainer: "Trainer") -> None:
         """Give the trainer's network the parent's weights."""
@@ -78,11 +82,27 @@ class Parent:
         weights = folder_of(parent.folder) / WEIGHTS
         if not weights.is_file() or file_digest(weights) != parent.start.weights_sha256:
             raise UserError(f"{weights} is gone or has changed, so this run cannot start anew. Choose another --out.")
+        tensors = load_tensors(weights)
+        if short_name(trainer.settings.model) != short_name(parent.settings.model):
+            tensors = _with_new_parts(tensors, trainer, weights)
         try:
             # Only its values are checked: the child may well change the code, such as its loss or what it merges.
-            load_into(trainer.network, load_tensors(weights), weights, parent.settings.normalise)
+            load_into(trainer.network, tensors, weights, parent.settings.normalise)
         except MisfitError as error:
             raise UserError(f"{error}\n--init needs the parent's sizes, and as many points.") from None
+
+
+def _with_new_parts(saved: dict[str, Tensor], trainer: "Trainer", path: Path) -> dict[str, Tensor]:
+    """Another class, such as a subclass, takes each part that fits as a whole. Its other parts start anew."""
+    own = trainer.network.state_dict()
+    misfits = [name for name in own if name not in saved or saved[name].shape != own[name].shape]
+    new_parts = list(dict.fromkeys(name.partition(".")[0] for name in misfits))
+    taken = {name: saved[name] for name in own if name.partition(".")[0] not in new_parts}
+    if not taken:
+        return saved  # to be refused, with the cause
+    if new_parts:
+        trainer.world.say(f"These parts do not fit {path}, and start anew: {', '.join(new_parts)}.")
+    return own | taken
 
 
 def warn_if_spoilt(run: Run, trainer: "Trainer") -> None:

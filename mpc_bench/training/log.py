@@ -64,7 +64,10 @@ class Log:
             if weights and all(weight.grad is None for weight in weights):
                 names.append(name)
         if names:
-            self._trainer.world.say(f"So far, the loss gives no gradient to {some_of(names)}. Does it call them?")
+            self._trainer.world.say(
+                f"So far, the loss gives no gradient to {some_of(names)}. An inherited loss may not call `forward`: "
+                "override `generate` or `loss` too, or set `loss = None`."
+            )
 
     def loss(self) -> None:
         """Report the mean loss since the last call. Raises NotFiniteError."""

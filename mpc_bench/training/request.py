@@ -13,10 +13,9 @@ from mpc_bench.documents import json_digest
 from mpc_bench.errors import UserError
 from mpc_bench.files import slug
 from mpc_bench.loading.networks import Maker, find_maker
-from mpc_bench.loading.presets import label_of, resolve_settings, with_defaults
+from mpc_bench.loading.presets import changed_settings, label_of, resolve_settings
 from mpc_bench.loading.stored_runs import run_behind, runs_within
-from mpc_bench.records.names import short_name
-from mpc_bench.records.runs import RUNS, WEIGHTS, Run, folder_of, is_run, read_run, stored_runs
+from mpc_bench.records.runs import RUNS, WEIGHTS, folder_of, is_run, read_run, stored_runs
 from mpc_bench.records.settings import TrainSettings
 from mpc_bench.training.fine_tuning import Parent
 
@@ -58,7 +57,7 @@ class Request:
             ):
                 continue
             plan = self._with(recorded.settings(model), recorded)
-            if plan.out == folder and _is_resumed(child, plan.settings, plan.maker):
+            if plan.out == folder and not changed_settings(child.settings, plan.settings, plan.maker):
                 return plan
         parent = Parent.at(init)
         return self._with(parent.settings(model), parent)
@@ -69,7 +68,9 @@ class Request:
         if own:
             recorded = Parent.of_child(own.record)
             again = self._with(recorded.settings_for_module(model) if recorded else {}, recorded)
-            is_same = fingerprint == own.record.fingerprint and not again.settings.changes_from(own.record.settings)
+            is_same = fingerprint == own.record.fingerprint and not changed_settings(
+                own.record.settings, again.settings, module
+            )
             if own.is_still_at(again.out) and (is_same or not overwrite):
                 return again
         runs = runs_within([module])
@@ -88,15 +89,9 @@ class Request:
         out = self.out or _default_folder(settings, label)
         with suppress(UserError):  # the folder has no run, or one that is refused later
             old = read_run(out)
-            if _is_resumed(old, settings, maker):
+            if not changed_settings(old.settings, settings, maker):
                 settings = settings.model_copy(update={"gets_points": old.settings.gets_points})
         return Plan(settings, parent, out, label, maker)
-
-
-def _is_resumed(old: Run, settings: TrainSettings, maker: Maker) -> bool:
-    """By the settings alone. A network's file may have moved."""
-    has_same_name = short_name(old.settings.model) == short_name(settings.model)
-    return has_same_name and not settings.changes_from(with_defaults(old.settings, maker), ignored=("model",))
 
 
 def _default_folder(settings: TrainSettings, label: str) -> Path:

@@ -13,13 +13,13 @@ from mpc_bench.files import write_atomically, write_new
 from mpc_bench.loading.code_check import CodeChangedError, changed_files, refuse_other_code
 from mpc_bench.loading.model import Model
 from mpc_bench.loading.networks import Maker
-from mpc_bench.loading.presets import with_defaults
+from mpc_bench.loading.presets import changed_settings
 from mpc_bench.loading.weight_hashes import count_parameters
 from mpc_bench.loading.weights import MisfitError
 from mpc_bench.progress import say
 from mpc_bench.records.code import CodeChange, Design, Source
 from mpc_bench.records.leaks import sketch_objects, view_masks
-from mpc_bench.records.names import public_name, short_name
+from mpc_bench.records.names import public_name
 from mpc_bench.records.runs import (
     ASIDE,
     CURVES,
@@ -287,10 +287,8 @@ def _new_record(plan: Plan, trainer: "Trainer") -> Run:
 
 
 def _changes(old: Run, new: Run, maker: Maker) -> list[object]:
-    """Why the new run is not the old one. A network's file may have moved."""
-    if short_name(old.settings.model) != short_name(new.settings.model):
-        return [f"model was {old.settings.model}, now {new.settings.model}"]
-    changes: list[object] = [*new.settings.changes_from(with_defaults(old.settings, maker), ignored=("model",))]
+    """Why the new run is not the old one."""
+    changes: list[object] = [*changed_settings(old.settings, new.settings, maker)]
     same_objects = old.train_ids.keys() == new.train_ids.keys() and old.val_ids.keys() == new.val_ids.keys()
     if old.fingerprint != new.fingerprint or not same_objects:
         changes.append("it trained on other data")

@@ -89,8 +89,8 @@ class Trainer:
             folder.finish(position)
             return
         folder.begin(position)
-        self._broadcast(self.network.parameters())  # a user's first weights may differ by process
-        self._broadcast(self.average.tensors.values())
+        # A network's first values may differ by process.
+        self._broadcast([*self.network.parameters(), *self.network.buffers(), *self.average.tensors.values()])
         log = Log(folder.path / TENSORBOARD, self, position, options.callback)
         with closing(log), deferred_signals() as signalled:
             try:
@@ -225,8 +225,11 @@ class Trainer:
         self.accumulate = max(world.gather(self.accumulate))
         if self.accumulate > self.settings.accumulate:
             world.say(f"To fit the GPU's memory, each batch is cut into parts, as with accumulate={self.accumulate}.")
-        if on_gpu and cuda_graph.is_wanted(self.settings, self.model) and cuda_graph.has_room(world.device):
-            self.graph = cuda_graph.CudaGraph(self.network.parameters())
+        if on_gpu and cuda_graph.is_wanted(self.settings, self.model):
+            if cuda_graph.has_room(world.device):
+                self.graph = cuda_graph.CudaGraph(self.network.parameters())
+            else:
+                world.say("Training goes on without a CUDA graph, for which the GPU has too little free memory.")
 
     def _fits(self, part: Labelled, progress: Tensor | float) -> bool:
         """Both passes with no update, so that a failure to compile or to fit does not come in the middle of a step."""

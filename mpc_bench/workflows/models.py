@@ -9,7 +9,7 @@ import torch
 
 from mpc_bench.baselines import NETWORKS, network_class
 from mpc_bench.datasets.specimen import specimens
-from mpc_bench.errors import UserError, unknown
+from mpc_bench.errors import UserError
 from mpc_bench.files import write_new
 from mpc_bench.loading.costs import count_cost, describe_device, measure_cost
 from mpc_bench.loading.model import Needs
@@ -30,8 +30,7 @@ def models_table(names: Sequence[str], preset: str | None, task: str, timed_in: 
     for name in names:
         if name in (*TRAINING_FREE, PRETRAINED):
             raise UserError(f"{name} needs no training, and is not in this table. `evaluate --model {name}` scores it.")
-        if name not in NETWORKS:
-            raise unknown("network", name, NETWORKS)
+        network_class(name)  # which refuses a mistyped one
     presets, recipe = [preset] if preset else list(SCHEDULES), Recipe()
     device = timed_in.device if timed_in else torch.device("meta")  # counting needs only shapes
     batch = specimens(1, recipe.points, ImageFormat(size=recipe.image_size), device).batch

@@ -101,7 +101,7 @@ class Benchmark:
         """Refuses now whatever can be known to be wrong, and writes nothing."""
         self._grid, self._presentation, self._world, self._options = grid, presentation, world, options
         self._folder, self._dataset = BenchmarkFolder(out, grid.split), open_dataset(grid.data)
-        self._jobs = grid.jobs(self._dataset)
+        self._jobs = self._folder.like_their_runs(grid.jobs(self._dataset))
         tasks = dict.fromkeys(job.task for job in self._jobs)
         if not any(map(presentation.layout.keeps_task, tasks)):
             raise UserError("--columns names none of the benchmark's tasks.")

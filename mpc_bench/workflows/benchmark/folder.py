@@ -67,6 +67,16 @@ class BenchmarkFolder:
         has_weights = (run / RESUME).exists() or (run / WEIGHTS).exists()
         return read_run(run) if job.settings and has_weights and is_run(run) else None
 
+    def like_their_runs(self, jobs: Sequence[Job]) -> list[Job]:
+        """A new seed of a network that format version 2 did not tell the points must not be told either."""
+        untold = {job.entry for job in jobs if (run := self.record(job)) and not run.settings.tells_points}
+        return [
+            job._replace(settings=job.settings.model_copy(update={"gets_points": False}))
+            if job.settings and job.entry in untold
+            else job
+            for job in jobs
+        ]
+
     def failure_text(self, job: Job) -> str | None:
         try:
             return self.failure(job).read_text(encoding="utf-8")

@@ -14,6 +14,7 @@ from mpc_bench.datasets.dataset import Dataset
 from mpc_bench.errors import UserError, unknown
 from mpc_bench.evaluation.selection import Subset
 from mpc_bench.files import slug
+from mpc_bench.loading.modes import weights_at
 from mpc_bench.loading.networks import Maker, call_maker, find_maker, keywords_of
 from mpc_bench.loading.presets import label_of, resolve_settings, stack_layers
 from mpc_bench.protocol.tasks import check_task
@@ -39,7 +40,7 @@ class Job(NamedTuple):
     arguments: Mapping[str, Any] = {}  # of a user's function that is only scored
     row: str | None = None  # a config's `name`
     label: str = ""  # of its run
-    is_broken: bool = False  # its code fails as it makes the network, so its settings may lack its presets
+    maker: Maker | None = None  # of one that trains; None if its code fails, so that its settings lack its presets
 
     @property
     def code(self) -> str | None:
@@ -101,7 +102,7 @@ class Grid:
                 for seed in dict.fromkeys(self.seeds or [defaults.SEED]):
                     settings = resolve_settings(given, {"task": task, "seed": seed}, maker=maker or _any_network)
                     name, label = _name(stem, task, f"seed{seed}"), label_of(settings, maker or _any_network)
-                    yield Job(entry, name, model, task, settings, row=row, label=label, is_broken=maker is None)
+                    yield Job(entry, name, model, task, settings, row=row, label=label, maker=maker)
         except UserError as error:
             raise UserError(f"{entry}: {error}") from None
 
@@ -128,12 +129,18 @@ def _try_out(name: str, given: Mapping[str, Any], points: int) -> tuple[Maker | 
     try:
         maker = find_maker(name)
         told = {"points": points} if "points" in keywords_of(maker) else {}
-        model = call_maker(name, maker, told | resolve_settings(given, maker=maker).network)
+        settings = resolve_settings(given, maker=maker)
+        model = call_maker(name, maker, told | settings.network)
     except UserError:
         raise
     except (Exception, SystemExit):  # noqa: BLE001 - it fails again in its own job, and the others go on
         return None, True
-    return maker, isinstance(model, nn.Module) and any(weight.requires_grad for weight in model.parameters())
+    if not isinstance(model, nn.Module) or not any(weight.requires_grad for weight in model.parameters()):
+        return maker, False
+    for key in "freeze", "lr_scale":
+        for path in getattr(settings, key):
+            weights_at(model, path, key)
+    return maker, True
 
 
 def _any_network(**settings: Any) -> None:

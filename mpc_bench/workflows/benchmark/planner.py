@@ -15,7 +15,7 @@ from mpc_bench.loading.code_check import CodeChangedError
 from mpc_bench.loading.designs import measure_run
 from mpc_bench.loading.named_models import open_model
 from mpc_bench.loading.networks import make_model, sources_of
-from mpc_bench.loading.presets import with_defaults
+from mpc_bench.loading.presets import changed_settings
 from mpc_bench.loading.weights import MisfitError
 from mpc_bench.records.code import Design, Source
 from mpc_bench.records.names import TRAINING_FREE
@@ -53,7 +53,7 @@ class Planner:
     accept_code_change: bool
 
     def state(self, job: Job) -> State:
-        if job.is_broken:
+        if job.settings and job.maker is None:
             return State(Stage.TRAIN)
         record, result = self.folder.record(job), self._result(job)
         state = self._by_the_records(job, record, result)
@@ -140,9 +140,9 @@ class Planner:
 def _conflict(job: Job, stored: TrainSettings | None, has_same_data: bool) -> str:
     if not has_same_data:
         return "it is of other data"
-    if job.settings is None:
+    if job.settings is None or job.maker is None:
         return ""
     if stored is None:
         return "it is of a model that was not trained"
-    ignored = ("name", "model") if job.code else ("name",)  # a user's file may have moved
-    return some_of(job.settings.changes_from(with_defaults(stored), ignored))
+    renamed = stored.model_copy(update={"name": job.settings.name})  # a config's name may change
+    return some_of(changed_settings(renamed, job.settings, job.maker))
