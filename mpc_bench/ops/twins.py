@@ -13,9 +13,8 @@ _MOST_PAIRS = 2**24  # in memory at once
 
 def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     def one_way(queries: Tensor, points: Tensor) -> Tensor:
-        # `argmin` takes NaN for the least.
-        blocks = (squared.nan_to_num_(torch.inf, torch.inf) for squared in _distance_blocks(queries, points))
-        return torch.cat([squared.argmin(dim=2) for squared in blocks], dim=1)
+        points = points.nan_to_num(torch.inf, torch.inf, torch.inf)  # `argmin` takes NaN for the least
+        return torch.cat([squared.argmin(dim=2) for squared in _distance_blocks(queries, points)], dim=1)
 
     return one_way(a, b), one_way(b, a)
 
