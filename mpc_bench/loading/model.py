@@ -96,12 +96,14 @@ class Model(nn.Module):
         method = self.network.loss  # type: ignore[attr-defined]
         if isinstance(method, nn.Module):
             raise UserError("The network's `loss` must be a method, such as loss(partial, complete), not a Module.")
-        values |= {"complete": complete, "progress": progress, "transform": transform}
+        # Torch 2.5 cannot compile a dict's `|=`.
+        values = {**values, "complete": complete, "progress": progress, "transform": transform}
         if self.needs.ids:
-            values |= {"id": list(ids), "category": [category_of(object_id) for object_id in ids]}
+            values["id"] = list(ids)
+            values["category"] = [category_of(object_id) for object_id in ids]
         found = self._loss(method, values)
         terms = found if isinstance(found, dict) else {"total": found}
-        all_tensors = bool(terms) and all(isinstance(term, Tensor) for term in terms.values())
+        all_tensors = len(terms) > 0 and all(isinstance(term, Tensor) for term in terms.values())
         if not all_tensors or ("total" in terms and len(terms) > 1):
             raise UserError("`loss` must return a tensor, or a dict of tensors. They are summed, so omit their total.")
         return {name: term.mean() for name, term in terms.items()}
