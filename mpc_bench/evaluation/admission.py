@@ -63,7 +63,7 @@ def identify(model: Model, samples: Samples, device: torch.device, batch_size: i
         model(read_batch(samples, samples.interleaved(min(2, batch_size)), device).batch)
     runs = [*model.loaded_runs, *loaded, *runs_within(model.outside_modules)]
     if model.run:
-        return _of_a_run(model, model.run, distinct(runs + runs_within(model.bare().children())), samples, device)
+        return _of_a_run(model, model.run, distinct(runs + runs_within(model.bare().children())), samples)
     return _of_a_callable(model, distinct(runs + runs_within([model.bare()])), samples, device)
 
 
@@ -75,9 +75,7 @@ def require_camera(name: str, dataset: Dataset) -> None:
         )
 
 
-def _of_a_run(
-    model: Model, run: StoredRun, inner_runs: Sequence[StoredRun], samples: Samples, device: torch.device
-) -> ModelInfo:
+def _of_a_run(model: Model, run: StoredRun, inner_runs: Sequence[StoredRun], samples: Samples) -> ModelInfo:
     """The runs within it are checked as they are today, since format version 2 did not record them."""
     info = model.info
     known = {info.weights_sha256, *(start.weights_sha256 for start in info.started_from)}

@@ -5,6 +5,7 @@ matter, the third stands out from the other two in at most one trial of three, h
 is refused only if it stands out in so many trials running that chance is ruled out, and a sound one soon passes.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count, product
@@ -56,8 +57,8 @@ class Independence:
             self._at_first = [self._call(self._few(0)) for _ in range(_TRIALS + 1)]
             if _always_stands_out(self._on_first_sight) or _always_stands_out(self._after_others):
                 raise _state_error()
-            batches = range(0, min(_SAMPLES_TRIED, len(self._pool)), self._size)
-            if self._size > 1 and any(map(self._mixes_samples, range(len(batches)))):
+            batches = math.ceil(min(_SAMPLES_TRIED, len(self._pool)) / self._size)
+            if self._size > 1 and any(map(self._mixes_samples, range(batches))):
                 raise UserError(
                     "The model mixes the samples of a batch: it completes a sample differently beside other samples.\n"
                     "Each must be completed alone. Look for a mean or maximum over the batch, or use --batch-size 1."

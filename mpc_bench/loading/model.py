@@ -50,10 +50,8 @@ class Model(nn.Module):
         self._forward = Call(forward, ("partial", "image"), _OF_THE_INPUT, least=1)
         self._loss = None
         if callable(loss):
-            usual, extras = (
-                ("partial", "image", "complete", "progress"),
-                (*_OF_THE_INPUT, "id", "category", "transform"),
-            )
+            usual = "partial", "image", "complete", "progress"
+            extras = *_OF_THE_INPUT, "id", "category", "transform"
             self._loss = Call(methods_of(network, "loss"), usual, extras, least=len(usual))
         self.needs = Needs(
             image=self._forward.gets("image") and bool(getattr(inner, "uses_image", True)),

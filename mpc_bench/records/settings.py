@@ -60,9 +60,8 @@ class TrainSettings(Record):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     compile: Literal["auto"] | bool = "auto"
     cuda_graph: Literal["auto"] | bool = "auto"
-    gets_points: bool = (
-        False  # whether a user's network is told the dataset's `points`, as it is since format version 3
-    )
+    # Whether a user's network is told the dataset's `points`, as it is since format version 3.
+    gets_points: bool = False
     normalise: Literal["truth", "partial"] = "truth"
     network: dict[str, Any] = Field(default_factory=dict)
 

@@ -167,8 +167,8 @@ class RunFolder:
             edited = error.files
         else:
             files = changed_files(old, trainer.trials.source)
-            if files and self._world.leads:
-                say(
+            if files:
+                self._world.say(
                     f"The code has changed in {some_of(files)}, but gives the same output and loss, so the run is kept."
                 )
 
