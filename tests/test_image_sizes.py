@@ -12,9 +12,9 @@ import tifffile
 from PIL import Image
 
 from mpc_bench.errors import UserError
+from mpc_bench.readers.photos import fit_photo
 from mpc_bench.records.datasets import ImageFormat
 from mpc_bench.scans.depth_images import Intrinsics, read_depth_view
-from mpc_bench.scans.photos import fit_photo
 
 SIDE = 30_000
 LENS = Intrinsics(20, 20, 8, 8)

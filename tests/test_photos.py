@@ -7,8 +7,8 @@ import tifffile
 from PIL import Image
 
 from mpc_bench.errors import UserError
+from mpc_bench.readers.photos import fit_photo
 from mpc_bench.records.datasets import ImageFormat
-from mpc_bench.scans.photos import fit_photo
 
 SMALL = ImageFormat(size=32, channels=3)
 COLOURS = np.ones((32, 32, 3))  # from 0 to 1

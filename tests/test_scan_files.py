@@ -10,7 +10,7 @@ import trimesh
 from helpers import require
 
 import mpc_bench
-from mpc_bench.scans.cloud_files import SUFFIXES, encode_cloud, read_cloud, usable_points
+from mpc_bench.readers.cloud_files import SUFFIXES, encode_cloud, read_cloud, usable_points
 
 POINTS = np.random.default_rng(0).uniform(-9, 9, (40, 3)).round(3)
 

@@ -42,9 +42,9 @@ def command(scan: Path, out: Path, device: str | None, overwrite: bool, **given:
       mpc-bench complete scan.ply --out whole.ply
       mpc-bench complete depth.png --intrinsics 525 525 319.5 239.5 --depth-scale 1000 --mask mask.png --out whole.ply
     """
+    from mpc_bench.readers.cloud_files import SUFFIXES
     from mpc_bench.runtime.world import pick_device
     from mpc_bench.scans.capture import Capture
-    from mpc_bench.scans.cloud_files import SUFFIXES
     from mpc_bench.workflows.complete import ScanJob
 
     capture = Capture(**{key: given.pop(key) for key in _OF_THE_CAPTURE})

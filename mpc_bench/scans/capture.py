@@ -8,8 +8,8 @@ import numpy as np
 
 from mpc_bench.errors import UserError, unknown
 from mpc_bench.progress import say
+from mpc_bench.readers.cloud_files import read_cloud, usable_points
 from mpc_bench.scans import viewpoints
-from mpc_bench.scans.cloud_files import read_cloud, usable_points
 from mpc_bench.scans.completion import FEWEST_POINTS, require_a_shape
 from mpc_bench.scans.depth_images import IMAGE_SUFFIXES, DepthView, Intrinsics, Pixels, read_depth_view
 from mpc_bench.scans.outliers import without_outliers

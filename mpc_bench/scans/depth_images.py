@@ -8,8 +8,8 @@ from PIL import Image
 
 from mpc_bench.errors import UserError
 from mpc_bench.progress import say
-from mpc_bench.scans.cloud_files import map_npy_array
-from mpc_bench.scans.image_sizes import TooLargeError, check_size, check_tiff, is_tiff, pillows_limit
+from mpc_bench.readers.cloud_files import map_npy_array
+from mpc_bench.readers.image_sizes import TooLargeError, check_size, check_tiff, is_tiff, pillows_limit
 
 IMAGE_SUFFIXES = (".png", ".tif", ".tiff", ".pgm", ".pfm")
 MAX_PIXELS = 50_000_000

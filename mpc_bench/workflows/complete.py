@@ -19,12 +19,12 @@ from mpc_bench.loading.stored_runs import TrainedModel
 from mpc_bench.ops.library import using_twins
 from mpc_bench.progress import say
 from mpc_bench.protocol.recipe import Recipe
+from mpc_bench.readers.cloud_files import encode_cloud
+from mpc_bench.readers.photos import fit_photo, flat_photo
 from mpc_bench.records.datasets import ImageFormat, Lens
 from mpc_bench.runtime.world import pick_device
 from mpc_bench.scans.capture import Capture, Scan
-from mpc_bench.scans.cloud_files import encode_cloud
 from mpc_bench.scans.completion import Completer, Placed, hidden_part, thinned
-from mpc_bench.scans.photos import fit_photo, flat_photo
 from mpc_bench.scans.registered_photos import reframed
 from mpc_bench.shipped import PRETRAINED_RUN
 from mpc_bench.workflows.arguments import PathLike, as_array

@@ -17,12 +17,12 @@ from mpc_bench.files import require_writable, slug, write_new
 from mpc_bench.loading.named_models import NamedModel, open_model
 from mpc_bench.protocol.cameras import rotation_at
 from mpc_bench.protocol.catalogue import category_of, name_of
+from mpc_bench.readers.cloud_files import encode_cloud
 from mpc_bench.records.models import ModelInfo
 from mpc_bench.records.names import Kind, kind_of, names_code, short_name
 from mpc_bench.records.runs import folder_of, read_run
 from mpc_bench.reports.figures import FigureRow, completions_figure, encode_figure
 from mpc_bench.runtime.world import World
-from mpc_bench.scans.cloud_files import encode_cloud
 from mpc_bench.shards.row_files import open_predictions
 from mpc_bench.workflows.default_model import default_task, task_of_predictions
 

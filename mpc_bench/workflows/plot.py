@@ -6,8 +6,8 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from mpc_bench.errors import UserError
+from mpc_bench.readers.cloud_files import usable_points
 from mpc_bench.reports.figures import scan_figure
-from mpc_bench.scans.cloud_files import usable_points
 from mpc_bench.workflows.arguments import as_array
 
 

@@ -8,9 +8,9 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 from PIL.TiffImagePlugin import TiffImageFile
 
 from mpc_bench.errors import ContentError, UserError
+from mpc_bench.readers.bit_depth import to_eight_bits
+from mpc_bench.readers.image_sizes import check_size, check_tiff, is_tiff, pillows_limit
 from mpc_bench.records.datasets import ImageFormat
-from mpc_bench.scans.bit_depth import to_eight_bits
-from mpc_bench.scans.image_sizes import check_size, check_tiff, is_tiff, pillows_limit
 
 MAX_PIXELS = 500_000_000  # Pillow's own limit is 179 megapixels, and phones take 200
 _WORKING_SIDE = 2048  # a larger photo is first shrunk cheaply, to no less than this

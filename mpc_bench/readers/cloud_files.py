@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike
 from mpc_bench.errors import ContentError, UserError
 from mpc_bench.geometry.formats.ply import read_ply_points
 from mpc_bench.progress import say
-from mpc_bench.scans.cloud_arrays import coordinates
-from mpc_bench.scans.las import read_las
-from mpc_bench.scans.pcd import read_pcd
-from mpc_bench.scans.text_clouds import read_pts, read_table
+from mpc_bench.readers.cloud_arrays import coordinates
+from mpc_bench.readers.las import read_las
+from mpc_bench.readers.pcd import read_pcd
+from mpc_bench.readers.text_clouds import read_pts, read_table
 
 MAX_BYTES = 2 * 2**30
 SUFFIXES = (".ply", ".pcd", ".xyz", ".csv", ".npy")  # those that can be written

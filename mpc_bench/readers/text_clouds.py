@@ -10,14 +10,14 @@ import numpy as np
 
 from mpc_bench.errors import ContentError
 from mpc_bench.geometry.formats.scanner import to_number
-from mpc_bench.scans.cloud_arrays import (
+from mpc_bench.readers.cloud_arrays import (
     SAMPLE_ROWS,
     check_first_column,
     check_image,
     check_leading_columns,
     check_shape,
 )
-from mpc_bench.scans.text_layout import Layout, find_layout, has_content, is_number, split_cells
+from mpc_bench.readers.text_layout import Layout, find_layout, has_content, is_number, split_cells
 
 _Lines = Iterator[tuple[int, str]]  # each with its number, from 1
 _INTEGER = re.compile(r"0|-?[1-9]\d*")  # as programs write them, so not 05 or -0

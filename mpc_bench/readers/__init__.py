@@ -1,0 +1,1 @@
+"""Point clouds and photos from the files that people have."""
