@@ -1,6 +1,7 @@
 """Each built-in network computes what release 0.2.0 did from fixed weights, so that stored runs keep their scores.
 
-`python tests/test_pinned_networks.py NAME` pins a new network. Changing an old one's pin needs a migration of its runs.
+A network that has been mended since does so with its settings of NETWORKS_BEFORE_MENDS, and has a second pin, in
+`mended/`, for today's defaults. `python tests/test_pinned_networks.py NAME` writes that one, or a new network's first.
 """
 
 import json
@@ -18,6 +19,7 @@ from mpc_bench.baselines import NETWORKS
 from mpc_bench.datasets.batches import Labelled
 from mpc_bench.datasets.specimen import specimens
 from mpc_bench.records.datasets import ImageFormat
+from mpc_bench.records.migrations import NETWORKS_BEFORE_MENDS
 
 PINS = ROOT / "tests/stored/pinned-networks"
 PRESETS = "small", "paper"
@@ -35,8 +37,8 @@ def fixed_values(name, shape):
     return noise * math.sqrt(3 / inputs)
 
 
-def measure(model, preset):
-    network = network_for(model, preset=preset)
+def measure(model, preset, settings):
+    network = network_for(model, preset=preset, network=settings)
     state = network.network.state_dict()
     for name, tensor in state.items():
         if tensor.is_floating_point():
@@ -51,10 +53,10 @@ def measure(model, preset):
 
 
 @pytest.mark.parametrize("preset", ["small", pytest.param("paper", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("model", NETWORKS)
-def test_the_output_and_the_loss_for_fixed_weights(model, preset):
-    pinned = json.loads((PINS / f"{model}.json").read_text())[preset]
-    names_and_shapes, loss, output = measure(model, preset)
+@pytest.mark.parametrize("pin", [*NETWORKS, *(f"mended/{model}" for model in NETWORKS_BEFORE_MENDS)])
+def test_the_output_and_the_loss_for_fixed_weights(pin, preset):
+    pinned, model = json.loads((PINS / f"{pin}.json").read_text())[preset], pin.removeprefix("mended/")
+    names_and_shapes, loss, output = measure(model, preset, NETWORKS_BEFORE_MENDS.get(pin, {}))
     assert names_and_shapes == pinned["names_and_shapes"]
     # On another CPU a last digit can change a few of the points that sampling picks, and an auction's pairs.
     assert loss == pytest.approx(pinned["loss"], rel=5e-3, abs=1e-5)
@@ -68,7 +70,8 @@ if __name__ == "__main__":
     for model in sys.argv[1:]:
         pins = {}
         for preset in PRESETS:
-            names_and_shapes, loss, output = measure(model, preset)
+            names_and_shapes, loss, output = measure(model, preset, {})
             some_points = [float(f"{value:.6g}") for value in output[::31].flat]
             pins[preset] = {"names_and_shapes": names_and_shapes, "loss": loss, "output": some_points}
-        (PINS / f"{model}.json").write_text(json.dumps(pins) + "\n")
+        folder = PINS / "mended" if model in NETWORKS_BEFORE_MENDS else PINS
+        (folder / f"{model}.json").write_text(json.dumps(pins) + "\n")

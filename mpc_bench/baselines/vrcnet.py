@@ -141,6 +141,7 @@ class VRCNet(nn.Module):
         neighbours: How many points each point attends to.
         input_share: RENet gets this many times `points` of the input, by farthest-point sampling. From 0.5 to 1.
         thinning: Each level of RENet has this many times fewer points than the one before.
+        rectify_feature: Whether the decoder gets the global feature after a ReLU, as in the authors' code.
 
     Parts:
         local, overall, to_code: PMNet's encoder, which both paths share. Override `encode` to replace all of it.
@@ -176,10 +177,12 @@ class VRCNet(nn.Module):
         neighbours: Count = 16,
         input_share: float = 1.0,
         thinning: Count = 2,
+        rectify_feature: bool = True,
     ) -> None:
         super().__init__()
         blocks.require(0.5 <= input_share <= 1, "input_share must be from 0.5 to 1")
         self.points, self.kept_points = points, math.ceil(input_share * points)
+        self.rectify_feature = rectify_feature
         self.local, self.overall, self.to_code = blocks.stacked_pointnets(width, code_width, norm=False)
         self.deepen = blocks.Residual(code_width, code_width, code_width)
         self.from_partial = blocks.Residual(code_width, code_width, 2 * latent_width)
@@ -209,6 +212,8 @@ class VRCNet(nn.Module):
 
     def decode(self, feature: Tensor, latent: Tensor, partial: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The coarse cloud, that and the input refined, and the output. Each partial may have two latent vectors."""
+        if self.rectify_feature:  # their residual block's ReLU works in place
+            feature = feature.relu()
         coarse = self.to_coarse(feature + self.from_latent(latent.relu())).unflatten(1, (-1, 3))
         kept = blocks.exactly(partial, self.kept_points)
         dense = self.relations(blocks.flagged(coarse, kept.repeat(len(feature) // len(kept), 1, 1)))

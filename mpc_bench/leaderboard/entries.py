@@ -13,7 +13,7 @@ from mpc_bench.protocol import Task
 from mpc_bench.protocol.tasks import withheld
 from mpc_bench.records.averaging import Averages, Scores
 from mpc_bench.records.datasets import DatasetInfo
-from mpc_bench.records.settings import TrainSettings
+from mpc_bench.records.migrations import StoredSettings, unmended
 
 
 def _printable(text: str) -> str:
@@ -47,7 +47,7 @@ class Artifact(Record):
     link: Text  # for a built-in baseline, its name
     sha256: Sha256 | None
     categories: list[str] | None = None  # None for all
-    training: TrainSettings | None = None
+    training: StoredSettings | None = None
     model_arguments: dict[str, Any] = Field(default_factory=dict)  # that changed the trained network for scoring
     best_step: NonNegativeInt | None = None  # the step that the weights are from
     stopped_at: NonNegativeInt | None = None  # the step, if the run had not spent its budget
@@ -102,7 +102,12 @@ class Entry(Document):
 
     def digest(self) -> str:
         """Of the content, so that line endings and a later optional field do not void a verification."""
-        return json_digest(self.model_dump(mode="json", exclude_defaults=True, exclude={"format_version"}))
+        content = self.model_dump(mode="json", exclude_defaults=True, exclude={"format_version"})
+        dumped = [artifact for run in content["runs"] for artifact in run["artifacts"]]
+        for artifact, values in zip(self.artifacts, dumped, strict=True):
+            for key in unmended(artifact.training) if artifact.training else ():  # which an older file leaves out
+                del values["training"]["network"][key]
+        return json_digest(content)
 
 
 class Verification(Document):

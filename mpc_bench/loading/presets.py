@@ -85,9 +85,10 @@ def _defaults_of(maker: Maker) -> dict[str, Any]:
     return found
 
 
-def label_of(settings: TrainSettings, maker: Maker | None = None) -> str:
-    """For a new run, by today's preset."""
-    return settings.label(resolve_settings(settings.model_dump(include={"model", "task", "preset"}), maker=maker))
+def label_of(settings: TrainSettings, maker: Maker | None = None, implied: Mapping[str, Any] | None = None) -> str:
+    """For a new run, by today's preset. It does not name the network's `implied` settings."""
+    preset = resolve_settings(settings.model_dump(include={"model", "task", "preset"}), maker=maker)
+    return settings.label(preset.with_arguments(implied or {}))
 
 
 def stack_layers(*layers: Mapping[str, Any]) -> dict[str, Any]:

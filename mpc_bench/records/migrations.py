@@ -1,10 +1,25 @@
 """What files of earlier format versions leave out, worked out as the release that wrote them would have."""
 
 import re
-from typing import Any
+from collections.abc import Mapping
+from typing import Annotated, Any
 
+from pydantic import AfterValidator
+
+from mpc_bench.documents import read_config
 from mpc_bench.records.names import names_code
 from mpc_bench.records.settings import TrainSettings
+from mpc_bench.shipped import shipped_folder
+
+# The settings that a mend gave a built-in network, each with the value that does what the network did without it.
+# A run records every setting of its network, so one that lacks a setting trained before that mend. Only add to this.
+NETWORKS_BEFORE_MENDS: dict[str, dict[str, Any]] = {
+    "vrcnet": {"rectify_feature": False},
+}
+# The training settings that a mend changed in a network's `recipe` config, each with the value that it had.
+RECIPES_BEFORE_MENDS: dict[str, dict[str, Any]] = {
+    "pfnet": {"adam_eps": 1e-8},
+}
 
 # The presets of version 1, whose runs stored no label. Never edit these: today's presets are with their networks.
 _PAPER = {"batch_size": 128, "epochs": 120, "learning_rate": 1e-4, "decay": 0.1, "decay_at": (25 / 120, 75 / 120)}
@@ -44,6 +59,37 @@ _NETWORKS: dict[str, dict[str, tuple[Any, Any]]] = {
     },
 }
 _DUINNET_IMAGE_BLOCKS = {"supervised": 16, "denoise": 0, "zeroshot": 8}
+
+
+def _with_implicit_settings(settings: TrainSettings) -> TrainSettings:
+    before = NETWORKS_BEFORE_MENDS.get(settings.model, {})
+    missing = {key: value for key, value in before.items() if key not in settings.network}
+    return settings.with_arguments(missing) if missing else settings
+
+
+StoredSettings = Annotated[TrainSettings, AfterValidator(_with_implicit_settings)]  # of any run, result or entry
+
+
+def unmended(settings: TrainSettings) -> dict[str, Any]:
+    """Those of its network's settings that are as before their mend."""
+    before = NETWORKS_BEFORE_MENDS.get(settings.model, {})
+    return {key: value for key, value in before.items() if key in settings.network and settings.network[key] == value}
+
+
+def like_the_stored(settings: TrainSettings, stored: TrainSettings, given: Mapping[str, Any]) -> TrainSettings:
+    """What the command of a stored run meant before any mend. What the user has `given` stays as it is."""
+    if stored.model != settings.model:
+        return settings
+    network = {key: value for key, value in unmended(stored).items() if key not in given.get("network", {})}
+    recipe = {}
+    if stored.model in RECIPES_BEFORE_MENDS:
+        # The shipped config's values arrive among the user's, but they are not the user's choice.
+        config = read_config(shipped_folder("baselines") / stored.model / "recipe.toml")
+        for key, value in RECIPES_BEFORE_MENDS[stored.model].items():
+            is_from_config = given.get("name") == config["name"] and given.get(key) == config.get(key)
+            if is_from_config and getattr(stored, key) == value:
+                recipe[key] = value
+    return settings.with_arguments(network).model_copy(update=recipe)
 
 
 def label_in_version_1(settings: TrainSettings) -> str:

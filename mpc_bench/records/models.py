@@ -8,8 +8,7 @@ from pydantic import Field, NonNegativeInt, model_validator
 
 from mpc_bench.documents import Record, json_digest
 from mpc_bench.records.code import CodeChange, Design, Source
-from mpc_bench.records.migrations import stopped_at_in_version_1
-from mpc_bench.records.settings import TrainSettings
+from mpc_bench.records.migrations import StoredSettings, stopped_at_in_version_1
 
 
 class Start(Record):
@@ -32,7 +31,7 @@ class ModelInfo(Record):
     code_changes: tuple[CodeChange, ...] = ()
     model_arguments: dict[str, Any] = Field(default_factory=dict)  # that changed a run's network for scoring
     pretrained: str | None = None
-    training: TrainSettings | None = None
+    training: StoredSettings | None = None
     training_steps: int | None = None
     split_to_fit: int | None = None  # the `accumulate` that it came to, where the one that was set did not fit the GPU
     training_seed: NonNegativeInt | None = None  # as stated by someone who trained in a loop of their own

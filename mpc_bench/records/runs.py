@@ -15,7 +15,7 @@ from mpc_bench.documents import Document, Record
 from mpc_bench.errors import UserError
 from mpc_bench.records.code import CodeChange, Design, Source
 from mpc_bench.records.datasets import ImageFormat
-from mpc_bench.records.migrations import label_in_version_1
+from mpc_bench.records.migrations import StoredSettings, label_in_version_1
 from mpc_bench.records.models import Start
 from mpc_bench.records.names import PRETRAINED, public_name
 from mpc_bench.records.settings import TrainSettings
@@ -48,7 +48,7 @@ class Ancestor(Exposure):
 
     start: Start
     folder: str  # as it was named
-    settings: TrainSettings
+    settings: StoredSettings
 
 
 class Split(Record):
@@ -66,7 +66,7 @@ class Run(Exposure, Document):
     format_version: int = 3
     written_by: str = f"mpc-bench {__version__}"
     label: str  # what results call it; fixed when it starts
-    settings: TrainSettings
+    settings: StoredSettings
     points: int
     images: ImageFormat
     fingerprint: str

@@ -47,9 +47,10 @@ class TrainSettings(Record):
     optimizer: Literal["adam", "adamw", "adagrad", "muon"] = "adam"
     learning_rate: PositiveFloat
     weight_decay: NonNegativeFloat = 0
+    adam_eps: PositiveFloat = 1e-8
     freeze: tuple[str, ...] = ()
     lr_scale: dict[str, PositiveFloat] = Field(default_factory=dict)
-    schedule: Literal["steps", "cosine"] = "steps"
+    schedule: Literal["steps", "cosine", "exponential"] = "steps"
     warmup: _Share = 0
     decay: _Share = 1
     decay_at: tuple[_Share, ...] = ()

@@ -20,10 +20,15 @@ _Shape = tuple[int, int, int]  # how many matrices a weight holds, and their row
 
 class Muon(torch.optim.Optimizer):
     def __init__(
-        self, module: nn.Module, groups: list[dict[str, Any]], weight_decay: float, dtype: torch.dtype
+        self,
+        module: nn.Module,
+        groups: list[dict[str, Any]],
+        weight_decay: float,
+        dtype: torch.dtype,
+        adam_eps: float = 1e-8,
     ) -> None:
         super().__init__(groups, {"lr": 0.0})
-        self._weight_decay, self._dtype = weight_decay, dtype
+        self._weight_decay, self._dtype, self._adam_eps = weight_decay, dtype, adam_eps
         self._shapes = {
             weight: _as_matrices(layer, weight)
             for layer in module.modules()
@@ -81,7 +86,7 @@ class Muon(torch.optim.Optimizer):
             beta2=0.99,
             lr=rate,
             weight_decay=0,
-            eps=1e-8,
+            eps=self._adam_eps,
             maximize=False,
         )
 

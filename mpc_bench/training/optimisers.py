@@ -19,13 +19,13 @@ def make_optimiser(network: nn.Module, settings: TrainSettings, device: torch.de
     groups = _groups_by_scale(network, settings.lr_scale)
     if settings.optimizer == "muon":
         precision = "float32" if settings.precision == "float32" else fastest_precision(device)
-        return Muon(network, groups, settings.weight_decay, getattr(torch, precision))
+        return Muon(network, groups, settings.weight_decay, getattr(torch, precision), settings.adam_eps)
     if settings.optimizer == "adagrad":
         return torch.optim.Adagrad(groups, weight_decay=settings.weight_decay)
     kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
     if device.type == "cuda":
-        return kind(groups, weight_decay=settings.weight_decay, fused=True)
-    return kind(groups, weight_decay=settings.weight_decay, foreach=True)
+        return kind(groups, eps=settings.adam_eps, weight_decay=settings.weight_decay, fused=True)
+    return kind(groups, eps=settings.adam_eps, weight_decay=settings.weight_decay, foreach=True)
 
 
 def _groups_by_scale(network: nn.Module, lr_scale: Mapping[str, float]) -> list[dict[str, Any]]:
@@ -45,6 +45,12 @@ def learning_rate(settings: TrainSettings, progress: float) -> float:
     if settings.schedule == "steps":
         drops = sum(progress >= share - 1e-12 for share in settings.decay_at)
         rate *= settings.decay**drops
+    elif settings.schedule == "exponential":
+        if settings.epochs:  # it holds within an epoch
+            progress_of_decay = math.floor(progress * settings.epochs + 1e-9) / settings.epochs
+        else:
+            progress_of_decay = progress
+        rate *= settings.decay**progress_of_decay
     elif progress > settings.warmup:
         rate *= (1 + math.cos(math.pi * (progress - settings.warmup) / (1 - settings.warmup))) / 2
     if progress < settings.warmup:

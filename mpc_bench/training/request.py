@@ -15,6 +15,7 @@ from mpc_bench.files import slug
 from mpc_bench.loading.networks import Maker, find_maker
 from mpc_bench.loading.presets import changed_settings, label_of, resolve_settings
 from mpc_bench.loading.stored_runs import run_behind, runs_within
+from mpc_bench.records.migrations import like_the_stored, unmended
 from mpc_bench.records.runs import RUNS, WEIGHTS, folder_of, is_run, read_run, stored_runs
 from mpc_bench.records.settings import TrainSettings
 from mpc_bench.training.fine_tuning import Parent
@@ -34,6 +35,7 @@ class Request:
     out: Path | None = None
     init: Path | None = None
     module: nn.Module | None = None  # the network itself, from Python
+    label: str | None = None  # of a new run, in place of the one that follows from its settings
 
     def plan(self, fingerprint: str, overwrite: bool) -> Plan:
         """`fingerprint` is that of the data to train on."""
@@ -83,14 +85,15 @@ class Request:
         name = str({"model": defaults.MODEL, **inherited, **self.settings}["model"])
         maker = find_maker(name) if self.module is None else self.module
         settings = resolve_settings(inherited, self.settings, maker=maker)
-        label = label_of(settings, maker)
+        label = self.label or label_of(settings, maker, unmended(parent.ancestors[0].settings) if parent else None)
         if parent and not settings.name:
             label += f" from {parent.ancestors[0].start.model}"
         out = self.out or _default_folder(settings, label)
         with suppress(UserError):  # the folder has no run, or one that is refused later
             old = read_run(out)
-            if not changed_settings(old.settings, settings, maker):
-                settings = settings.model_copy(update={"gets_points": old.settings.gets_points})
+            as_then = like_the_stored(settings, old.settings, self.settings)
+            if not changed_settings(old.settings, as_then, maker):
+                settings = as_then.model_copy(update={"gets_points": old.settings.gets_points})
         return Plan(settings, parent, out, label, maker)
 
 

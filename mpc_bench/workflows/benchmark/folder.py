@@ -7,8 +7,12 @@ from pathlib import Path
 from mpc_bench.errors import UserError, some_of
 from mpc_bench.files import locked, write_atomically
 from mpc_bench.loading.named_models import NamedModel
+from mpc_bench.loading.presets import changed_settings
 from mpc_bench.protocol.tasks import TASKS
+from mpc_bench.records.migrations import like_the_stored
+from mpc_bench.records.results import Result, samples_path
 from mpc_bench.records.runs import RESUME, WEIGHTS, Run, is_run, read_run, spare_folder
+from mpc_bench.records.settings import TrainSettings
 from mpc_bench.reports.formats import BY_SUFFIX
 from mpc_bench.workflows.benchmark.jobs import Job
 
@@ -68,14 +72,35 @@ class BenchmarkFolder:
         return read_run(run) if job.settings and has_weights and is_run(run) else None
 
     def like_their_runs(self, jobs: Sequence[Job]) -> list[Job]:
-        """A new seed of a network that format version 2 did not tell the points must not be told either."""
+        """A model that an earlier release began here goes on as it was then, in its new seeds and tasks too.
+
+        That is without later mends, and without being told the points if format version 2 did not tell it.
+        """
         untold = {job.entry for job in jobs if (run := self.record(job)) and not run.settings.tells_points}
-        return [
-            job._replace(settings=job.settings.model_copy(update={"gets_points": False}))
-            if job.settings and job.entry in untold
-            else job
-            for job in jobs
-        ]
+        begun = {job.entry: stored for job in jobs if (stored := self._begun_with(job))}
+        alike = []
+        for job in jobs:
+            settings = job.settings
+            if settings and job.entry in begun:
+                settings = like_the_stored(settings, begun[job.entry], job.given)
+            if settings and job.entry in untold:
+                settings = settings.model_copy(update={"gets_points": False})
+            alike.append(job._replace(settings=settings))
+        return alike
+
+    def _begun_with(self, job: Job) -> TrainSettings | None:
+        """The settings of the job's run, or else of its result, if only mends set them apart from the job's own."""
+        if job.settings is None or job.maker is None:
+            return None
+        stored = None
+        if run := self.record(job):
+            stored = run.settings
+        elif self.result(job).exists() and samples_path(self.result(job)).exists():
+            stored = Result.read(self.result(job)).training
+        if stored is None:
+            return None
+        as_then = like_the_stored(job.settings, stored, job.given).model_copy(update={"name": stored.name})
+        return None if changed_settings(stored, as_then, job.maker) else stored
 
     def failure_text(self, job: Job) -> str | None:
         try:

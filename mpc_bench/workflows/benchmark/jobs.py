@@ -41,6 +41,7 @@ class Job(NamedTuple):
     row: str | None = None  # a config's `name`
     label: str = ""  # of its run
     maker: Maker | None = None  # of one that trains; None if its code fails, so that its settings lack its presets
+    given: Mapping[str, Any] = {}  # those of its settings that the user or a config gave
 
     @property
     def code(self) -> str | None:
@@ -102,7 +103,7 @@ class Grid:
                 for seed in dict.fromkeys(self.seeds or [defaults.SEED]):
                     settings = resolve_settings(given, {"task": task, "seed": seed}, maker=maker or _any_network)
                     name, label = _name(stem, task, f"seed{seed}"), label_of(settings, maker or _any_network)
-                    yield Job(entry, name, model, task, settings, row=row, label=label, maker=maker)
+                    yield Job(entry, name, model, task, settings, row=row, label=label, maker=maker, given=given)
         except UserError as error:
             raise UserError(f"{entry}: {error}") from None
 

@@ -110,5 +110,5 @@ class Worker:
         settings, record = job.settings, self.folder.record(job)
         if record:  # a new name is no reason to train again
             settings = settings.model_copy(update={"name": record.settings.name})
-        request = Request(settings.model_dump(exclude_none=True), self.folder.run(job))
+        request = Request(settings.model_dump(exclude_none=True), self.folder.run(job), label=job.label or None)
         run_training(request, self.grid.data, self.world, self.options)
