@@ -21,7 +21,8 @@ class Buckets(NamedTuple):
 
 
 @compiled
-def _morton_order(points: np.ndarray) -> np.ndarray:
+def morton_order(points: np.ndarray) -> np.ndarray:
+    """The rows of (N, 3) `points` along a Z-curve, on which neighbours mostly stay together."""
     count = len(points)
     low, extent = np.empty(3), 0.0
     for axis in range(3):
@@ -55,7 +56,7 @@ def _morton_order(points: np.ndarray) -> np.ndarray:
 
 @compiled
 def make_buckets(points: np.ndarray, size: int) -> Buckets:
-    order = _morton_order(points)
+    order = morton_order(points)
     count = (len(points) + size - 1) // size
     xyz, source = np.empty((count, 3, size), points.dtype), np.empty((count, size), np.int32)
     low, high = np.empty((3, count), points.dtype), np.empty((3, count), points.dtype)

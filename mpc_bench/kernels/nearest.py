@@ -17,16 +17,17 @@ def _between_boxes(low: np.ndarray, high: np.ndarray, bucket: int, axis: int, le
 
 
 @compiled
-def _search(queries: Buckets, targets: Buckets, count: int, one_cloud: bool | None) -> np.ndarray:
-    """A bucket of queries at a time, against the target buckets that could help any of them.
+def _search(queries: Buckets, targets: Buckets, count: int, one_cloud: bool | None) -> tuple[np.ndarray, np.ndarray]:
+    """Each query's nearest target, as its place in the buckets, and their squared distance.
 
+    It takes a bucket of queries at a time, against the target buckets that could help any of them.
     In `one_cloud`, a point is not its own neighbour. Give None for two clouds, and Numba compiles that test away.
     """
     query, rows, query_low, query_high = queries
     target, source, low, high = targets
     buckets, lanes = len(target), query.shape[2]
     size = _TARGETS if one_cloud is None else _OWN_TARGETS
-    found = np.empty(count, np.int64)
+    places, squares = np.empty(count, np.int64), np.empty(count, query.dtype)
     best, best_place = np.empty(lanes, query.dtype), np.empty(lanes, np.int32)
     gaps, pending = np.empty(buckets, np.int32), np.empty(buckets, np.int32)
     for block in range(len(query)):
@@ -73,20 +74,41 @@ def _search(queries: Buckets, targets: Buckets, count: int, one_cloud: bool | No
             for lane in range(lanes):
                 reach = max(reach, float_bits(best[lane]))
         for lane in range(lanes):
-            found[rows[block, lane]] = source[best_place[lane] // size, best_place[lane] % size]
+            places[rows[block, lane]], squares[rows[block, lane]] = best_place[lane], best[lane]
+    return places, squares
+
+
+@compiled
+def _rows(points: np.ndarray, targets: Buckets, one_cloud: bool | None) -> np.ndarray:
+    found, _ = _search(as_queries(points), targets, len(points), one_cloud)
+    source = targets.source.ravel()
+    for row in range(len(found)):
+        found[row] = source[found[row]]
     return found
 
 
 @compiled
 def nearest_rows(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For (N, 3) `a` and (M, 3) `b`: each a's nearest row of `b`, and each b's nearest row of `a`."""
-    return (
-        _search(make_buckets(a, _LANES), make_buckets(b, _TARGETS), len(a), None),
-        _search(make_buckets(b, _LANES), make_buckets(a, _TARGETS), len(b), None),
-    )
+    return _rows(a, make_buckets(b, _TARGETS), None), _rows(b, make_buckets(a, _TARGETS), None)
 
 
 @compiled
 def nearest_other_rows(points: np.ndarray) -> np.ndarray:
     """For each of (N, 3) `points`, the nearest row but its own."""
-    return _search(make_buckets(points, _LANES), make_buckets(points, _OWN_TARGETS), len(points), True)
+    return _rows(points, make_buckets(points, _OWN_TARGETS), True)
+
+
+@compiled
+def as_queries(points: np.ndarray) -> Buckets:
+    return make_buckets(points, _LANES)
+
+
+def as_targets(points: np.ndarray) -> Buckets:
+    """For `nearest_squared`, which needs no rows: leaving them out saves a quarter of the memory."""
+    return make_buckets(points, _TARGETS)._replace(source=np.empty((0, 0), np.int32))
+
+
+def nearest_squared(queries: Buckets, targets: Buckets, count: int) -> np.ndarray:
+    """The squared distance from each of `count` queries to its nearest target, for clouds that are searched often."""
+    return _search(queries, targets, count, None)[1]
