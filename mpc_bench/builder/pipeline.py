@@ -9,7 +9,7 @@ from mpc_bench.errors import ContentError
 from mpc_bench.geometry.backends import get_backend
 from mpc_bench.geometry.mesh import Mesh, MeshError, clean, to_unit_box, y_up_to_z_up
 from mpc_bench.geometry.randomness import gaussian
-from mpc_bench.geometry.sampling import normalisation
+from mpc_bench.geometry.sampling import normalisation, thinned_evenly
 from mpc_bench.geometry.transforms import rotate
 from mpc_bench.geometry.visibility import partial_rows
 from mpc_bench.kernels.scores import score_pair
@@ -40,14 +40,17 @@ class Pipeline(Maker):
 
     def _make_object(self, object_id: str, split: Side, mesh: Mesh) -> StoredObject:
         mesh, box_center, box_scale = to_unit_box(clean(y_up_to_z_up(mesh) if self.recipe.up == "y" else mesh))
-        points = self._sample(mesh, object_id, "complete")
+        surface = self._sample(mesh, object_id, "complete")
+        points = thinned_evenly(surface, self.recipe.points)
         center, radius = normalisation(points)
         if not radius > 1e-9:
             raise MeshError("nearly all of its area is a speck, a billion times smaller than its bounding box")
         complete = ((points - center) / radius).astype(np.float32)
-        second = (self._sample(mesh, object_id, "resampled") - center) / radius
+        second = (thinned_evenly(self._sample(mesh, object_id, "resampled"), self.recipe.points) - center) / radius
         mesh = Mesh((mesh.vertices - center) / radius, mesh.faces)
-        partial = self._partials(complete)
+        # A partial keeps its nearest points, so one cut from a denser cloud would be a small patch.
+        whole_input = thinned_evenly(surface, self.recipe.input_points)
+        partial = self._partials(((whole_input - center) / radius).astype(np.float32))
         if self.recipe.partials == "scanned":
             partial = scanned_partials(mesh, self.recipe, draw(self.recipe.seed, object_id, "scans"), partial)
         images = get_renderer(self.recipe.renderer)(mesh, self.rig, self.recipe.image_size)
@@ -65,14 +68,13 @@ class Pipeline(Maker):
 
     def _sample(self, mesh: Mesh, object_id: str, purpose: str) -> np.ndarray:
         seed = draw(self.recipe.seed, object_id, purpose)
-        return get_backend(self.recipe.geometry).poisson_disk(
-            mesh, self.recipe.points, self.recipe.candidates_per_point, seed
-        )
+        count = max(self.recipe.points, self.recipe.input_points)
+        return get_backend(self.recipe.geometry).poisson_disk(mesh, count, self.recipe.candidates_per_point, seed)
 
-    def _partials(self, complete: np.ndarray) -> list[np.ndarray]:
+    def _partials(self, cloud: np.ndarray) -> list[np.ndarray]:
         visibility = get_backend(self.recipe.geometry).visible_points
-        rows = (partial_rows(rotate(complete, rotation), self.recipe, visibility) for rotation in self.rig.rotations)
-        return [complete.take(visible, axis=0) for visible in rows]
+        rows = (partial_rows(rotate(cloud, rotation), self.recipe, visibility) for rotation in self.rig.rotations)
+        return [cloud.take(visible, axis=0) for visible in rows]
 
     def _add_noise(self, clouds: list[np.ndarray], object_id: str) -> list[np.ndarray]:
         points = np.concatenate(clouds)

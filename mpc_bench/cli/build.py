@@ -14,7 +14,8 @@ class _RecipeOption(click.Option):
         from mpc_bench.protocol.recipe import Recipe
 
         names, text = super().get_help_record(ctx) or ("", "")
-        return names, f"{text}  [default: {Recipe.model_fields[str(self.name)].default}]".strip()
+        default = Recipe.model_fields[str(self.name)].default
+        return names, text if default is None else f"{text}  [default: {default}]".strip()
 
 
 _recipe_option = partial(click.option, cls=_RecipeOption)
@@ -27,7 +28,8 @@ _recipe_option = partial(click.option, cls=_RecipeOption)
 @click.option("--scheduler", metavar="ADDRESS", help="Build on this Dask cluster, which must share SOURCE and --out.")
 @click.option("--config", metavar="FILE", help="A TOML file of recipe fields. Options win over it.")
 @click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Any recipe field.")
-@_recipe_option("--points", type=int, help="In a complete cloud.")
+@_recipe_option("--points", type=int, help="In a complete cloud, which is the ground truth.")
+@_recipe_option("--partial-points", type=int, help="In a network's input.  [default: the same as --points]")
 @_recipe_option("--views", metavar="protocol|N", help="The protocol's 32 cameras, or N evenly spread.")
 @_recipe_option("--image-size", type=int)
 @_recipe_option("--noise", type=float, help="Sigma per coordinate.")
@@ -45,6 +47,7 @@ def command(source: Path | None, out: Path, lists: Path | None, assignments: lis
     Examples:
       mpc-bench build
       mpc-bench build my-meshes --out data/mine --up y
+      mpc-bench build --out data/dense --points 16384 --partial-points 2048
     """
     from mpc_bench.documents import read_assignments
     from mpc_bench.protocol.recipe import Recipe

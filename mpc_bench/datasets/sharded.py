@@ -20,7 +20,7 @@ from mpc_bench.shards.reader import Store
 class ShardedDataset(Dataset):
     def __init__(self, store: Store) -> None:
         self.store, manifest = store, store.manifest
-        self.points = manifest.recipe.points
+        self.points, self.partial_points = manifest.recipe.points, manifest.recipe.input_points
         self.is_scanned = manifest.recipe.partials == "scanned"
         size, _, channels = store.image(store.ids[0], 0).shape
         conventions = manifest.conventions
@@ -80,11 +80,11 @@ class ShardedDataset(Dataset):
     def _padded(self, partial: np.ndarray) -> np.ndarray:
         match self.store.manifest.conventions.padding:
             case "cyclic":
-                return np.resize(partial, (self.points, 3))
+                return np.resize(partial, (self.partial_points, 3))
             case "in_place":
-                return repeat_in_place(partial, self.points)
+                return repeat_in_place(partial, self.partial_points)
             case "farthest":
-                return _as_the_authors_network_gets_it(partial, self.points)
+                return _as_the_authors_network_gets_it(partial, self.partial_points)
 
     def _camera(self, choice: Choice, center: np.ndarray, radius: float) -> np.ndarray | None:
         """For clouds that were moved by that centre and radius, and then turned for the image's view."""

@@ -17,9 +17,17 @@ def poisson_disk(mesh: Mesh, count: int, candidates_per_point: int, seed: int) -
     if not area_so_far[-1] > 0:
         raise MeshError("its faces have no area")
     draws = uniform(seed, 3 * count * candidates_per_point).reshape(-1, 3)
-    candidates = _scatter(mesh.vertices, mesh.faces, area_so_far, draws)
-    # About a candidate rather than the mesh's centre, which one far-off speck could pull away from all of them.
-    return candidates[farthest_points((candidates - candidates[0]).astype(np.float32), count)]
+    return _farthest(_scatter(mesh.vertices, mesh.faces, area_so_far, draws), count)
+
+
+def thinned_evenly(points: np.ndarray, count: int) -> np.ndarray:
+    """The `count` farthest of (N, 3) `points`, or all of them in their own order if there are no more."""
+    return points if len(points) <= count else _farthest(points, count)
+
+
+def _farthest(points: np.ndarray, count: int) -> np.ndarray:
+    # About one of the points rather than the mesh's centre, which one far-off speck could pull away from all of them.
+    return points[farthest_points((points - points[0]).astype(np.float32), count)]
 
 
 def normalisation(points: np.ndarray) -> tuple[np.ndarray, float]:

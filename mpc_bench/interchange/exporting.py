@@ -31,7 +31,7 @@ def export_dataset(data: Path, out: Path, workers: int | None = None) -> None:
     """A stopped export goes on where it was. A finished one is written anew, which repairs it."""
     store, path = Store(data), out / layout.EXPORT_RECORD
     manifest = store.manifest
-    if manifest.recipe.views != "protocol" or manifest.recipe.points != 2048:
+    if manifest.recipe.views != "protocol" or {manifest.recipe.points, manifest.recipe.input_points} != {2048}:
         say("The authors' loader expects the protocol's 32 cameras and 2,048 points, and this dataset differs.")
     if dotted := [object_id for object_id in store.ids if "." in object_id]:
         say(f"The authors' loader fails on a dot in a name, as in {some_of(dotted)}.")

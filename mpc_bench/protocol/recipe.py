@@ -3,7 +3,14 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import (
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationInfo,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from mpc_bench.documents import Record
 from mpc_bench.errors import UserError, some_of
@@ -14,9 +21,10 @@ from mpc_bench.protocol.tasks import GivenSplit
 
 MAX_VIEWS = 256
 _Elevation = Annotated[float, Field(ge=-90, le=90)]
+_Points = Annotated[int, Field(ge=32, le=16_384)]
 _ALL_ELEVATIONS = (-90.0, 90.0)
 
-MAX_SHARE = 0.4  # of the complete cloud's points: the most that a partial of the benchmark holds
+MAX_SHARE = 0.4  # of an input's rows: the most that a partial of the benchmark holds
 
 
 class Recipe(Record):
@@ -25,7 +33,8 @@ class Recipe(Record):
     seed: Annotated[int, Field(ge=0)] = 0
     up: Literal["z", "y"] = "z"
     geometry: Literal["native", "open3d"] = "native"
-    points: Annotated[int, Field(ge=32, le=16_384)] = 2048
+    points: _Points = 2048
+    partial_points: _Points | None = None  # None is the same as `points`; read `input_points`
     candidates_per_point: Annotated[int, Field(ge=1, le=32)] = 8
     views: Literal["protocol"] | int = "protocol"
     elevations: tuple[_Elevation, _Elevation] = _ALL_ELEVATIONS
@@ -42,6 +51,12 @@ class Recipe(Record):
     split: SplitRule = "auto"
     unseen: tuple[str, ...] = UNSEEN
     validation_share: Annotated[float, Field(ge=0, le=0.5)] = 0.05
+
+    @field_validator("partial_points")
+    @classmethod
+    def _drop_if_implied(cls, partial_points: int | None, info: ValidationInfo) -> int | None:
+        """One dataset has one recipe, and so one benchmark key."""
+        return None if partial_points == info.data.get("points") else partial_points
 
     @field_validator("views", mode="before")
     @classmethod
@@ -68,11 +83,24 @@ class Recipe(Record):
             raise ValueError("give the lowest of the elevations first")
         return self
 
+    @model_serializer(mode="wrap")
+    def _omit_if_implied(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Releases without `partial_points` refuse unknown keys, and can read every dataset that does not need it."""
+        fields = serialise(self)
+        if self.partial_points is None:
+            fields.pop("partial_points", None)
+        return fields
+
+    @property
+    def input_points(self) -> int:
+        """The rows of a network's input, to which a partial cloud is padded."""
+        return self.partial_points or self.points
+
     @property
     def partial_sizes(self) -> tuple[int, int]:
         """The fewest and the most points in a partial cloud."""
         # Rounding first keeps a product such as 0.07 * 100 from landing just past a whole number.
-        fewest, most = round(self.min_share * self.points, 6), round(self.max_share * self.points, 6)
+        fewest, most = round(self.min_share * self.input_points, 6), round(self.max_share * self.input_points, 6)
         return max(1, math.ceil(fewest)), math.floor(most)
 
     def changes(self) -> dict[str, Any]:

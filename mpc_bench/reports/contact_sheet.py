@@ -4,12 +4,14 @@ import math
 
 from PIL import Image, ImageDraw, ImageFont
 
+from mpc_bench.geometry.sampling import thinned_evenly
 from mpc_bench.geometry.transforms import rotate
 from mpc_bench.protocol.cameras import rotation_at
 from mpc_bench.reports import drawing
 from mpc_bench.shards.reader import Store
 
 _TILE, _ACROSS, _MARGIN, _HEAD, _LABEL = 168, 11, 84, 64, 26
+_MOST_DRAWN = 2048  # of a complete cloud: more points would hide the image under them
 _ROWS = "image", "cloud on\nimage", "partial", "noisy"
 
 
@@ -21,8 +23,8 @@ def contact_sheet(store: Store, object_id: str) -> Image.Image:
     )
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(15)
     pen.text((12, 8), object_id, "black", ImageFont.load_default(24))
-    complete, camera = store.complete(object_id), rotation_at(35, 20)
-    cameras = store.cameras(object_id)
+    complete = thinned_evenly(store.complete(object_id), _MOST_DRAWN)
+    camera, cameras = rotation_at(35, 20), store.cameras(object_id)
     ghost = rotate(complete, camera), drawing.GHOST
     legend = "Partials are all drawn from one camera, over the complete cloud in light grey."
     pen.text((12, 38), legend if cameras else f"{legend} The images' cameras are unknown.", "grey", font)

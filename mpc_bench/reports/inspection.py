@@ -100,11 +100,12 @@ def _tasks(store: Store) -> Table:
 
 def _measurements(store: Store, surveys: dict[str, Survey]) -> Table:
     sizes = np.concatenate([found.sizes for found in surveys.values()])
-    points, (fewest, most) = store.manifest.recipe.points, store.manifest.recipe.partial_sizes
+    points, (fewest, most) = store.manifest.recipe.input_points, store.manifest.recipe.partial_sizes
     noises = [found.noise for found in surveys.values() if found.noise]
     squares, count = np.sum(noises, axis=0) if noises else (0, 0)
     low, middle, high = (f"{size:,.0f} ({size / points:.0%})" for size in np.percentile(sizes, [0, 50, 100]))
     rows = {
+        "Points in a cloud": f"{store.manifest.recipe.points:,} in the ground truth, {points:,} in a padded input",
         "Points in a partial": f"least {low}, median {middle}, most {high}",
         "Views at the limits": f"{(sizes <= fewest).mean():.1%} at {fewest:,} or fewer, "
         f"{(sizes >= most).mean():.1%} at {most:,} or more",
