@@ -12,6 +12,7 @@ from mpc_bench.leaderboard.entries import Declarations
 from mpc_bench.leaderboard.submission import Evidence, Submission, make_entry, write_entry
 from mpc_bench.protocol import METRICS
 from mpc_bench.protocol.catalogue import CATEGORY_SIZES, UNSEEN
+from mpc_bench.protocol.datasets import ScoringRules
 from mpc_bench.protocol.keys import full_key, full_lists
 from mpc_bench.records.averaging import ObjectTotals, combine
 from mpc_bench.records.results import Result, samples_path
@@ -99,7 +100,7 @@ def on_a_leaderboard(timer: Timer, result: Result, entries: int, work: Path) -> 
 def at_full_size(result: Result, seed: int) -> Result:
     """With made-up scores for all of ModelNet40's zeroshot samples."""
     ids = np.repeat(full_lists()["zeroshot"].test, 32)
-    values = np.random.default_rng(seed).uniform(size=(len(ids), len(METRICS)))
+    values = np.random.default_rng(seed).uniform(size=(len(ids), 3))
     totals = ObjectTotals(ids, values)
     categories = totals.by_category()
     dataset = {"origin": "modelnet40", "objects": sum(CATEGORY_SIZES.values()), "benchmark_key": full_key()}
@@ -111,11 +112,11 @@ def at_full_size(result: Result, seed: int) -> Result:
         "benchmark_key": full_key(),
         "dataset": result.dataset.model_copy(update=dataset),
         "test_set": {name: scores.samples for name, scores in categories.items()},
-        "intervals": totals.intervals(UNSEEN, "samples"),
+        "intervals": totals.intervals(UNSEEN, ScoringRules()),
         "resampled": None,
     }
     views = np.arange(len(ids)) % 32
-    arrays = {"id": ids, "view": views, "image_view": views} | dict(zip(METRICS, values.T, strict=True))
+    arrays = {"id": ids, "view": views, "image_view": views} | dict(zip(METRICS, values.T, strict=False))
     return result.model_copy(update=changes).with_arrays(result.arrays | arrays)
 
 

@@ -14,7 +14,8 @@ import torch
 from common import add_networks, arguments, chosen_networks, head, procedural_dataset, row
 
 from mpc_bench.datasets.batches import reading_batches
-from mpc_bench.datasets.samples import open_dataset
+from mpc_bench.datasets.layouts import open_dataset
+from mpc_bench.evaluation.metrics import Scorer
 from mpc_bench.evaluation.predictor import Predictor
 from mpc_bench.evaluation.tally import Tally
 from mpc_bench.loading.presets import resolve_settings
@@ -60,7 +61,7 @@ def scoring_rate(trainer: Trainer, seconds: float) -> float:
     choices = trainer.samples.interleaved()
     predictor, tally = (
         Predictor(trainer.model, trainer.samples, trainer.world, trainer.budget.batch_size),
-        Tally(choices),
+        Tally(choices, Scorer(trainer.dataset)),
     )
 
     def score(completed) -> int:

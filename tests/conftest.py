@@ -54,7 +54,7 @@ def _hide_the_gpu_unless_asked_for(request, monkeypatch):
 @pytest.fixture
 def no_curves(monkeypatch):
     """Drawing them takes longer than a test's training."""
-    monkeypatch.setattr("mpc_bench.workflows.train._draw_curves", str)
+    monkeypatch.setattr("mpc_bench.workflows.train._draw_curves", lambda folder, rules: None)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -23,6 +23,7 @@ from mpc_bench.loading.networks import make_model
 from mpc_bench.loading.presets import resolve_settings
 from mpc_bench.protocol.cameras import camera_matrix
 from mpc_bench.protocol.recipe import Recipe
+from mpc_bench.records.datasets import SampleFormat
 
 ROOT = Path(__file__).parent.parent
 SMALL = Recipe(points=256, views=4, image_size=32)
@@ -69,9 +70,13 @@ def assert_same_tensors(one, other):
     torch.testing.assert_close(load_file(one), load_file(other), rtol=0, atol=0)
 
 
+def format_of(points, **more):
+    return SampleFormat(points, points, points)._replace(**more)
+
+
 def network_for(model, task="zeroshot", preset="small", points=2048, **more):
     torch.manual_seed(0)
-    network = make_model(resolve_settings({"model": model, "task": task, "preset": preset, **more}), points)
+    network = make_model(resolve_settings({"model": model, "task": task, "preset": preset, **more}), format_of(points))
     getattr(network.network, "load_initial_weights", list)()
     return network
 

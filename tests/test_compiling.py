@@ -15,7 +15,7 @@ from helpers import assert_same_tensors, own_network, run_cli, tiny, train
 from mpc_bench.baselines import NETWORKS
 from mpc_bench.baselines.frustum.grid import Grid
 from mpc_bench.datasets.batches import read_batch
-from mpc_bench.datasets.samples import open_dataset
+from mpc_bench.datasets.layouts import open_dataset
 from mpc_bench.loading.presets import resolve_settings
 from mpc_bench.ops import library
 from mpc_bench.records.results import Result

@@ -12,6 +12,7 @@ import mpc_bench
 from mpc_bench.baselines.training_free import Retrieval
 from mpc_bench.datasets.dataset import Choice
 from mpc_bench.evaluation.metrics import parse_extra, score_clouds
+from mpc_bench.protocol.datasets import ScoringRules
 from mpc_bench.records.averaging import ObjectTotals
 from mpc_bench.records.results import Result
 
@@ -134,7 +135,7 @@ def test_scores_are_not_lost_when_their_file_turns_out_to_be_taken(data):
 def test_retrieval_finds_a_training_image_and_never_a_held_out_one(data):
     training = mpc_bench.load(data, "supervised", "train")
     sample = training[9]
-    found = Retrieval(training)(sample["partial"][None], sample["image"][None])[0]
+    found = Retrieval(training, 256)(sample["partial"][None], sample["image"][None])[0]
     assert true_scores(found, sample["complete"])[0] == 0
     assert mpc_bench.evaluate("retrieval", data, split="val").arrays["cd_l2"].min() > 0
 
@@ -206,9 +207,9 @@ def test_inputs_hide_the_truth_and_predictions_are_checked(data, change, message
 def test_intervals_resample_objects_not_views():
     means = np.random.default_rng(0).normal(10, 2, 400)
     ids = np.repeat([f"a/{n}" for n in range(400)], 32)
-    ((low, high),) = ObjectTotals(ids, np.repeat(means, 32)[:, None]).interval(["a"])
+    low, high = ObjectTotals(ids, np.repeat(means, 32)[:, None]).headline(ScoringRules())[1][0]
     assert 1 < (high - low) / (2 * 1.96 * means.std() / 400**0.5) < 1.2  # a little wider than for normal scores
-    assert ObjectTotals(ids[:32], np.ones((32, 1))).interval(["a"]) is None
+    assert ObjectTotals(ids[:32], np.ones((32, 1))).headline(ScoringRules())[1] == {}
 
 
 def test_totals_do_not_depend_on_the_order_of_samples():
@@ -217,7 +218,8 @@ def test_totals_do_not_depend_on_the_order_of_samples():
     values, order = rng.uniform(size=(len(ids), 3)), rng.permutation(len(ids))
     grouped, shuffled = ObjectTotals(ids, values), ObjectTotals(ids[order], values[order])
     np.testing.assert_allclose(shuffled.mean(["a"]), values[np.char.startswith(ids, "a")].mean(axis=0))
-    np.testing.assert_allclose(shuffled.interval(["a"], ["b"]), grouped.interval(["a"], ["b"]))
+    one, other = (totals.headline(ScoringRules(average="categories"))[1] for totals in (shuffled, grouped))
+    np.testing.assert_allclose(one[0], other[0])
 
 
 def test_optional_metrics_match_closed_forms(data):
@@ -225,7 +227,9 @@ def test_optional_metrics_match_closed_forms(data):
     prediction = torch.tensor([[[0.0, 0, 0], [0.02, 0, 0]]])
     extras = [parse_extra(name) for name in ("dcd", "emd", "fscore-radius=0.01", "fscore-squared=0.01")]
     dcd = ((1 - 1 / 2 + 1 - np.exp(-0.4) / 2) / 2 + (0 + 1) / 2) / 2
-    assert score_clouds(prediction, truth, extras, [0])[0, 3:] == pytest.approx([dcd, 0.49, 0.5, 2 / 3])
+    assert score_clouds(prediction, truth, ScoringRules(), extras, [0])[0, -4:] == pytest.approx(
+        [dcd, 0.49, 0.5, 2 / 3]
+    )
     result = mpc_bench.evaluate("mirror", data, metrics=["emd=5", "fscore-squared=0.001"])
     assert (result.extra["emd=5"].samples, np.isfinite(result.arrays["emd=5"]).sum()) == (5, 5)
     assert result.extra["fscore-squared=0.001"].mean == pytest.approx(result.mean.fscore)

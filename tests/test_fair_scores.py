@@ -18,6 +18,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn import functional
 
 import mpc_bench
+from mpc_bench.protocol.datasets import ScoringRules
 from mpc_bench.records.averaging import ObjectTotals
 from mpc_bench.records.intervals import FEWEST_OBJECTS
 from mpc_bench.records.results import Result
@@ -395,7 +396,8 @@ def test_intervals_cover_the_true_mean_of_skewed_scores(sigma, failing, objects)
     ids = np.repeat([f"a/{number}" for number in range(objects)], 4)
     scores = generator.lognormal(0, sigma, (objects, 1, trials)) * generator.uniform(0.5, 1.5, (objects, 4, trials))
     scores *= np.where(generator.random((objects, 1, trials)) < failing, 20, 1)
-    low, high = np.array(ObjectTotals(ids, scores.reshape(-1, trials)).interval(["a"])).T
+    _, intervals = ObjectTotals(ids, scores.reshape(-1, trials)).headline(ScoringRules())
+    low, high = np.array(list(intervals.values())).T
     truth = np.exp(sigma**2 / 2) * (1 + 19 * failing)
     assert ((low < truth) & (truth < high)).mean() >= 0.9
 

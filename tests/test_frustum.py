@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import trimesh
-from helpers import batch, run_cli, turn
+from helpers import batch, format_of, run_cli, turn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import mpc_bench
@@ -23,7 +23,9 @@ CPU = torch.device("cpu")
 
 
 def network_for(points, **network):
-    return make_model(resolve_settings({"model": "frustum", "preset": "small", "network": network}), points).eval()
+    return make_model(
+        resolve_settings({"model": "frustum", "preset": "small", "network": network}), format_of(points)
+    ).eval()
 
 
 def three_faces_of_a_box(rotation):

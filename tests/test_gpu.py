@@ -8,7 +8,7 @@ from helpers import own_module, own_network, train
 import mpc_bench
 from mpc_bench.baselines import NETWORKS
 from mpc_bench.datasets.batches import read_batch
-from mpc_bench.datasets.samples import open_dataset
+from mpc_bench.datasets.layouts import open_dataset
 from mpc_bench.loading.presets import resolve_settings
 from mpc_bench.ops import cuda
 from mpc_bench.runtime.world import World

@@ -71,8 +71,8 @@ def test_duplicates_are_counted_by_shape_and_left_out_of_a_second_score(repeatin
     samples = [sample for sample in mpc_bench.load(repeating, "zeroshot") if sample["id"] not in DUPLICATES]
     scores = np.array([true_scores(sample["partial"], sample["complete"]) for sample in samples])
     seen = scores[[sample["category"] != "cup" for sample in samples]]
-    assert result.without_duplicates.mean.array() == pytest.approx(scores.mean(axis=0), rel=1e-4)
-    assert result.without_duplicates.groups["seen"].array() == pytest.approx(seen.mean(axis=0), rel=1e-4)
+    assert result.without_duplicates.mean.array()[:3] == pytest.approx(scores.mean(axis=0), rel=1e-4)
+    assert result.without_duplicates.groups["seen"].array()[:3] == pytest.approx(seen.mean(axis=0), rel=1e-4)
     assert re.search(
         rf"Mean \(seen\) without duplicates +8 +{1000 * result.without_duplicates.groups['seen'].cd_l2:.3f}", output
     )

@@ -56,7 +56,7 @@ def test_the_fit_finds_another_distance_and_field_of_view(meshes):
         record.unlink()
     assert "of the truth lands on the silhouettes" in run_cli("import exported --out imported")
     built, imported = (ShardedDataset(Store(folder)) for folder in ("built", "imported"))
-    lens = imported.images.lens
+    lens = imported.format.images.lens
     assert (lens.distance, lens.fov_degrees) == pytest.approx((2.2, 58), rel=0.03)
     assert imported.store.manifest.camera_fit.share > 0.99
     for view in range(32):
@@ -71,7 +71,7 @@ def test_the_fit_finds_where_the_mesh_was_placed(training):
     write_pictured_authors_tree(Path("tree"), OBJECTS)
     run_cli("import tree --out imported")
     dataset = ShardedDataset(Store("imported"))
-    assert dataset.images.lens.fov_degrees == pytest.approx(50, abs=2)
+    assert dataset.format.images.lens.fov_degrees == pytest.approx(50, abs=2)
     assert_fills_its_silhouettes(dataset, "chair/a", training)
 
 
@@ -90,7 +90,7 @@ def test_cameras_that_do_not_fit_are_unknown(pictures, reason):
     assert "The cameras are unknown" in run_cli("import tree --out imported")
     dataset = ShardedDataset(Store("imported"))
     assert reason in dataset.no_camera
-    assert (dataset.geometry(Choice("chair/b", 0, 0), False, False).camera, dataset.images.lens) == (None, None)
+    assert (dataset.geometry(Choice("chair/b", 0, 0), False, False).camera, dataset.format.images.lens) == (None, None)
 
 
 def test_a_stored_export_comes_back_and_can_be_written_anew():

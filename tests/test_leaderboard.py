@@ -64,7 +64,7 @@ def test_verification_is_separate_and_void_once_the_entry_changes(entry, data):
 def test_consistent_but_false_scores_fail_verification(entry, data):
     def halve(values):
         for key, value in values.items():
-            if key == "cd_l2":
+            if key == "cd_l2" and isinstance(value, float):
                 values[key] /= 2
             for child in value if isinstance(value, list) else [value]:
                 if isinstance(child, dict):

@@ -19,7 +19,7 @@ from mpc_bench import baselines, blocks
 from mpc_bench.baselines import NETWORKS, network_class
 from mpc_bench.datasets import vipc
 from mpc_bench.datasets.batches import read_batch
-from mpc_bench.datasets.samples import open_dataset
+from mpc_bench.datasets.layouts import open_dataset
 from mpc_bench.datasets.vipc_files import object_folder
 from mpc_bench.loading.presets import resolve_settings
 from mpc_bench.records.results import Result

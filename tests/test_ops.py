@@ -16,6 +16,7 @@ from mpc_bench.kernels.scores import score_pair
 from mpc_bench.ops import cuda, twins
 from mpc_bench.ops.distances import auction_emd
 from mpc_bench.ops.library import using_twins
+from mpc_bench.protocol.datasets import ScoringRules
 
 SCORES = mpc_bench.chamfer, mpc_bench.chamfer_l1, mpc_bench.fscore
 
@@ -41,7 +42,7 @@ def test_scores_agree_with_a_float64_kd_tree(a, b, device):
     expected = np.array([true_scores(x.double(), y.double()) for x, y in zip(a, b, strict=True)])
     with torch.autocast(device.type, torch.bfloat16):
         ours = [score(a.to(device), b.to(device)).cpu() for score in SCORES]
-        np.testing.assert_allclose(score_clouds(a.to(device), b.to(device)), expected, rtol=1e-6)
+        np.testing.assert_allclose(score_clouds(a.to(device), b.to(device), ScoringRules())[:, :3], expected, rtol=1e-6)
     np.testing.assert_allclose(torch.stack(ours, dim=1), expected, rtol=1e-5)
     if a.dtype == torch.float32:
         np.testing.assert_allclose(score_pair(a[0].numpy(), b[0].numpy()), expected[0], rtol=1e-6)

@@ -18,7 +18,7 @@ from scipy.spatial import KDTree
 from mpc_bench.baselines import NETWORKS
 from mpc_bench.datasets.batches import Labelled
 from mpc_bench.datasets.specimen import specimens
-from mpc_bench.records.datasets import ImageFormat
+from mpc_bench.records.datasets import SampleFormat
 from mpc_bench.records.migrations import NETWORKS_BEFORE_MENDS
 
 PINS = ROOT / "tests/stored/pinned-networks"
@@ -43,7 +43,7 @@ def measure(model, preset, settings):
     for name, tensor in state.items():
         if tensor.is_floating_point():
             tensor.copy_(torch.from_numpy(fixed_values(name, tensor.shape)))
-    batch, complete, _, _ = specimens(4, 2048, ImageFormat(), torch.device("cpu"))
+    batch, complete, _, _ = specimens(4, SampleFormat(), torch.device("cpu"))
     with torch.no_grad():
         output = network.eval()(batch.rows([0]))[0].numpy()
         torch.manual_seed(0)

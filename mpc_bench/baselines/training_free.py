@@ -5,8 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mpc_bench import ops
-from mpc_bench.blocks import full_precision
+from mpc_bench.blocks import exactly, full_precision
 from mpc_bench.datasets.samples import Samples
 from mpc_bench.progress import Progress
 
@@ -14,17 +13,21 @@ _GRID = 14
 
 
 class Input(nn.Module):
-    """The partial cloud itself."""
+    """The partial cloud itself, repeated to as many points as are asked for."""
+
+    def __init__(self, points: int) -> None:
+        super().__init__()
+        self.points = points
 
     def forward(self, partial: Tensor) -> Tensor:
-        return partial
+        return exactly(partial, self.points)
 
 
-class Mirror(nn.Module):
+class Mirror(Input):
     """The partial cloud with its reflection through the origin."""
 
     def forward(self, partial: Tensor) -> Tensor:
-        return ops.merge(partial, -partial, count=partial.shape[1])
+        return exactly(torch.cat([partial, -partial], dim=1), self.points)
 
 
 class Retrieval(nn.Module):
@@ -33,10 +36,10 @@ class Retrieval(nn.Module):
     descriptors: Tensor
     half_norms: Tensor
 
-    def __init__(self, training: Samples) -> None:
+    def __init__(self, training: Samples, points: int) -> None:
         super().__init__()
         training.require(())
-        self._training = training
+        self._training, self.points = training, points
         # Filled in place: small tensors kept between the large passing ones would fragment the heap by gigabytes.
         descriptors, row = torch.empty(len(training), _GRID**2), 0
         with Progress("Indexing training images", len(training.ids)) as progress:
@@ -54,7 +57,7 @@ class Retrieval(nn.Module):
             gaps = torch.addmm(self.half_norms, queries, self.descriptors.T, alpha=-1)
         found = [self._training.choose(index) for index in gaps.cpu().numpy().argmin(axis=1).tolist()]
         clouds = np.stack([self._training.read(match._replace(image_view=match.view)).complete for match in found])
-        return ops.merge(partial, torch.from_numpy(clouds).to(partial.device), count=partial.shape[1])
+        return exactly(torch.cat([partial, torch.from_numpy(clouds).to(partial.device)], dim=1), self.points)
 
 
 def _describe(pixels: Tensor) -> Tensor:

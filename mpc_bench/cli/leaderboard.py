@@ -75,7 +75,7 @@ def verify(entry: Path, files: list[Path], data: Path, folder: Path | None, **gi
     Example:
       mpc-bench leaderboard verify leaderboard/entries/KEY/zeroshot/my-model.json --file mine.h5
     """
-    from mpc_bench.datasets.samples import open_dataset
+    from mpc_bench.datasets.layouts import open_dataset
     from mpc_bench.files import require_writable
     from mpc_bench.leaderboard.entries import read_entry
     from mpc_bench.leaderboard.reading import DEFAULT_FOLDER

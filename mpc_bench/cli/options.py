@@ -53,7 +53,12 @@ def together(*decorators: Callable) -> Callable:
 
 data_argument = click.argument("data", type=PATH, default=DEFAULT_DATA)
 results_argument = click.argument("results", type=FILE, nargs=-1, required=True)
-data = click.option("--data", type=PATH, default=DEFAULT_DATA, help="A dataset, or the root of ShapeNet-ViPC.")
+data = click.option(
+    "--data",
+    type=PATH,
+    default=DEFAULT_DATA,
+    help="A built dataset, ShapeNet-ViPC, PCN, ShapeNet-55/34, KITTI, or a folder of your own pairs.",
+)
 categories = click.option(
     "--categories", multiple=True, callback=split_commas, metavar="A,B", help="Only these categories."
 )
@@ -123,6 +128,7 @@ running_a_model = together(
     click.option(
         "--training-seed", type=click.IntRange(min=0), help="The seed of your own training loop, so that seeds group."
     ),
+    click.option("--output-points", type=POSITIVE, help="If the model makes another number than the dataset asks for."),
     click.option("--batch-size", type=POSITIVE, default=defaults.BATCH_SIZE, help="Samples in one call of the model."),
     click.option(
         "--seed",
@@ -140,7 +146,8 @@ laying_out_tables = together(
         multiple=True,
         callback=split_commas,
         metavar="A,B",
-        help="Scores (cd, cd_l1, fs), means (mean, seen, unseen) and tasks to keep.  [default: all but cd_l1]",
+        help="Scores (such as cd, cd_l1, fs), means (mean, sample_mean, seen, unseen) and tasks to keep.  "
+        "[default: the dataset's own]",
     ),
     click.option(
         "--decimals",

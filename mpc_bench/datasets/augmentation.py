@@ -1,6 +1,7 @@
 """Random changes to training samples, after which clouds, image and camera still agree.
 
-Each change is one map of the plane, applied to the picture about its centre and to the clouds about the camera's axis.
+`flip`, `roll` and `zoom` are one map of the plane, applied to the picture about its centre and to the clouds about the
+camera's axis. `mirror` changes only the clouds' frame, and leaves the picture as it is.
 """
 
 import math
@@ -39,20 +40,35 @@ def augment(labelled: Labelled, kinds: Collection[str], draws: np.ndarray, backg
     def on_device(matrices: np.ndarray) -> Tensor:
         return torch.from_numpy(matrices.astype(np.float32)).to(partial.device, non_blocking=True)
 
-    if camera is not None:
+    if camera is not None and image is not None:
         middle = image.shape[-1] / 2
         to_pixels = np.array([[middle, 0, middle], [0, middle, middle], [0, 0, 1]])
         # The camera keeps its place relative to the object, so its depths shrink with the clouds.
         in_pixels = zoom[:, None, None] * (to_pixels @ in_picture @ np.linalg.inv(to_pixels))
         camera = _product(_product(on_device(in_pixels), camera), on_device(np.linalg.inv(in_space)))
-    if set(kinds) == {"flip"}:
+    if image is not None and set(kinds) <= {"flip", "mirror"}:
         image = torch.where(on_device(mirror)[:, None, None, None] < 0, image.flip(3), image)
-    else:
+    elif image is not None:
         image = _warp(image, on_device(np.linalg.inv(in_picture)[:, :2]), background / 255)
     turn = on_device(in_space[:, :3, :3]).mT
     if transform is not None:
         transform = _product(on_device(in_space), transform)
     return Labelled(Batch(_product(partial, turn), image, camera, is_scan), _product(complete, turn), ids, transform)
+
+
+def mirrored(labelled: Labelled, draws: np.ndarray) -> Labelled:
+    """As on PCN: x, z, both or neither change their sign, each a quarter of the time. `draws` are (B, 2) in [0, 1)."""
+    (partial, image, camera, is_scan), complete, ids, transform = labelled
+    signs = np.ones((len(draws), 1, 4), np.float32)
+    signs[:, 0, [0, 2]] = np.where(draws < 0.5, -1, 1)
+    factors = torch.from_numpy(signs).to(partial.device, non_blocking=True)
+    if camera is not None:
+        camera = camera * factors
+    if transform is not None:
+        transform = transform * factors.mT
+    return Labelled(
+        Batch(partial * factors[..., :3], image, camera, is_scan), complete * factors[..., :3], ids, transform
+    )
 
 
 def _warp(image: Tensor, backwards: Tensor, background: float) -> Tensor:

@@ -29,24 +29,26 @@ class Batch(NamedTuple):
     """All that a network is given. The truth always travels apart from it."""
 
     partial: Tensor  # (B, N, 3)
-    image: Tensor  # (B, 3, H, W) in [0, 1]
+    image: Tensor | None  # (B, 3, H, W) in [0, 1]; None if the dataset has none
     camera: Tensor | None  # (B, 3, 4); None if the dataset's is unknown
     is_scan: bool = False  # whether that camera also saw the partial, as a depth camera does
 
     def rows(self, which: slice | list[int]) -> "Batch":
         """A copy of some of the samples."""
+        image = None if self.image is None else self.image[which].clone()
         camera = None if self.camera is None else self.camera[which].clone()
-        return Batch(self.partial[which].clone(), self.image[which].clone(), camera, self.is_scan)
+        return Batch(self.partial[which].clone(), image, camera, self.is_scan)
 
     def split(self, parts: int) -> list["Batch"]:
-        partials, images = self.partial.tensor_split(parts), self.image.tensor_split(parts)
+        partials = self.partial.tensor_split(parts)
+        images = [None] * parts if self.image is None else self.image.tensor_split(parts)
         cameras = [None] * parts if self.camera is None else self.camera.tensor_split(parts)
         return [Batch(*part, self.is_scan) for part in zip(partials, images, cameras, strict=True)]
 
 
 class Labelled(NamedTuple):
     batch: Batch
-    complete: Tensor  # (B, N, 3)
+    complete: Tensor  # (B, M, 3)
     ids: tuple[str, ...] = ()
     transform: Tensor | None = None  # (B, 4, 4), from each stored object to its sample's frame, where it was asked for
 
@@ -67,7 +69,7 @@ def float_images(pixels: Tensor) -> Tensor:
 
 
 def stack(samples: Sequence[Arrays]) -> dict[str, np.ndarray]:
-    """Each field of the samples as one array. An unknown camera is left out."""
+    """Each field of the samples as one array. An image or a camera that they lack is left out."""
     columns = dict(zip(Arrays._fields, zip(*samples, strict=True), strict=True))
     return {name: np.stack(column) for name, column in columns.items() if column[0] is not None}
 
@@ -75,7 +77,8 @@ def stack(samples: Sequence[Arrays]) -> dict[str, np.ndarray]:
 def to_device(stacked: dict[str, Any], device: torch.device, is_scan: bool = False) -> Labelled:
     arrays = {name: array for name, array in stacked.items() if name != "ids"}
     moved = {name: torch.as_tensor(array).to(device, non_blocking=True) for name, array in arrays.items()}
-    batch = Batch(moved["partial"], float_images(moved["pixels"]), moved.get("camera"), is_scan)
+    image = float_images(moved["pixels"]) if "pixels" in moved else None
+    batch = Batch(moved["partial"], image, moved.get("camera"), is_scan)
     return Labelled(batch, moved["complete"], tuple(stacked.get("ids", ())), moved.get("transform"))
 
 

@@ -6,10 +6,12 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from mpc_bench.datasets.dataset import Choice
+from mpc_bench.datasets.padding import padded
 from mpc_bench.datasets.samples import Arrays, Samples
 from mpc_bench.documents import Record
 from mpc_bench.errors import UserError
 from mpc_bench.geometry.randomness import gaussian
+from mpc_bench.protocol import Padding
 from mpc_bench.protocol.catalogue import category_of
 from mpc_bench.protocol.draws import draw, fixed_image_view, uniform
 
@@ -38,8 +40,10 @@ class ControlledSamples(Samples):
     def __init__(self, plain: Samples, control: Control) -> None:
         categories = {category_of(object_id) for object_id in plain.ids}
         super().__init__(plain.dataset, plain.task, plain.split, plain.seed, categories)
-        self.control = control
+        self.control, self.format = control, plain.format
         self._strangers = list(self.dataset.members(self.task, self.split))
+        if control.control and not self.format.images.channels:
+            raise UserError(f"{control.control} changes the image, and this dataset has none.")
         if self.dataset.is_scanned and control.control in ("best-view", "random-view", "worst-view"):
             raise UserError(f"{control.control} needs other views, and a scan's only image is that of its own camera.")
         if control.control == "other-image" and len(self._strangers) < 2:
@@ -50,8 +54,8 @@ class ControlledSamples(Samples):
 
     def read(self, choice: Choice) -> Arrays:
         partial, pixels, complete, camera = super().read(choice)
-        if self.control.control == "blank-image":
-            pixels = np.full_like(pixels, self.dataset.images.background)
+        if self.control.control == "blank-image" and pixels is not None:
+            pixels = np.full_like(pixels, self.format.images.background)
         elif self.control.control == "other-image":
             other = self._strangers[draw("stranger", self.seed, choice) % (len(self._strangers) - 1)]
             other = self._strangers[-1] if other == choice.id else other
@@ -61,16 +65,19 @@ class ControlledSamples(Samples):
             partial = self._degrade(partial, choice)
         return Arrays(partial, pixels, complete, camera)
 
-    def _degrade(self, padded: np.ndarray, choice: Choice) -> np.ndarray:
+    def _degrade(self, partial: np.ndarray, choice: Choice) -> np.ndarray:
         """Acts on the distinct points, so that the copies of one point stay copies."""
-        points = padded[np.sort(np.unique(padded, axis=0, return_index=True)[1])]
+        points = partial[np.sort(np.unique(partial, axis=0, return_index=True)[1])]
+        if self.format.padding == "zeros":
+            points = points[points.any(axis=1)]
         if self.control.input_points:
             shuffled = np.argsort(uniform(draw("fewer", self.seed, choice), len(points)), kind="stable")
             points = points[np.sort(shuffled[: self.control.input_points])]
         if self.control.noise:
             noise = gaussian(draw("noise", self.seed, choice), points.size).reshape(-1, 3)
             points = points + self.control.noise * noise
-        return np.resize(points.astype(np.float32), padded.shape)
+        padding: Padding = "zeros" if self.format.padding == "zeros" else "cyclic"
+        return padded(points.astype(np.float32), len(partial), padding, choice.seed)
 
 
 class TurnedSamples(ControlledSamples):

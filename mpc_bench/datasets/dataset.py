@@ -1,13 +1,16 @@
 """What training and evaluation need from a dataset, wherever and however it is stored."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from mpc_bench import defaults
+from mpc_bench.protocol import Metric
 from mpc_bench.protocol.cameras import rotation_at
-from mpc_bench.records.datasets import DatasetInfo, ImageFormat
+from mpc_bench.protocol.draws import draw
+from mpc_bench.records.datasets import DatasetInfo, SampleFormat
 
 
 class Choice(NamedTuple):
@@ -16,6 +19,11 @@ class Choice(NamedTuple):
     id: str
     view: int
     image_view: int
+    variant: int = 0  # drawn anew in each epoch of training, where a dataset crops or shuffles at random
+
+    @property
+    def seed(self) -> int:
+        return draw("sample", self.id, self.view, self.variant)
 
     def __str__(self) -> str:
         return f"{self.id}/{self.view}"
@@ -24,17 +32,18 @@ class Choice(NamedTuple):
 class Geometry(NamedTuple):
     """A sample without its image. All three are float32, in the sample's frame."""
 
-    partial: np.ndarray  # (points, 3)
-    complete: np.ndarray  # (points, 3)
+    partial: np.ndarray  # (any number, 3), not yet padded
+    # (complete_points, 3). Without ground truth it is the measured points, padded with zeros, for fidelity.
+    complete: np.ndarray
     camera: np.ndarray | None  # (3, 4): (x, y, z, 1) to the image's (column w, row w, w), with w the depth
 
 
 class Dataset(ABC):
     info: DatasetInfo
-    points: int
-    images: ImageFormat
+    format: SampleFormat
     is_scanned: bool = False  # whether a sample's image, and so its frame, is that of its partial's own view
     no_camera: str | None = None  # why the samples have no camera, as a clause, if they have none
+    why_empty: str = "See `mpc-bench inspect`."  # what to say of a split with no objects
 
     @abstractmethod
     def tasks(self) -> list[str]:
@@ -54,23 +63,51 @@ class Dataset(ABC):
 
     @abstractmethod
     def image(self, object_id: str, view: int) -> np.ndarray:
-        """(C, H, W) uint8."""
+        """(C, H, W) uint8, if its format has images."""
 
     @abstractmethod
     def pose(self, choice: Choice, training: bool = False) -> np.ndarray:
         """(4, 4): from the object's own frame to the sample's."""
+
+    def default_task(self, wished: str = defaults.TASK) -> str:
+        """For a user who names none: that one, unless the dataset has only one."""
+        tasks = self.tasks()
+        return tasks[0] if len(tasks) == 1 else wished
+
+    def training_defaults(self) -> dict[str, Any]:
+        """The settings that it lays over a network's preset."""
+        return {}
+
+    def require_files(self, ids: Collection[str]) -> None:  # noqa: B027 - most know that once they are open
+        """Raises UserError, naming the files, if any of those objects' are missing."""
+
+    def varied(self, choice: Choice, number: int) -> Choice:
+        """What a training sample is in one epoch, for a `number` that is drawn for it."""
+        return choice
+
+    def level(self, choice: Choice) -> Metric | None:
+        """Which of LEVELS a sample counts for, if the dataset has them."""
+        return None
+
+    def reference_clouds(self) -> Iterator[np.ndarray]:
+        """Those among which MMD finds the closest, if that is one of its metrics."""
+        return iter(())
 
     def upright(self, choice: Choice) -> np.ndarray:
         """The rotation from a sample's frame to one with z up."""
         return rotation_at(0, 0).T
 
     def file_hash(self, object_id: str) -> str:
-        """The SHA-256 of what the object was made from, or "" if that is unknown."""
+        """The SHA-256 of what the object was made from, or its ShapeNet model id, or "" if neither is known."""
         return ""
 
     def copies(self, task: str) -> dict[str, str]:
         """The task's test objects whose files are copies of a training object's, each with that object."""
         return {}
+
+    def shared_ids(self, task: str) -> set[str] | None:
+        """The task's test objects whose ShapeNet model id is also a training object's. None if it has no such ids."""
+        return None
 
     def duplicates(self, task: str, ids: Collection[str]) -> dict[str, str] | None:
         """As `copies`, but by shape, and among the test objects `ids`. None if shapes are unknown."""

@@ -5,14 +5,14 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from mpc_bench.datasets.dataset import Choice, Dataset, Geometry
-from mpc_bench.geometry.sampling import normalisation, repeat_in_place
+from mpc_bench.geometry.sampling import normalisation
 from mpc_bench.kernels.fps import farthest_points
 from mpc_bench.progress import say
 from mpc_bench.protocol import TASKS
 from mpc_bench.protocol.cameras import aimed_camera, camera_matrix
 from mpc_bench.protocol.catalogue import category_of
 from mpc_bench.protocol.tasks import withheld
-from mpc_bench.records.datasets import DatasetInfo, ImageFormat, Lens
+from mpc_bench.records.datasets import DatasetInfo, ImageFormat, Lens, SampleFormat
 from mpc_bench.records.leaks import duplicates_in
 from mpc_bench.shards.reader import Store
 
@@ -20,7 +20,6 @@ from mpc_bench.shards.reader import Store
 class ShardedDataset(Dataset):
     def __init__(self, store: Store) -> None:
         self.store, manifest = store, store.manifest
-        self.points, self.partial_points = manifest.recipe.points, manifest.recipe.input_points
         self.is_scanned = manifest.recipe.partials == "scanned"
         size, _, channels = store.image(store.ids[0], 0).shape
         conventions = manifest.conventions
@@ -40,9 +39,11 @@ class ShardedDataset(Dataset):
             self.no_camera = fit.problem
         else:
             lens = Lens(distance=fit.usual.distance, fov_degrees=fit.fov_degrees)
-        self.images = ImageFormat(
+        images = ImageFormat(
             size=size, channels=channels, background=conventions.background, frame=conventions.frame, lens=lens
         )
+        recipe = manifest.recipe
+        self.format = SampleFormat(recipe.input_points, recipe.points, recipe.points, images, conventions.padding)
         self._turns = np.ascontiguousarray(store.sample_rotations.transpose(0, 2, 1))
         self._views = range(store.views)
         self._files = {entry.id: entry.source_sha256 for entry in manifest.objects}
@@ -72,19 +73,10 @@ class ShardedDataset(Dataset):
         else:  # the authors' loader places both clouds by whichever truth it reads
             center, radius = normalisation(complete.astype(np.float64))
             partial, complete = (((cloud - center) / radius).astype(np.float32) for cloud in (partial, complete))
-            complete = complete[farthest_points(complete, self.points)]
+            complete = complete[farthest_points(complete, self.format.complete_points)]
         turn = self._turns[choice.image_view]
         partial, complete = ((cloud.astype(np.float64) @ turn).astype(np.float32) for cloud in (partial, complete))
-        return Geometry(self._padded(partial), complete, self._camera(choice, center, radius))
-
-    def _padded(self, partial: np.ndarray) -> np.ndarray:
-        match self.store.manifest.conventions.padding:
-            case "cyclic":
-                return np.resize(partial, (self.partial_points, 3))
-            case "in_place":
-                return repeat_in_place(partial, self.partial_points)
-            case "farthest":
-                return _as_the_authors_network_gets_it(partial, self.partial_points)
+        return Geometry(partial, complete, self._camera(choice, center, radius))
 
     def _camera(self, choice: Choice, center: np.ndarray, radius: float) -> np.ndarray | None:
         """For clouds that were moved by that centre and radius, and then turned for the image's view."""
@@ -95,11 +87,11 @@ class ShardedDataset(Dataset):
             return None
         (rig, target), turn = cameras, self._turns[choice.image_view]
         rotation, target = rig.rotations[choice.image_view] @ turn, (target - center) / radius @ turn
-        return aimed_camera(self.images.size, rig.distance / radius, rig.fov_degrees, rotation, target)
+        return aimed_camera(self.format.images.size, rig.distance / radius, rig.fov_degrees, rotation, target)
 
     def image(self, object_id: str, view: int) -> np.ndarray:
         pixels = self.store.image(object_id, view).transpose(2, 0, 1)
-        return pixels if self.images.background else pixels * (pixels != 255)
+        return pixels if self.format.images.background else pixels * (pixels != 255)
 
     def pose(self, choice: Choice, training: bool = False) -> np.ndarray:
         pose = np.eye(4)
@@ -127,14 +119,3 @@ class ShardedDataset(Dataset):
 
     def resampled(self, object_id: str) -> np.ndarray | None:
         return self.store.resampled(object_id)
-
-
-def _as_the_authors_network_gets_it(partial: np.ndarray, count: int) -> np.ndarray:
-    """Their loader pads it, and their scripts then take its farthest points: each distinct one, and then the first."""
-    if len(partial) < count:
-        rows = repeat_in_place(np.arange(len(partial)), count)
-        partial = partial[: rows[-1] + 1]
-    _, firsts = np.unique(partial.view("V12"), return_index=True)  # a row's 12 bytes as one value
-    distinct = partial[np.sort(firsts)]
-    order = farthest_points(distinct, min(count, len(distinct)))
-    return distinct[np.pad(order, (0, count - len(order)))]

@@ -7,24 +7,29 @@ import numpy as np
 import torch
 
 from mpc_bench.datasets.batches import Labelled, stack, to_device
+from mpc_bench.datasets.padding import some_points
 from mpc_bench.datasets.samples import Arrays
 from mpc_bench.protocol.cameras import camera_matrix
 from mpc_bench.protocol.draws import draw, uniform
-from mpc_bench.records.datasets import ImageFormat
+from mpc_bench.records.datasets import SampleFormat
 
 
-def specimens(count: int, points: int, images: ImageFormat, device: torch.device) -> Labelled:
-    return to_device(stack([_ellipsoid(number, points, images) for number in range(count)]), device)
+def specimens(count: int, sample_format: SampleFormat, device: torch.device) -> Labelled:
+    return to_device(stack([_ellipsoid(number, sample_format) for number in range(count)]), device)
 
 
-def _ellipsoid(number: int, points: int, images: ImageFormat) -> Arrays:
+def _ellipsoid(number: int, sample_format: SampleFormat) -> Arrays:
+    points, images = sample_format.complete_points, sample_format.images
     radii = 0.4 + 0.6 * uniform(draw("specimen radii", number), 3)
     directions = uniform(draw("specimen", number), 3 * points).reshape(points, 3) - 0.5
     complete = (radii * directions / np.linalg.norm(directions, axis=1, keepdims=True)).astype(np.float32)
     side = complete[np.argsort(complete.sum(axis=1), kind="stable")[: points // 3]]
+    partial = np.resize(some_points(side, sample_format.partial_points, number), (sample_format.partial_points, 3))
+    if not images.channels:
+        return Arrays(partial, None, complete, None)
 
     x, y = np.meshgrid(*2 * [np.linspace(-1.1, 1.1, images.size)])
     inside = (x / radii[0]) ** 2 + (y / radii[1]) ** 2 < 1
     grey = np.where(inside, 140 - 50 * x - 30 * y, images.background).round().astype(np.uint8)
     camera = camera_matrix(images.size, 3, 40).astype(np.float32)
-    return Arrays(np.resize(side, complete.shape), np.stack([grey] * images.channels), complete, camera)
+    return Arrays(partial, np.stack([grey] * images.channels), complete, camera)

@@ -13,21 +13,26 @@ from mpc_bench.datasets.pickles import read_pickled_cloud
 from mpc_bench.datasets.vipc_files import CLOUDS, IMAGES, METADATA, VIEWS, ObjectFiles, object_folder, read_list
 from mpc_bench.documents import json_digest
 from mpc_bench.errors import UserError, some_of
-from mpc_bench.geometry.sampling import normalisation, repeat_in_place
+from mpc_bench.geometry.sampling import normalisation
 from mpc_bench.kernels.fps import farthest_points
 from mpc_bench.progress import say
 from mpc_bench.protocol import PROTOCOL_VERSION
 from mpc_bench.protocol.cameras import about_x, about_y, aimed_camera
+from mpc_bench.protocol.datasets import SHAPENET_VIPC
 from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.protocol.tasks import hold_out
-from mpc_bench.records.datasets import DatasetInfo, ImageFormat, Lens
+from mpc_bench.records.datasets import DatasetInfo, ImageFormat, Lens, SampleFormat
 
-_STORED_POINTS = 3500
+_POINTS = 2048
 _SIZE = 224
 _FOV_DEGREES = 2 * math.degrees(math.atan(112 / 245))  # a focal length of 245 pixels
 _DIAGONALS = 1.75  # the camera's distance, in diagonals of the object's bounding box, for each unit in the metadata
 _ARCHIVE_LACKS = 2  # complete clouds, which a supplement restores
 _MOST_NAMES_KEPT = 20
+_IMAGES = ImageFormat(
+    size=_SIZE, channels=3, background=0, frame="vipc", lens=Lens(distance=3.0, fov_degrees=_FOV_DEGREES)
+)
+FORMAT = SampleFormat(_POINTS, _POINTS, _POINTS, _IMAGES, SHAPENET_VIPC.padding)
 
 
 def is_vipc(folder: Path) -> bool:
@@ -35,10 +40,7 @@ def is_vipc(folder: Path) -> bool:
 
 
 class VipcDataset(Dataset):
-    points = 2048
-    images = ImageFormat(
-        size=_SIZE, channels=3, background=0, frame="vipc", lens=Lens(distance=3.0, fov_degrees=_FOV_DEGREES)
-    )
+    format = FORMAT
 
     def __init__(self, root: Path) -> None:
         self._root = root.absolute()
@@ -80,11 +82,11 @@ class VipcDataset(Dataset):
             gaps = {}
         lines = {object_id: sorted(views) for object_id, views in listed.items()}
         return DatasetInfo(
+            **dict(SHAPENET_VIPC.rules),
             origin="vipc",
             objects=len(scored),
             recipe_changes={},
             unseen=(),
-            average="categories",
             split_by="view",
             left_out=_count(listed) - _count(scored),
             missing=tuple(missing[:_MOST_NAMES_KEPT]),
@@ -112,15 +114,14 @@ class VipcDataset(Dataset):
         path = self._root / object_folder("GT", choice.id) / CLOUDS[choice.image_view]
         truth = read_pickled_cloud(path)
         center, radius = normalisation(truth)
-        if len(truth) < self.points or not radius:
-            raise UserError(f"{path} has fewer than {self.points:,} distinct points.")
+        if len(truth) < _POINTS or not radius:
+            raise UserError(f"{path} has fewer than {_POINTS:,} distinct points.")
         metadata = self._metadata(choice.id)
         from_view, to_view = (_turn_to(*metadata[view, :2]) for view in (choice.view, choice.image_view))
-        if len(partial) < _STORED_POINTS:
-            partial = repeat_in_place(partial, _STORED_POINTS)
         partial, truth = ((cloud - center) / radius for cloud in (partial @ from_view @ to_view.T, truth))
         camera = _camera(truth, to_view, metadata[choice.image_view, 3])
-        return Geometry(self._thinned(partial), self._thinned(truth), camera)
+        truth = truth.astype(np.float32)
+        return Geometry(partial.astype(np.float32), truth[farthest_points(truth, _POINTS)], camera)
 
     def pose(self, choice: Choice, training: bool = False) -> np.ndarray:
         path = self._root / object_folder("GT", choice.id) / CLOUDS[choice.image_view]
@@ -138,10 +139,6 @@ class VipcDataset(Dataset):
         except (OSError, SyntaxError) as error:
             raise UserError(f"{path} is missing or broken ({type(error).__name__}). Unpack it again.") from None
         return np.asarray(resized)[..., :3].transpose(2, 0, 1)
-
-    def _thinned(self, cloud: np.ndarray) -> np.ndarray:
-        cloud = cloud.astype(np.float32)
-        return cloud[farthest_points(cloud, self.points)]
 
     def _metadata(self, object_id: str) -> np.ndarray:
         """(24, 5). Columns 0 and 1 are azimuth and elevation in degrees, and column 3 is the distance."""

@@ -7,12 +7,11 @@ from pathlib import Path
 
 from mpc_bench.errors import UserError
 from mpc_bench.protocol.catalogue import category_of, name_of
+from mpc_bench.protocol.synsets import CATEGORY_OF_SYNSET
 
 # The eight categories that papers score. Lines of the other five are skipped.
-SYNSETS = {
-    "airplane": "02691156", "cabinet": "02933112", "car": "02958343", "chair": "03001627",
-    "lamp": "03636649", "sofa": "04256520", "table": "04379243", "watercraft": "04530566",
-}  # fmt: skip
+_SCORED = "airplane", "cabinet", "car", "chair", "lamp", "sofa", "table", "watercraft"
+SYNSETS = {category: synset for synset, category in CATEGORY_OF_SYNSET.items() if category in _SCORED}
 VIEWS = 24
 METADATA = "rendering_metadata.txt"
 CLOUDS = tuple(f"{view:02d}.dat" for view in range(VIEWS))

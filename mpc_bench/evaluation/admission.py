@@ -1,6 +1,7 @@
 """May this model be scored on these samples? All of it is asked before the long work, and fills in what it is."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from mpc_bench.evaluation.independence import Independence
 from mpc_bench.evaluation.predictor import Predictor
 from mpc_bench.loading import weight_hashes
 from mpc_bench.loading.designs import measure_design, measure_run
-from mpc_bench.loading.model import Model
+from mpc_bench.loading.model import Model, Needs
 from mpc_bench.loading.modes import evaluating
 from mpc_bench.loading.networks import sources_of, spare_copy
 from mpc_bench.loading.stored_runs import StoredRun, distinct, noting_loaded_runs, runs_within
@@ -25,12 +26,24 @@ from mpc_bench.records.models import ModelInfo
 from mpc_bench.records.settings import EXECUTION, FREE_AMONG_SEEDS
 from mpc_bench.runtime.seeding import seeded
 
-_FRAMES = {"camera": "a built dataset", "authors": "the authors' samples", "vipc": "ShapeNet-ViPC"}
-_OF_A_RUN = "pretrained", "stopped_at", "trained_task", "trained_on", "started_from", "code_changes"
+_FRAMES = {
+    "camera": "a built dataset",
+    "authors": "the authors' samples",
+    "vipc": "ShapeNet-ViPC",
+    "pcn": "PCN",
+    "own": "a folder of pairs",
+    "shapenet": "ShapeNet-55/34",
+}
+_OF_A_RUN = "pretrained", "stopped_at", "trained_task", "trained_on", "started_from", "code_changes", "padding"
+
+
+class MissingInputError(UserError):
+    """The dataset lacks what a model needs: images, cameras, or objects to train on."""
 
 
 class Admission(NamedTuple):
     info: ModelInfo
+    predictor: Predictor  # with the model's own padding and number of output points
     check_again: Callable[[], None] = lambda: None  # to be called once the model has seen all the samples
 
 
@@ -38,9 +51,10 @@ def admit(predictor: Predictor, choices: Sequence[Choice]) -> Admission:
     """Raises UserError if a score of the predictor's model would be wrong or unfair."""
     model, samples = predictor.model, predictor.samples
     if model.info.builtin:  # a baseline with no network
-        return Admission(model.info)
+        return Admission(model.info, _fitted(predictor, model.info))
     describe = partial(identify, model, samples, predictor.world.device, predictor.batch_size)
     info, modules = describe(), model.outside_modules
+    predictor = _fitted(predictor, info)
     independence = Independence(predictor, choices)
     independence.check()
 
@@ -49,15 +63,18 @@ def admit(predictor: Predictor, choices: Sequence[Choice]) -> Admission:
         for run in runs_within(model.outside_modules):  # it may call some for only a few samples
             _count_outside_objects(run, samples)
 
-    return Admission(info if model.outside_modules == modules else describe(), check_again)
+    return Admission(info if model.outside_modules == modules else describe(), predictor, check_again)
+
+
+def _fitted(predictor: Predictor, info: ModelInfo) -> Predictor:
+    return replace(predictor, samples=predictor.samples.for_model(info.output_points, info.padding))
 
 
 def identify(model: Model, samples: Samples, device: torch.device, batch_size: int = 2) -> ModelInfo:
     """All that a result says of the model. Raises UserError if a run within it has seen these samples."""
-    if model.needs.camera:
-        require_camera(model.info.model, samples.dataset)
+    require_inputs(model.info.model, model.needs, samples.dataset)
     if model.run:
-        _require_like_data(model.run, samples.dataset)
+        _require_like_data(model.run, model, samples.dataset)
     # One call shows which Modules it runs, and lets it load or set itself up.
     with noting_loaded_runs() as loaded, evaluating(model, device), seeded(0, device):
         model(read_batch(samples, samples.interleaved(min(2, batch_size)), device).batch)
@@ -67,9 +84,14 @@ def identify(model: Model, samples: Samples, device: torch.device, batch_size: i
     return _of_a_callable(model, distinct(runs + runs_within([model.bare()])), samples, device)
 
 
-def require_camera(name: str, dataset: Dataset) -> None:
-    if dataset.no_camera:
-        raise UserError(
+def require_inputs(name: str, needs: Needs, dataset: Dataset, to_train: bool = False) -> None:
+    if needs.cannot_lack_image and not dataset.format.images.channels:
+        raise MissingInputError(
+            f"{name} needs an image, and this dataset has none.\n"
+            "Use a model whose `forward` takes only `partial`, or has `image=None`. `mpc-bench models` lists ours."
+        )
+    if dataset.no_camera and (needs.camera or (to_train and needs.camera_in_loss)):
+        raise MissingInputError(
             f"{name} needs each sample's camera, and this dataset's is unknown: {dataset.no_camera}.\n"
             "Use a built dataset, or a model that does not name `camera`."
         )
@@ -96,7 +118,7 @@ def _of_a_callable(model: Model, runs: Sequence[StoredRun], samples: Samples, de
     """What is known of the runs within it holds of it. The rest tells it from what is no seed of it."""
     info, dataset = model.info, samples.dataset
     for run in runs:
-        _require_like_data(run, dataset)
+        _require_like_data(run, model, dataset)
         known = {field: getattr(run.info, field) or getattr(info, field) for field in _OF_A_RUN}
         outside_objects = max(info.outside_objects, _count_outside_objects(run, samples))
         info = info.model_copy(update=known | {"outside_objects": outside_objects})
@@ -106,7 +128,7 @@ def _of_a_callable(model: Model, runs: Sequence[StoredRun], samples: Samples, de
     if len(runs) == 1 and tensors == runs[0].info.tensors_sha256 and info.training_seed is None:
         info = info.model_copy(update={"training_seed": runs[0].record.settings.seed})
     source = sources_of(model.code, [model.network, *model.outside_modules]).record()
-    labelled = specimens(1, dataset.points, dataset.images, device)
+    labelled = specimens(1, dataset.format, device)
     design = measure_design(model, source, labelled)
     if info.training_seed is not None:  # some of its weights may be outside torch, where we cannot fix them
         design = design.model_copy(update={"tells_arguments": False, "output": design.output if tensors else ()})
@@ -121,15 +143,25 @@ def _of_a_callable(model: Model, runs: Sequence[StoredRun], samples: Samples, de
     )
 
 
-def _require_like_data(run: StoredRun, dataset: Dataset) -> None:
-    trained, given = run.record.images, dataset.images
-    if (trained.frame, trained.background) != (given.frame, given.background):
+def _require_like_data(run: StoredRun, model: Model, dataset: Dataset) -> None:
+    trained, given = run.record.format, dataset.format.with_choices(model.info.output_points, None)
+    frames = {trained.images.frame, given.images.frame}
+    may_lie_alike = len(frames) == 1 or frames in ({"own", "pcn"}, {"own", "shapenet"})
+    if not may_lie_alike or trained.images.background != given.images.background:
         raise UserError(
-            f"{run.folder} trained on {_FRAMES[trained.frame]}, and this is {_FRAMES[given.frame]}, with its clouds in "
-            "another frame or its images on another background.\nTrain on this dataset, from nothing or with --init."
+            f"{run.folder} trained on {_FRAMES[trained.images.frame]}, and this is {_FRAMES[given.images.frame]}, with "
+            "its clouds in another frame or its images on another background.\n"
+            "Train on this dataset, from nothing or with --init."
         )
-    if run.record.points != dataset.points:
-        raise UserError(f"{run.folder} makes {run.record.points:,} points, and this dataset needs {dataset.points:,}.")
+    if trained.output_points != given.output_points:
+        raise UserError(
+            f"{run.folder} makes {trained.output_points:,} points, and this dataset needs {given.output_points:,}.\n"
+            f"For scores that do not compare with others on it, give --output-points {trained.output_points}."
+        )
+    if trained.partial_points != given.partial_points:
+        raise UserError(
+            f"{run.folder} takes {trained.partial_points:,} points, and this dataset gives {given.partial_points:,}."
+        )
 
 
 def _count_outside_objects(run: StoredRun, samples: Samples) -> int:

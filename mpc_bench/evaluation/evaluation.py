@@ -11,7 +11,7 @@ from mpc_bench.datasets.controls import TurnedSamples
 from mpc_bench.errors import UserError
 from mpc_bench.evaluation.admission import admit
 from mpc_bench.evaluation.drafts import Draft, discarding_on_refusal, run_resumably
-from mpc_bench.evaluation.metrics import parse_extra
+from mpc_bench.evaluation.metrics import Scorer, parse_extra
 from mpc_bench.evaluation.prediction_files import PredictionReader
 from mpc_bench.evaluation.predictor import Completed, Part, Predictor
 from mpc_bench.evaluation.selection import Selection
@@ -36,18 +36,22 @@ class Evaluation:
         self._selection, self._world = selection, world
         self._check_again: Callable[[], None] = lambda: None
         self._extras = list(dict.fromkeys(map(parse_extra, metrics)))
+        if self._extras and not selection.dataset.info.has_ground_truth:
+            raise UserError(f"{self._extras[0].name} needs the ground truth, and this dataset has none.")
 
     def run(self, drafts: Path | None = None) -> Result:
         """With a folder for `drafts`, the scores so far outlive a stop."""
         selection = self._selection
+        if self.setup.output_points and any(extra.first for extra in self._extras):
+            raise UserError("emd pairs the points one to one, so it needs as many as the ground truth has.")
         duplicates = selection.duplicates()
         keep_worst = selection.control.control == "worst-view"
         # Each pass over the plan, by the prefix of its arrays in a draft.
         sources = {"": self._source}
-        tallies = {"": Tally(selection.choices, self._extras, keep_worst)}
+        tallies = {"": Tally(selection.choices, Scorer(selection.dataset, self._extras), keep_worst)}
         if self._turning:
             sources[TURNING_ALONE] = self._turning
-            tallies[TURNING_ALONE] = Tally(selection.choices, keep_worst=keep_worst)
+            tallies[TURNING_ALONE] = Tally(selection.choices, Scorer(selection.dataset), keep_worst)
 
         work = self.setup.model_dump(mode="json", exclude={"design"})  # whose last digits need not repeat
         draft = Draft(drafts, [work, self._extras], self._world) if drafts else None
@@ -105,12 +109,12 @@ class ModelEvaluation(Evaluation):
                 f"{model.info.model} reads no image, so {control.control} would only choose how to turn its clouds.\n"
                 "Leave out --control, or use it on a model that reads an image."
             )
-        self._source = Predictor(model, selection.samples, world, batch_size, selection.seed)
-        info, self._check_again = admit(self._source, selection.choices)
+        predictor = Predictor(model, selection.samples, world, batch_size, selection.seed)
+        info, self._source, self._check_again = admit(predictor, selection.choices)
         self.setup = selection.setup(info).model_copy(update={"batch_size": batch_size})
         self._plan = [part for choices in selection.rounds() for part in self._source.plan(choices)]
         if control.tries_every_view:
-            self._turning = replace(self._source, samples=TurnedSamples(selection.samples, control))
+            self._turning = replace(self._source, samples=TurnedSamples(self._source.samples, control))
 
 
 class FileEvaluation(Evaluation):

@@ -125,9 +125,9 @@ class Independence:
     def _call(self, rows: _Rows, seed: int = 0) -> _Output:
         batch, truth, _, _ = read_batch(self._samples, rows, self._device)
         with seeded(seed, self._device):
-            output = _Output(check_prediction(self._model(batch), rows, truth), truth)
+            points = check_prediction(self._model(batch), rows, truth, self._samples.format.output_points)
             self._draws.add(next_draws(self._device))
-        return output
+        return _Output(points, truth)
 
 
 def _state_error() -> UserError:

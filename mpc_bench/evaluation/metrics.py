@@ -1,17 +1,23 @@
-"""The protocol's three scores, and the optional ones, each with its convention."""
+"""The scores of a dataset's protocol, and the optional ones, each with its convention."""
 
 import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from joblib import cpu_count
 from torch import Tensor
 
 from mpc_bench import ops
+from mpc_bench.datasets.dataset import Choice, Dataset
 from mpc_bench.errors import UserError
-from mpc_bench.ops.distances import exact_squared_distances, fscore_of
-from mpc_bench.protocol import FSCORE_THRESHOLD
+from mpc_bench.geometry.references import ReferenceClouds
+from mpc_bench.ops.distances import Squared, exact_squared_distances, fscore_of
+from mpc_bench.protocol import METRICS
+from mpc_bench.protocol.datasets import ScoringRules
 
 _DCD_ALPHA = 1000
 _EMD_SAMPLES = 64
@@ -39,17 +45,46 @@ def parse_extra(text: str) -> Extra:
     raise UserError(f"Unknown metric {text!r}. Use dcd, emd, emd=SAMPLES, fscore-radius=R or fscore-squared=T.")
 
 
+class Scorer:
+    def __init__(self, dataset: Dataset, extras: Sequence[Extra] = ()) -> None:
+        self._dataset, self.rules, self.extras = dataset, dataset.info, extras
+
+    def __call__(
+        self, prediction: Tensor, truth: Tensor, choices: Sequence[Choice], positions: Sequence[int]
+    ) -> np.ndarray:
+        """As `score_clouds`, with the scores that need more than the two clouds."""
+        scores = score_clouds(prediction, truth, self.rules, self.extras, positions)
+        for row, choice in enumerate(choices):
+            if level := self._dataset.level(choice):
+                scores[row, METRICS.index(level)] = scores[row, METRICS.index("cd_l2")]
+        if "mmd" in self.rules.metrics:
+            clouds = [counted_points(cloud, self.rules).numpy() for cloud in prediction.cpu()]
+            with ThreadPoolExecutor(cpu_count()) as pool:
+                scores[:, METRICS.index("mmd")] = [found for _, found in pool.map(self._references.closest, clouds)]
+        return scores
+
+    @cached_property
+    def _references(self) -> ReferenceClouds:
+        clouds = map(torch.from_numpy, self._dataset.reference_clouds())
+        return ReferenceClouds(counted_points(cloud, self.rules).numpy() for cloud in clouds)
+
+
 def score_clouds(
-    prediction: Tensor, truth: Tensor, extras: Sequence[Extra] = (), positions: Sequence[int] = ()
+    prediction: Tensor, truth: Tensor, rules: ScoringRules, extras: Sequence[Extra] = (), positions: Sequence[int] = ()
 ) -> np.ndarray:
-    """(B, 3 + extras) float64: the protocol's METRICS, then the extras, which are NaN outside their subset."""
+    """(B, METRICS + extras) float64, with NaN for what the rules do not ask for, and outside an extra's subset."""
     squared = exact_squared_distances(prediction, truth)
+    found = _distances(squared) | {"fscore": fscore_of(squared, rules.fscore_threshold)}
+    if rules.ignores_zeros:  # but not in the F-score
+        has_zeros = _is_zero(prediction).any(dim=1) | _is_zero(truth).any(dim=1)
+        for row in has_zeros.nonzero().flatten().tolist():
+            clouds = counted_points(prediction[row], rules), counted_points(truth[row], rules)
+            for name, value in _distances(exact_squared_distances(*clouds)).items():
+                found[name][row] = value
+
     forward, backward = squared
-    columns = [
-        forward.mean(dim=1) + backward.mean(dim=1),
-        (forward.sqrt().mean(dim=1) + backward.sqrt().mean(dim=1)) / 2,
-        fscore_of(squared, FSCORE_THRESHOLD),
-    ]
+    blank = forward.new_full((len(forward),), torch.nan)
+    columns = [found.get(name, blank) if name in rules.metrics else blank for name in METRICS]
     for extra in extras:
         if extra.threshold:
             columns.append(fscore_of(squared, extra.threshold))
@@ -59,8 +94,30 @@ def score_clouds(
             columns.append(forward.new_tensor(values))
         else:
             rows = [side.to(forward.device) for side in ops.nearest(prediction, truth)]
-            columns.append((_density_aware(forward, rows[0]) + _density_aware(backward, rows[1])) / 2)
+            there = _density_aware(forward, rows[0], backward.shape[1])
+            columns.append((there + _density_aware(backward, rows[1], forward.shape[1])) / 2)
     return torch.stack(columns, dim=1).cpu().numpy()
+
+
+def _distances(squared: Squared) -> dict[str, Tensor]:
+    """Fidelity is for a `truth` that holds the input's points."""
+    forward, backward = squared
+    return {
+        "cd_l2": forward.mean(dim=-1) + backward.mean(dim=-1),
+        "cd_l1": (forward.sqrt().mean(dim=-1) + backward.sqrt().mean(dim=-1)) / 2,
+        "fidelity": backward.mean(dim=-1),
+    }
+
+
+def counted_points(cloud: Tensor, rules: ScoringRules) -> Tensor:
+    """Those of one cloud that its distances are measured on. A cloud of nothing but zeros keeps them."""
+    kept = cloud[~_is_zero(cloud)] if rules.ignores_zeros else cloud
+    return kept if len(kept) else cloud
+
+
+def _is_zero(clouds: Tensor) -> Tensor:
+    x, y, z = clouds.unbind(dim=-1)
+    return x + y + z == 0
 
 
 def exact_emd(a: Tensor, b: Tensor) -> float:
@@ -71,7 +128,8 @@ def exact_emd(a: Tensor, b: Tensor) -> float:
     return float(distances[linear_sum_assignment(distances)].mean())
 
 
-def _density_aware(squared: Tensor, nearest: Tensor) -> Tensor:
-    """One direction, for clouds of one size. Points that share a nearest neighbour share its credit."""
-    sharers = torch.zeros_like(squared).scatter_add_(1, nearest, torch.ones_like(squared)).gather(1, nearest)
-    return (1 - (-_DCD_ALPHA * squared).exp() / sharers).mean(dim=1)
+def _density_aware(squared: Tensor, nearest: Tensor, others: int) -> Tensor:
+    """One direction. Points that share a nearest neighbour, among the `others`, share its credit."""
+    sharers = squared.new_zeros(len(squared), others).scatter_add_(1, nearest, torch.ones_like(squared))
+    credit = squared.shape[1] / others / sharers.gather(1, nearest)
+    return (1 - (-_DCD_ALPHA * squared).exp() * credit).mean(dim=1)

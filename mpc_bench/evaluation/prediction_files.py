@@ -31,17 +31,19 @@ def write_inputs(drafts: Path, selection: Selection) -> Path:
     samples, choices = selection.samples, selection.choices
     keys = _keys(samples, choices)
     draft = Draft(drafts, ["inputs", keys, selection.dataset.info.fingerprint], World(torch.device("cpu")))
-    done = _rows_done(draft.load())
+    done, notes = _rows_done(draft.load()), {"task": samples.task, "output_points": samples.format.output_points}
 
     def blocks() -> Iterator[dict[str, np.ndarray]]:
         for start in range(done, len(choices), _BLOCK):
             stacked = stack([samples.read(choice) for choice in choices[start : start + _BLOCK]])
-            block = {"partial": stacked["partial"], "image": stacked["pixels"].transpose(0, 2, 3, 1)}
+            block = {"partial": stacked["partial"]}
+            if "pixels" in stacked:
+                block["image"] = stacked["pixels"].transpose(0, 2, 3, 1)
             if "camera" in stacked:
                 block["camera"] = stacked["camera"]
             yield block
 
-    with RowWriter(drafts / _ROWS, keys, {"task": samples.task}, done, compress=True) as writer:
+    with RowWriter(drafts / _ROWS, keys, notes, done, compress=True) as writer:
         _write(blocks(), writer, draft, "Writing inputs")
     return drafts / _ROWS
 
@@ -110,9 +112,10 @@ class PredictionReader:
             raise UserError(
                 f"{self.path} is missing {len(missing):,} of the {len(choices):,} samples: {some_of(missing)}."
             )
-        shape, points = self._file.shape[1:], self._samples.dataset.points
+        shape, points = self._file.shape[1:], self.info.output_points or self._samples.format.output_points
         if shape != (points, 3):
-            raise UserError(f"The prediction for {choices[0]} in {self.path} is {shape}, not ({points}, 3).")
+            cure = " For scores that do not compare, give --output-points." if shape[1:] == (3,) else ""
+            raise UserError(f"The prediction for {choices[0]} in {self.path} is {shape}, not ({points}, 3).{cure}")
         order = sorted(range(len(choices)), key=lambda position: self._rows[choices[position]])
         blocks = [order[start : start + _BLOCK] for start in range(0, len(order), _BLOCK)]
         own = blocks[self.world.rank :: self.world.size]
@@ -127,11 +130,10 @@ class PredictionReader:
         return np.concatenate([self._read(self.plan([choice])[0]).prediction.cpu().numpy() for choice in choices])
 
     def _read(self, part: Part) -> Completed:
-        dataset, training = self._samples.dataset, self._samples.for_training
-        clouds = [dataset.geometry(choice, False, training).complete for choice in part.choices]
+        clouds = [self._samples.geometry(choice).complete for choice in part.choices]
         truth = torch.from_numpy(np.stack(clouds)).to(self.world.device)
         points = self._file.rows([self._rows[choice] for choice in part.choices])
-        return Completed(part, check_prediction(points, part.choices, truth), truth)
+        return Completed(part, check_prediction(points, part.choices, truth, None), truth)
 
     def _match_rows(self) -> dict[Choice, int]:
         """The file's row for each sample that it has. A row is named by its key, or as `<id>/<view>`."""

@@ -76,7 +76,8 @@ class Predictor:
             output = self.model(labelled.batch)
             self.world.synchronize()
             seconds = time.perf_counter() - began
-        return Completed(part, check_prediction(output, part.choices, labelled.complete), labelled.complete, seconds)
+        prediction = check_prediction(output, part.choices, labelled.complete, self.samples.format.output_points)
+        return Completed(part, prediction, labelled.complete, seconds)
 
 
 def _cut(choices: Sequence[Choice], size: int) -> Iterator[range]:

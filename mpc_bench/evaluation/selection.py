@@ -61,7 +61,9 @@ class Selection:
         test_set: Counter[str] = Counter()
         for object_id, views in dataset.members(task, "test").items():
             test_set[category_of(object_id)] += len(views)
-        copies = len(dataset.copies(task).keys() & {choice.id for choice in self.choices}) if split == "test" else None
+        ids, shared = {choice.id for choice in self.choices}, dataset.shared_ids(task)
+        if info.output_points == dataset.format.output_points:
+            info = info.model_copy(update={"output_points": None})
         return Setup(
             **dict(info),
             task=task,
@@ -76,5 +78,6 @@ class Selection:
             fingerprint=dataset.info.fingerprint,
             dataset=dataset.info,
             test_set=test_set,
-            copied_objects=copies,
+            copied_objects=len(dataset.copies(task).keys() & ids) if split == "test" else None,
+            shared_ids=len(shared & ids) if split == "test" and shared is not None else None,
         )

@@ -12,7 +12,9 @@ from mpc_bench.errors import some_of
 from mpc_bench.evaluation.metrics import Extra
 from mpc_bench.evaluation.tally import Scored
 from mpc_bench.protocol import METRICS
+from mpc_bench.protocol.datasets import ScoringRules
 from mpc_bench.records.averaging import Averages, ModelAverages, ObjectTotals, average_without, combine, within_range
+from mpc_bench.records.datasets import SampleFormat
 from mpc_bench.records.results import TURNING_ALONE, ExtraScore, Result, Setup
 
 _POINTS_TO_TELL_SHAPES = 2048
@@ -27,20 +29,19 @@ def summarise(
     extras: Sequence[Extra],
     device: str,
 ) -> Result:
-    ids, views, image_views = map(np.array, zip(*scored.choices, strict=True))
+    ids, views, image_views = map(np.array, zip(*(choice[:3] for choice in scored.choices), strict=True))
     values = scored.values[:, : len(METRICS)]
-    totals, average = ObjectTotals(ids, values), setup.dataset.average
     versions = {"mpc-bench": __version__, "python": platform.python_version()}
     versions |= {package: version(package) for package in ("torch", "numpy", "numba")}
     notes = setup.dataset.notes()
-    notes += _notes_on_duplicates(setup, len(duplicates or ()), len(set(ids.tolist())), samples.dataset.points)
-    notes += _notes_on_the_model(setup)
+    notes += _notes_on_duplicates(setup, len(duplicates or ()), len(set(ids.tolist())), samples.format.complete_points)
+    notes += _notes_on_the_model(setup, samples.dataset.format)
     result = Result(
         **dict(setup),
         **dict(_averages(setup, ids, values, duplicates)),
-        intervals=totals.intervals(setup.unseen, average),
+        intervals=ObjectTotals(ids, values).intervals(setup.unseen, setup.dataset),
         interval_method="bootstrap-t",
-        extra=_extra_scores(extras, ids, scored.values, average),
+        extra=_extra_scores(extras, ids, scored.values, setup.dataset),
         resampled=_resampled(setup, samples, ids),
         duplicate_objects=None if duplicates is None else len(duplicates),
         duplicates=duplicates,
@@ -51,20 +52,21 @@ def summarise(
         versions=versions,
     )
 
-    names = [*METRICS, *(extra.name for extra in extras)]
-    arrays = {"id": ids, "view": views, "image_view": image_views} | dict(zip(names, scored.values.T, strict=True))
+    arrays = {"id": ids, "view": views, "image_view": image_views}
+    arrays |= {name: scored.values[:, METRICS.index(name)] for name in setup.dataset.metrics}
+    arrays |= {extra.name: scored.values[:, column] for column, extra in enumerate(extras, len(METRICS))}
     if turned:
-        arrays |= {TURNING_ALONE + name: column for name, column in zip(METRICS, turned.values.T, strict=True)}
+        arrays |= {TURNING_ALONE + name: turned.values[:, METRICS.index(name)] for name in setup.dataset.metrics}
     for label, (position, prediction) in scored.examples.items():
         partial, pixels, complete, _ = samples.read(scored.choices[position])
         example = {
             "partial": partial,
             "pixels": pixels,
-            "complete": complete,
+            "complete": complete if setup.dataset.has_ground_truth else None,
             "prediction": prediction,
             "row": position,
         }
-        arrays |= {f"{label}/{name}": np.asarray(value) for name, value in example.items()}
+        arrays |= {f"{label}/{name}": np.asarray(value) for name, value in example.items() if value is not None}
     return result.with_arrays(arrays)
 
 
@@ -76,8 +78,15 @@ def _averages(setup: Setup, ids: np.ndarray, values: np.ndarray, duplicates: dic
     )
 
 
-def _notes_on_the_model(setup: Setup) -> list[str]:
+def _notes_on_the_model(setup: Setup, usual: SampleFormat) -> list[str]:
     notes = []
+    if setup.output_points:
+        notes.append(
+            f"{setup.model} makes {setup.output_points:,} points, not the {usual.output_points:,} of this dataset. "
+            "Scores depend on that number."
+        )
+    if setup.padding not in (None, usual.padding):
+        notes.append(f"{setup.model} gets its inputs with the padding `{setup.padding}`, as it did in training.")
     for change in setup.code_changes:
         when = "was scored" if change.step is None else f"went on from step {change.step:,}"
         where = f", in {some_of(change.files)}" if change.files else ""
@@ -91,6 +100,11 @@ def _notes_on_the_model(setup: Setup) -> list[str]:
 
 
 def _notes_on_duplicates(setup: Setup, duplicates: int, objects: int, points: int) -> list[str]:
+    if setup.shared_ids:
+        return [
+            f"Of the {objects:,} {setup.task} test objects, {setup.shared_ids:,} have the model id of a training or "
+            "validation object in another category. The lists have it so, and they are scored with the rest."
+        ]
     if not duplicates:
         return []
     note = f"A training object has the same shape as {duplicates:,} of the {objects:,} {setup.task} test objects"
@@ -104,11 +118,13 @@ def _notes_on_duplicates(setup: Setup, duplicates: int, objects: int, points: in
     return [note]
 
 
-def _extra_scores(extras: Sequence[Extra], ids: np.ndarray, values: np.ndarray, average: str) -> dict[str, ExtraScore]:
+def _extra_scores(
+    extras: Sequence[Extra], ids: np.ndarray, values: np.ndarray, rules: ScoringRules
+) -> dict[str, ExtraScore]:
     scores = {}
     for column, extra in enumerate(extras, len(METRICS)):
         subset = ids[: extra.first]
-        mean, intervals = ObjectTotals(subset, values[: extra.first, [column]]).headline(average)
+        mean, intervals = ObjectTotals(subset, values[: extra.first, [column]]).headline(rules)
         interval = within_range(extra.name, intervals[0]) if intervals else None
         scores[extra.name] = ExtraScore(
             convention=extra.convention, samples=len(subset), mean=mean[0], interval=interval

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mpc_bench.datasets.dataset import Choice
-from mpc_bench.evaluation.metrics import Extra, score_clouds
+from mpc_bench.evaluation.metrics import Scorer
 from mpc_bench.evaluation.predictor import Completed
 from mpc_bench.protocol import METRICS
 from mpc_bench.runtime.world import World
@@ -27,9 +27,10 @@ class Tally:
     A sample that comes again, with another image, keeps its lower CD, or with `keep_worst` its higher.
     """
 
-    def __init__(self, choices: Sequence[Choice], extras: Sequence[Extra] = (), keep_worst: bool = False) -> None:
-        self._choices, self._extras, self._keep_worst = choices, extras, keep_worst
-        self._values = np.zeros((len(choices), len(METRICS) + len(extras)))
+    def __init__(self, choices: Sequence[Choice], scorer: Scorer, keep_worst: bool = False) -> None:
+        self._choices, self._scorer, self._keep_worst = choices, scorer, keep_worst
+        self._ranking = METRICS.index(scorer.rules.ranking)
+        self._values = np.zeros((len(choices), len(METRICS) + len(scorer.extras)))
         self._image_views = np.zeros(len(choices), np.int64)
         self._times_scored = np.zeros(len(choices), np.int64)
         self._clouds: dict[int, np.ndarray] = {}
@@ -38,10 +39,10 @@ class Tally:
 
     def add(self, completed: Completed) -> None:
         positions, choices = completed.part
-        scores = score_clouds(completed.prediction, completed.truth, self._extras, positions)
+        scores = self._scorer(completed.prediction, completed.truth, choices, positions)
         clouds = completed.prediction.cpu().numpy()
         for position, choice, values, cloud in zip(positions, choices, scores, clouds, strict=True):
-            if not self._times_scored[position] or self._replaces(values[0], self._values[position, 0]):
+            if not self._times_scored[position] or self._replaces(values, self._values[position]):
                 self._values[position], self._image_views[position] = values, choice.image_view
                 self._clouds[position] = cloud.copy()
             self._times_scored[position] += 1
@@ -79,17 +80,18 @@ class Tally:
         self._clouds = dict(zip(state["cloud_positions"].tolist(), state["clouds"], strict=True))
         self._seconds, self.batches = float(state["seconds"]), int(state["batches"])
 
-    def _replaces(self, new: float, old: float) -> bool:
-        return new > old if self._keep_worst else new < old
+    def _replaces(self, new: np.ndarray, old: np.ndarray) -> bool:
+        rise = new[self._ranking] - old[self._ranking]
+        return rise > 0 if self._keep_worst else rise < 0
 
     def _rank(self, position: int) -> tuple[float, int]:
-        return self._values[position, 0], position
+        return self._values[position, self._ranking], position
 
     def _examples(self, clouds: Mapping[int, np.ndarray]) -> dict[str, tuple[int, np.ndarray]]:
-        median = np.median(self._values[:, 0])
+        median = np.median(self._values[:, self._ranking])
         picks = {
             "best": min(clouds, key=self._rank),
-            "median": min(clouds, key=lambda position: (abs(self._values[position, 0] - median), position)),
+            "median": min(clouds, key=lambda position: (abs(self._rank(position)[0] - median), position)),
             "worst": max(clouds, key=self._rank),
         }
         return {label: (position, clouds[position]) for label, position in picks.items()}

@@ -1,5 +1,7 @@
 """Poisson-disk points on a mesh, their normalisation, and padding a cloud to a fixed size."""
 
+import math
+
 import numpy as np
 
 from mpc_bench.geometry.mesh import Mesh, MeshError, face_normals
@@ -35,6 +37,17 @@ def normalisation(points: np.ndarray) -> tuple[np.ndarray, float]:
     center = np.cumsum(points, axis=0)[-1] / len(points)  # a running sum has one order of addition
     x, y, z = (points - center).T
     return center, float(np.sqrt((x * x + y * y + z * z).max()))
+
+
+def box_of(points: np.ndarray) -> tuple[np.ndarray, float]:
+    """The middle of the bounding box, and the length of its diagonal."""
+    low, high = points.min(axis=0), points.max(axis=0)
+    return (low + high) / 2, math.hypot(*(high - low))
+
+
+def is_normalised(points: np.ndarray) -> bool:
+    """Whether a cloud lies about the origin, at about the size that the field's datasets give it."""
+    return bool(np.abs(points).max() <= 1.05 and box_of(points)[1] >= 0.25)
 
 
 def repeat_in_place(points: np.ndarray, count: int) -> np.ndarray:

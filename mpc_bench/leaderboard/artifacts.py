@@ -89,7 +89,7 @@ def _check_weights(result: Result, file: Path, sha256: str) -> None:
 
 
 def _check_predictions(result: Result, file: Path) -> None:
-    """The file must have every sample, and give the result's scores on the three whose truth the result keeps."""
+    """The file must have every sample, and give the result's scores on the three whose clouds the result keeps."""
     from mpc_bench.kernels.scores import score_pair
     from mpc_bench.shards.row_files import open_predictions
 
@@ -104,10 +104,11 @@ def _check_predictions(result: Result, file: Path) -> None:
                 raise UserError(f"{file} has no {result.task} prediction for {object_id}/{view}, which was scored.")
             rows.append(row)
         for label in "best", "median", "worst":
-            position, truth = int(arrays[f"{label}/row"]), arrays[f"{label}/complete"]
+            position, kept = int(arrays[f"{label}/row"]), arrays[f"{label}/prediction"]
             points = predictions.rows([rows[position]])[0]
-            is_cloud = points.shape == truth.shape and np.isfinite(points).all()
-            if not is_cloud or not np.isclose(score_pair(points, truth)[0], arrays["cd_l2"][position], _TOLERANCE):
+            against = arrays.get(f"{label}/complete", arrays[f"{label}/partial"])
+            is_cloud = points.shape == kept.shape and np.isfinite(points).all()
+            if not is_cloud or not np.isclose(score_pair(points, against)[0], score_pair(kept, against)[0], _TOLERANCE):
                 raise UserError(
                     f"{file} does not hold the predictions of {result.title()}: it scores differently on "
                     f"{arrays['id'][position]}.\nScore the file itself, with `mpc-bench evaluate --predictions`."

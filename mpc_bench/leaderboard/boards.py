@@ -9,12 +9,13 @@ from mpc_bench.leaderboard.guides import DataGuide
 from mpc_bench.leaderboard.links import Link
 from mpc_bench.leaderboard.reading import Leaderboard
 from mpc_bench.protocol.catalogue import UNSEEN
+from mpc_bench.protocol.datasets import SHAPENET_VIPC, ScoringRules
 from mpc_bench.protocol.keys import full_key
 from mpc_bench.protocol.published import PAPERS, Reported, reported
 from mpc_bench.protocol.tasks import TASKS, withheld
 from mpc_bench.records.datasets import DatasetInfo
 from mpc_bench.records.models import with_trained_task
-from mpc_bench.reports.scores import mark_best, mean_scopes, number, seed_cells
+from mpc_bench.reports.scores import Shown, legend, mark_best, mean_scopes, number, seed_cells, usual_scores
 from mpc_bench.reports.tables import Cell
 
 _REPORTED = "Reported"  # the badge of a paper's own tables
@@ -24,7 +25,7 @@ class Row(NamedTuple):
     name: str
     detail: str
     links: list[Link]
-    scores: dict[str, list[Cell]]  # CD and FS by `mean`, `groups/<name>` and `categories/<name>`
+    scores: dict[str, list[Cell]]  # under the board's headings, by `mean`, `groups/<name>` and `categories/<name>`
     entry: Entry | None = None  # None for a paper's row
     verification: Verification | None = None
 
@@ -49,6 +50,19 @@ class Board(NamedTuple):
     rows: list[Row]  # ranked
     unseen: Sequence[str]
     notes: Sequence[str] = ()
+    rules: ScoringRules = ScoringRules()
+
+    @property
+    def shown(self) -> list[Shown]:
+        return usual_scores(self.rules)
+
+    @property
+    def ranked_column(self) -> int:
+        return list(self.rules.headings).index(self.rules.ranking)
+
+    @property
+    def legend(self) -> str:
+        return legend(self.shown, self.rules)
 
     def scopes(self, kind: str) -> list[str]:
         """Those that start with `kind`, the seen before the unseen."""
@@ -65,6 +79,7 @@ class BoardGroup(NamedTuple):
     description: str
     boards: dict[str, Board]  # by task
     data: DataGuide
+    info: DatasetInfo | None = None  # if it has entries
 
     @property
     def fullest_task(self) -> str:
@@ -79,16 +94,12 @@ class BoardGroup(NamedTuple):
         return self.badge != _REPORTED
 
 
-def rank(rows: Sequence[Row]) -> list[Row]:
-    """The lowest mean CD comes first, and names settle a tie. In every column, the best score is made bold."""
-
-    def mean_cd_and_name(row: Row) -> tuple[float, str]:
-        cd, _ = row.scores["mean"]
-        return cd.values[0], row.name
-
-    for scope in rows[0].scores if rows else ():
-        mark_best([row.scores[scope] for row in rows])
-    return sorted(rows, key=mean_cd_and_name)
+def ranked(board: Board) -> Board:
+    """The lowest mean distance comes first, and names settle a tie. In every column, the best score is made bold."""
+    for scope in board.rows[0].scores:
+        mark_best([row.scores[scope] for row in board.rows], board.shown)
+    rows = sorted(board.rows, key=lambda row: (row.scores["mean"][board.ranked_column].values[0], row.name))
+    return board._replace(rows=rows)
 
 
 def arrange(leaderboard: Leaderboard) -> list[BoardGroup]:
@@ -111,7 +122,7 @@ def _measured(key: str, entries: list[Entry], leaderboard: Leaderboard) -> Board
         own = [entry for entry in entries if entry.task == task]
         if own:
             rows = [_entry_row(entry, leaderboard.verified.get(entry.place)) for entry in own]
-            boards[task] = Board(rank(rows), own[0].unseen or ())
+            boards[task] = ranked(Board(rows, own[0].unseen or (), rules=own[0].dataset))
         elif key == full_key():
             boards[task] = Board([], ())
     if key == full_key():
@@ -122,7 +133,7 @@ def _measured(key: str, entries: list[Entry], leaderboard: Leaderboard) -> Board
     title, sentences = info.describe(), info.notes()
     if label:
         title, sentences = label.title, [label.description, *sentences]
-    return BoardGroup(key[:12], title, _badge(info), " ".join(sentences), boards, guides.data_guide(info, label))
+    return BoardGroup(key[:12], title, _badge(info), " ".join(sentences), boards, guides.data_guide(info, label), info)
 
 
 def _badge(info: DatasetInfo) -> str:
@@ -130,13 +141,18 @@ def _badge(info: DatasetInfo) -> str:
         return "The authors' data"
     if info.origin == "vipc":
         return "ShapeNet-ViPC"
+    if info.is_official:
+        return "Published lists"
     return "Not the full dataset"
 
 
 def _entry_row(entry: Entry, verification: Verification | None) -> Row:
     first = entry.runs[0]
     scopes = [*mean_scopes(first), *(f"categories/{name}" for name in first.categories)]
-    scores = {scope: seed_cells(entry.runs, scope, with_spread=scope == "mean") for scope in scopes}
+    scores = {
+        scope: seed_cells(entry.runs, scope, usual_scores(entry.dataset), with_spread=scope == "mean")
+        for scope in scopes
+    }
     links = [Link(label, target) for label, target in entry.links.items()]
     artifacts = [artifact for artifact in entry.artifacts if artifact.kind != "builtin"]
     links += dict.fromkeys(Link(artifact.kind, artifact.link) for artifact in artifacts)
@@ -164,7 +180,8 @@ def _reported(paper: str, dataset: str) -> BoardGroup:
         found = [row for row in reported() if (row.paper, row.dataset, row.task) == (paper, dataset, task)]
         if found:
             notes = [row.note for row in found if row.note]
-            boards[task] = Board(rank([_reported_row(row) for row in found]), withheld(task, UNSEEN) or (), notes)
+            rules = SHAPENET_VIPC.rules if dataset == "ShapeNet-ViPC" else ScoringRules()
+            boards[task] = ranked(Board(list(map(_reported_row, found)), withheld(task, UNSEEN) or (), notes, rules))
     about = f"As printed in the {paper} paper, on its authors' data. Not measured here, and never ranked with entries."
     data = guides.VIPC if dataset == "ShapeNet-ViPC" else guides.AUTHORS
     return BoardGroup(f"{paper}-{dataset}".lower(), f"{paper} paper: {dataset}", _REPORTED, about, boards, data)

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from mpc_bench.errors import some_of
 from mpc_bench.leaderboard.entries import Entry, EntryRun
 from mpc_bench.protocol.keys import full_key
@@ -19,6 +17,8 @@ def entry_problems(entry: Entry) -> Iterator[str]:
         yield f"it comes from the control {entry.control!r}"
     if entry.dataset.benchmark_key == full_key() and not entry.dataset.has_full_test_set(entry.task, entry.test_set):
         yield "it has the full dataset's key, but not its test set or conventions"
+    if not entry.dataset.has_its_protocol:
+        yield "it is not scored by the protocol of its dataset"
     if len({run.seed for run in entry.runs}) < len(entry.runs):
         yield "two of its runs have one seed"
     for run in entry.runs:
@@ -33,6 +33,10 @@ def _run_problems(entry: Entry, run: EntryRun) -> Iterator[str]:
     if counts != entry.test_set or not counts:
         differing = sorted(name for name in counts | entry.test_set if counts.get(name) != entry.test_set.get(name))
         yield f"it covers only part of the test set, or other samples ({some_of(differing)})"
+        return
+    metrics = set(entry.dataset.metrics)
+    if any(scores.model_dump().keys() - {"samples"} != metrics for scores in run.categories.values()):
+        yield f"its scores are not those of its dataset ({', '.join(entry.dataset.metrics)})"
         return
     due = combine(run.categories, entry.unseen, entry.dataset.average)
     groups, due_groups = run.groups or {}, due.groups or {}
@@ -65,4 +69,4 @@ def disagreement(entry: Entry, other: Entry) -> str | None:
 def _agree(one: Scores | None, other: Scores | None) -> bool:
     if one is None or other is None:
         return one is other
-    return bool(np.allclose(one.array(), other.array(), rtol=1e-6, atol=1e-10))
+    return one.agrees_with(other, 1e-6, 1e-10)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mpc_bench.leaderboard.reading import BoardLabel
+from mpc_bench.protocol.datasets import PROTOCOLS
 from mpc_bench.records.datasets import DatasetInfo
 from mpc_bench.reports.commands import command, option, set_options
 from mpc_bench.shards import DEFAULT_DATA
@@ -37,6 +38,31 @@ VIPC = DataGuide(
     ),
     "ShapeNetViPC",
 )
+_POINTR = "github.com/yuxumin/PoinTr"
+_IN_PLACE = "It is read in place, so there is nothing to build."
+_OFFICIAL = {
+    "pcn": DataGuide(
+        Step(
+            "Unpack gateway.infinitescript.com/s/ShapeNetCompletion as the folder PCN, and put data/PCN/PCN.json from "
+            f"{_POINTR} into it. {_IN_PLACE}"
+        ),
+        "PCN",
+    ),
+    "shapenet": DataGuide(
+        Step(
+            f"Copy the folder data/ShapeNet55-34 from {_POINTR}, and unpack into it the shapenet_pc that DATASET.md "
+            f"there links to. {_IN_PLACE}"
+        ),
+        "ShapeNet55-34",
+    ),
+    "kitti": DataGuide(
+        Step(
+            f"Unpack the KITTI cars that DATASET.md in {_POINTR} links to as the folder KITTI, and put the PCN "
+            f"dataset beside it, as PCN. {_IN_PLACE}"
+        ),
+        "KITTI",
+    ),
+}
 
 
 def full_dataset(key: str) -> DataGuide:
@@ -59,10 +85,14 @@ def _by_origin(info: DatasetInfo) -> DataGuide:
         return VIPC
     if info.is_the_authors:
         return AUTHORS
+    if info.is_official and info.origin in _OFFICIAL:
+        return _OFFICIAL[info.origin]
     folder = f"data/{info.benchmark_key[:12]}"
     text = f"No source is listed for these {info.objects:,} objects, so ask an entry's authors for them"
     if info.origin in ("authors", "derived"):
         return DataGuide(Step(f"{text}. Then import them.", [command("import", "FILES", "--out", folder)]), folder)
+    if info.origin in PROTOCOLS:
+        return DataGuide(Step(f"{text}, and put them in {folder}. {_IN_PLACE}"), folder)
     build = command("build", "MESHES", *set_options(info.recipe_changes), "--out", folder)
     return DataGuide(Step(f"{text}. Then build them with this board's recipe.", [build]), folder)
 

@@ -10,7 +10,6 @@ from mpc_bench.leaderboard import guides, profiles
 from mpc_bench.leaderboard.boards import Board, BoardGroup
 from mpc_bench.leaderboard.links import Link
 from mpc_bench.reports.rendering import render_page
-from mpc_bench.reports.scores import LEGEND, SHOWN
 from mpc_bench.reports.tables import Column, markdown_rows, markdown_text
 
 
@@ -40,13 +39,14 @@ def site_page(datasets: Sequence[BoardGroup], repository: str | None) -> str:
         "site.html",
         datasets=datasets,
         repository=repository,
+        all_rules=[board.rules for dataset in datasets for board in dataset.boards.values()],
         profile_of=profiles.profile_of,
         submission_steps=guides.submission_steps,
     )
 
 
 def site_markdown(datasets: Sequence[BoardGroup]) -> str:
-    blocks = ["# mpc-bench leaderboard", LEGEND]
+    blocks = ["# mpc-bench leaderboard"]
     for dataset in datasets:
         blocks += [f"## {markdown_text(dataset.title)}", f"**{dataset.badge}.** {markdown_text(dataset.description)}"]
         if dataset.data.key:
@@ -61,7 +61,7 @@ def _markdown_board(board: Board) -> str:
         return "No entries yet."
     scopes = ["mean", *board.scopes("groups/")]
     columns = [Column("Model", numeric=False)]
-    columns += [Column(shown.name, scope.partition("/")[2]) for scope in scopes for shown in SHOWN]
+    columns += [Column(shown.name, scope.partition("/")[2]) for scope in scopes for shown in board.shown]
     columns += [Column(name, numeric=False) for name in ("Status", "Details", "Links")]
     rows = [
         [
@@ -73,7 +73,7 @@ def _markdown_board(board: Board) -> str:
         ]
         for row in board.rows
     ]
-    return "\n".join(markdown_rows(columns, rows))
+    return "\n".join([*markdown_rows(columns, rows), "", markdown_text(board.legend)])
 
 
 def _markdown_link(link: Link) -> str:

@@ -88,6 +88,8 @@ def _check_result(result: Result, first: Result, declarations: Declarations) -> 
     title = result.title()
     if result.control:
         raise UserError(f"{title} is a control. Submit a result on the unchanged test set.")
+    if result.output_points:
+        raise UserError(f"{title} makes another number of points than the dataset asks for, so it cannot be ranked.")
     if result.split != "test":
         raise UserError(f"{title} was scored on the {result.split} set. Submit a result on the test set.")
     if result.task != first.task or not result.dataset.is_same(first.dataset):

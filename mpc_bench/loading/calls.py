@@ -59,6 +59,9 @@ class Call:
     def requires(self, name: str) -> bool:
         return name in self._parameters and self._parameters[name].default is Parameter.empty
 
+    def may_omit(self, name: str) -> bool:
+        return name in self._parameters and self._parameters[name].default is not Parameter.empty
+
     def wants_a_tensor(self, name: str) -> bool:
         """Also if only a method that it overrides says so, since it may pass the argument on."""
         return any(own == name and "Tensor" in annotation for own, annotation in self._annotations)

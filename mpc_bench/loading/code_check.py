@@ -62,4 +62,4 @@ def verdict_on(model: Model, signature: Noted, run: Run) -> Verdict:
 
 
 def specimen_of(run: Run, model: Model) -> Batch:
-    return specimens(1, run.points, run.images, next(model.parameters()).device).batch
+    return specimens(1, run.format, next(model.parameters()).device).batch

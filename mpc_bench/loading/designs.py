@@ -20,7 +20,7 @@ from mpc_bench.loading.weight_hashes import shapes_of, unsaved_tensors
 from mpc_bench.ops.distances import chamfer_l1
 from mpc_bench.protocol.draws import draw, uniform
 from mpc_bench.records.code import OUR_FILES, Design, Source
-from mpc_bench.records.datasets import ImageFormat
+from mpc_bench.records.datasets import SampleFormat
 from mpc_bench.records.runs import Run
 from mpc_bench.runtime.precision import exact_arithmetic
 from mpc_bench.runtime.seeding import seeded
@@ -29,11 +29,11 @@ _SEED = 1  # not that of signatures, so that a random value which a network keep
 _PROGRESS = 0.0, 1.0, 0.75, 0.25, 0.5  # ending midway, where a value that the loss anneals is not at its first
 
 
-def trial_samples(model: Model, ids: Iterable[str], points: int, images: ImageFormat, device: torch.device) -> Labelled:
+def trial_samples(model: Model, ids: Iterable[str], sample_format: SampleFormat, device: torch.device) -> Labelled:
     """Made-up clouds under the first of the training objects' `ids`, which a loss may look up."""
     count = max(2, model.needs.smallest_batch)
     transform = torch.eye(4, device=device).repeat(count, 1, 1)
-    return specimens(count, points, images, device)._replace(ids=tuple(islice(cycle(ids), count)), transform=transform)
+    return specimens(count, sample_format, device)._replace(ids=tuple(islice(cycle(ids), count)), transform=transform)
 
 
 def measure_design(model: Model, source: Source, labelled: Labelled, of_training: bool = False) -> Design:
@@ -63,7 +63,7 @@ def measure_design(model: Model, source: Source, labelled: Labelled, of_training
 def measure_run(spare: Model, run: Run, source: Source) -> Design:
     """The design that the run would record if it began with today's code."""
     freeze(spare.bare(), run.settings.freeze)
-    labelled = trial_samples(spare, run.train_ids, run.points, run.images, next(spare.parameters()).device)
+    labelled = trial_samples(spare, run.train_ids, run.format, next(spare.parameters()).device)
     return measure_design(spare, source, labelled, of_training=True)
 
 
@@ -116,7 +116,7 @@ def _distances_of_the_output(model: Model, labelled: Labelled) -> list[float]:
     """From the first sample's ground truth, and from that moved along each axis."""
     batch, truth = labelled.batch.rows([0]), labelled.complete[:1]
     with evaluating(model, truth.device), seeded(_SEED, truth.device):
-        output = check_prediction(model(batch), ["a trial sample"], truth)
+        output = check_prediction(model(batch), ["a trial sample"], truth, None)
     return [float(chamfer_l1(output, truth + offset)) for offset in torch.eye(4, 3, device=truth.device)]
 
 

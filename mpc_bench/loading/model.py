@@ -19,10 +19,12 @@ if TYPE_CHECKING:
     from mpc_bench.loading.stored_runs import StoredRun
 
 _OF_THE_INPUT = "camera", "is_scan", "is_centred"
+OTHER_COUNT = "For scores that do not compare, give --output-points, or in training --set output_points."
 
 
 class Needs(NamedTuple):
-    image: bool
+    image: bool  # whether it reads one, where there is one
+    cannot_lack_image: bool
     camera: bool
     camera_in_loss: bool  # in training, even if `forward` does without
     sensor: bool  # whether it gains from knowing where the partial was seen from
@@ -53,9 +55,12 @@ class Model(nn.Module):
             usual = "partial", "image", "complete", "progress"
             extras = *_OF_THE_INPUT, "id", "category", "transform"
             self._loss = Call(methods_of(network, "loss"), usual, extras, least=len(usual))
+        # A network whose settings decide what it reads says so in these two attributes.
+        gets_image, gets_camera = self._forward.gets("image"), self._forward.gets("camera")
         self.needs = Needs(
-            image=self._forward.gets("image") and bool(getattr(inner, "uses_image", True)),
-            camera=self._forward.requires("camera"),
+            image=gets_image and bool(getattr(inner, "uses_image", True)),
+            cannot_lack_image=gets_image and bool(getattr(inner, "uses_image", not self._forward.may_omit("image"))),
+            camera=gets_camera and bool(getattr(inner, "uses_camera", self._forward.requires("camera"))),
             camera_in_loss=bool(self._loss and self._loss.requires("camera")),
             sensor=self._forward.gets("is_scan"),
             smallest_batch=getattr(inner, "smallest_batch", 1),
@@ -138,17 +143,21 @@ class NonFinitePredictionError(UserError):
     pass
 
 
-def check_prediction(output: Any, names: Sequence[object], like: Tensor) -> Tensor:
-    """The output as float32 with the shape and device of `like`, or an error that names the sample."""
+def check_prediction(output: Any, names: Sequence[object], like: Tensor, count: int | None) -> Tensor:
+    """The output as float32, with the batch size and device of `like`, or an error that names the sample.
+
+    Each cloud must have `count` points, if that is given.
+    """
     where = f"for {names[0]}"
     if len(names) > 1:
         where += f" and the {len(names) - 1} others in its batch"
     if not isinstance(output, Tensor | np.ndarray):
         raise UserError(f"The model returned a {type(output).__name__} {where}. It must return one tensor of points.")
-    if output.shape != like.shape:
-        is_count_alone = output.ndim == 3 and output.shape[::2] == like.shape[::2]
-        cure = " A network learns that number from its keyword `points`." if is_count_alone else ""
-        raise UserError(f"The prediction {where} has the shape {tuple(output.shape)}, not {tuple(like.shape)}.{cure}")
+    are_clouds = output.ndim == 3 and output.shape[::2] == like.shape[::2] and output.shape[1] > 0
+    if not are_clouds or count not in (None, output.shape[1]):
+        due = len(like), count or like.shape[1], 3
+        cure = f" A network learns that number from its keyword `points`. {OTHER_COUNT}" if are_clouds else ""
+        raise UserError(f"The prediction {where} has the shape {tuple(output.shape)}, not {due}.{cure}")
     points = output.detach() if isinstance(output, Tensor) else torch.from_numpy(output.copy())
     points = points.to(like.device, torch.float32, copy=True)  # the model may write to its own again
     sound = (points.abs() < 1e15).flatten(1).all(dim=1)  # anything larger overflows when squared

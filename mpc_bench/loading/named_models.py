@@ -18,11 +18,10 @@ from mpc_bench.datasets.specimen import specimens
 from mpc_bench.errors import UserError, unknown
 from mpc_bench.loading.model import Model
 from mpc_bench.loading.modes import evaluating
-from mpc_bench.loading.networks import call_maker, find_maker, refuse_class, sources_of
+from mpc_bench.loading.networks import call_maker, find_maker, refuse_class, sources_of, told_to
 from mpc_bench.loading.stored_runs import TrainedModel, noting_loaded_runs, open_run, run_behind
 from mpc_bench.loading.weight_hashes import named_weights_digest
-from mpc_bench.protocol.recipe import Recipe
-from mpc_bench.records.datasets import ImageFormat
+from mpc_bench.records.datasets import SampleFormat
 from mpc_bench.records.models import ModelInfo, arguments_text
 from mpc_bench.records.names import PRETRAINED, TRAINING_FREE, Kind, kind_of, short_name
 from mpc_bench.records.runs import folder_of, is_run, read_run
@@ -78,7 +77,7 @@ def device_of(given: ModelLike | None) -> torch.device | None:
     if not isinstance(given, nn.Module) and (torch.cuda.is_available() or torch.backends.mps.is_available()):
         cpu = torch.device("cpu")
         with suppress(Exception), evaluating(model, cpu), seeded(0, cpu):  # it fails at the first Module elsewhere
-            model(specimens(2, Recipe().points, ImageFormat(), cpu).batch)
+            model(specimens(2, SampleFormat(), cpu).batch)
     devices = {weight.device for module in (model, *model.outside_modules) for weight in module.parameters()}
     return devices.pop() if len(devices) == 1 else None
 
@@ -86,8 +85,9 @@ def device_of(given: ModelLike | None) -> torch.device | None:
 def _open(named: NamedModel, device: torch.device, samples: Samples | None) -> Model:
     name = "" if callable(named.model) else os.fspath(named.model)
     kind = kind_of(name) if name else None
+    sample_format = samples.format if samples else SampleFormat()
     if kind is Kind.CODE:
-        return _open_code(name, named.arguments, samples.dataset.points if samples else Recipe().points)
+        return _open_code(name, named.arguments, sample_format)
     if kind is Kind.RUN:
         return open_named_run(named, folder_of(name), device)
     if named.arguments:
@@ -95,7 +95,7 @@ def _open(named: NamedModel, device: torch.device, samples: Samples | None) -> M
     if callable(named.model):
         return _open_callable(named.model, getattr(named.model, "__name__", type(named.model).__name__))
     if kind is Kind.TRAINING_FREE:
-        model = Model(_training_free(name, samples))
+        model = Model(_training_free(name, samples, sample_format.output_points))
         model.info = ModelInfo(model=name, builtin=name, parameters=0, source=sources_of(name).record())
         return model
     if kind is Kind.PREDICTIONS:
@@ -105,25 +105,28 @@ def _open(named: NamedModel, device: torch.device, samples: Samples | None) -> M
     raise UserError(f"{unknown('model', name, [*TRAINING_FREE, PRETRAINED])} A run folder or file.py:name also works.")
 
 
-def _open_code(name: str, arguments: Mapping[str, Any], points: int) -> Model:
+def _open_code(name: str, arguments: Mapping[str, Any], sample_format: SampleFormat) -> Model:
     """A default for `points` stands, since it may be the size of weights that the function loads."""
     maker = find_maker(name)
-    parameter = inspect.signature(maker).parameters.get("points")
-    told = {"points": points} if parameter and parameter.default is parameter.empty else {}
+    required = [name for name, each in inspect.signature(maker).parameters.items() if each.default is each.empty]
+    told = {name: fact for name, fact in told_to(maker, sample_format).items() if name in required}
     label = f"{short_name(name)} ({arguments_text(arguments)})" if arguments else short_name(name)
     model = _open_callable(call_maker(name, maker, told | dict(arguments)), label)
     model.code = name
     return model
 
 
-def _training_free(name: str, samples: Samples | None) -> nn.Module:
+def _training_free(name: str, samples: Samples | None, points: int) -> nn.Module:
     if name == "input":
-        return Input()
+        return Input(points)
     if name == "mirror":
-        return Mirror()
+        return Mirror(points)
     if samples is None:
         raise UserError("retrieval needs a dataset to search. Use a run here, or mirror.")
-    return Retrieval(Samples(samples.dataset, samples.task, "trainval" if samples.split == "test" else "train"))
+    if not samples.format.images.channels:
+        raise UserError("retrieval searches among images, and this dataset has none. Use input or mirror.")
+    training = Samples(samples.dataset, samples.task, "trainval" if samples.split == "test" else "train")
+    return Retrieval(training, points)
 
 
 def _open_callable(given: Callable[..., Any], label: str) -> Model:

@@ -13,11 +13,13 @@ from mpc_bench.errors import UserError, unknown
 from mpc_bench.loading.model import Model
 from mpc_bench.loading.sources import SourceFiles, read_sources
 from mpc_bench.loading.user_code import entry_of, import_named
+from mpc_bench.records.datasets import SampleFormat
 from mpc_bench.records.names import TRAINING_FREE, names_code, short_name
 from mpc_bench.records.settings import TrainSettings
 from mpc_bench.runtime.seeding import seeded
 
 _Copied = TypeVar("_Copied")
+OF_THE_DATA = "points", "partial_points", "has_camera"  # keywords that are no settings
 _CPU = torch.device("cpu")
 Maker = Callable[..., Any]  # a network's class, or a function that returns a model
 
@@ -28,7 +30,10 @@ def find_maker(name: str) -> Maker:
 
 
 def make_model(
-    settings: TrainSettings, points: int, code: str | nn.Module | None = None, device: torch.device = _CPU
+    settings: TrainSettings,
+    sample_format: SampleFormat,
+    code: str | nn.Module | None = None,
+    device: torch.device = _CPU,
 ) -> Model:
     """The network that a run's settings describe. A user's own needs their `code`: its name, or the Module itself."""
     code = code_for(settings, code)
@@ -36,11 +41,17 @@ def make_model(
         network = code
         if isinstance(code, str):
             maker = find_maker(code)
-            takes_points = "points" in keywords_of(maker) and settings.tells_points
-            network = call_maker(code, maker, ({"points": points} if takes_points else {}) | settings.network)
+            told = told_to(maker, sample_format.with_choices(settings.output_points, None))
+            network = call_maker(code, maker, (told if settings.tells_points else {}) | settings.network)
     if not isinstance(network, nn.Module) or not list(network.parameters()):
         raise UserError(f"{settings.model} must give a torch.nn.Module with parameters to be trained.")
     return Model(network, settings.normalise).to(device)
+
+
+def told_to(maker: Maker, sample_format: SampleFormat) -> dict[str, Any]:
+    """What a constructor is told of the data, as far as it names those keywords."""
+    facts = sample_format.output_points, sample_format.partial_points, sample_format.images.lens is not None
+    return {name: fact for name, fact in zip(OF_THE_DATA, facts, strict=True) if name in keywords_of(maker)}
 
 
 def code_for(settings: TrainSettings, code: str | nn.Module | None) -> str | nn.Module:

@@ -11,7 +11,7 @@ from mpc_bench import defaults
 from mpc_bench.blocks.settings import converted
 from mpc_bench.documents import Difference, overlay, plain_settings
 from mpc_bench.errors import UserError, some_of, unknown
-from mpc_bench.loading.networks import Maker, find_maker, is_checked, keywords_of, unknown_settings
+from mpc_bench.loading.networks import OF_THE_DATA, Maker, find_maker, is_checked, keywords_of, unknown_settings
 from mpc_bench.protocol.tasks import check_task
 from mpc_bench.records.names import short_name
 from mpc_bench.records.settings import BUDGETS, TrainSettings
@@ -79,16 +79,16 @@ def changed_settings(old: TrainSettings, new: TrainSettings, maker: Maker) -> li
 def _defaults_of(maker: Maker) -> dict[str, Any]:
     found = {}
     for name, parameter in inspect.signature(maker).parameters.items():
-        if name != "points":
+        if name not in OF_THE_DATA:
             with suppress(UserError):  # it has no default, or one that no file can hold, such as a class
                 found[name] = plain_settings(parameter.default)
     return found
 
 
 def label_of(settings: TrainSettings, maker: Maker | None = None, implied: Mapping[str, Any] | None = None) -> str:
-    """For a new run, by today's preset. It does not name the network's `implied` settings."""
-    preset = resolve_settings(settings.model_dump(include={"model", "task", "preset"}), maker=maker)
-    return settings.label(preset.with_arguments(implied or {}))
+    """For a new run, by today's preset. It does not name the `implied` settings, such as a dataset's own."""
+    names = settings.model_dump(include={"model", "task", "preset"})
+    return settings.label(resolve_settings(implied or {}, names, maker=maker))
 
 
 def stack_layers(*layers: Mapping[str, Any]) -> dict[str, Any]:

@@ -82,7 +82,7 @@ def _output(model: Model, batch: Batch) -> tuple[Tensor, bool]:
     with seeded(0, device):
         undrawn = next_draws(device)
     with evaluating(model, device), seeded(0, device):
-        output = check_prediction(model(one), ["a trial sample"], one.partial)
+        output = check_prediction(model(one), ["a trial sample"], one.partial, None)
         return output[0].cpu(), next_draws(device) != undrawn
 
 

@@ -128,7 +128,8 @@ class TrainedModel(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         assert model.run is not None
-        self.model, self.run, self.uses_image = model, model.run, model.needs.image
+        self.model, self.run = model, model.run
+        self.uses_image = model.needs.image and model.run.record.images.channels > 0
         for part in model.modules():  # so that it is known when it is taken out and built into another network
             if next(part.parameters(), None) is not None:
                 vars(part)[_MARK] = model.run
@@ -147,8 +148,10 @@ class TrainedModel(nn.Module):
         """`is_scan` says that the camera also saw the partial, which `frustum` otherwise has to guess at."""
         if self.model.needs.camera and camera is None:
             raise UserError(f"{self.run.record.label} needs the camera: call it as model(partial, image, camera).")
-        if image is None:
-            if self.model.needs.image:
+        if not self.run.record.images.channels:
+            image = None
+        elif image is None:
+            if self.uses_image:
                 raise UserError(f"{self.run.record.label} needs the image: call it as model(partial, image).")
             size, background = self.run.record.images.size, self.run.record.images.background
             image = partial.new_full((len(partial), 3, size, size), background / 255)
@@ -180,7 +183,7 @@ def open_run(
         raise UserError("A Module is already made, so arguments cannot reach it. Name its class, as file.py:Net.")
 
     def load(settings: TrainSettings) -> Model:
-        model = make_model(settings, record.points, copy_of(code), device)
+        model = make_model(settings, record.format, copy_of(code), device)
         load_into(model.bare(), load_tensors(folder / WEIGHTS), folder / WEIGHTS, settings.normalise)
         return model
 
@@ -225,6 +228,8 @@ def remember_run(
         design=record.design,
         code_changes=(*record.code_changes, accepted) if accepted else record.code_changes,
         model_arguments=plain_settings(arguments or {}),
+        output_points=settings.output_points,
+        padding=settings.padding,
         pretrained=record.pretrained,
         training=settings.model_copy(update={"model": short_name(settings.model)}),
         training_steps=step,

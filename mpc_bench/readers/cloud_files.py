@@ -24,17 +24,29 @@ _TABLES = (".xyz", ".csv", ".tsv", ".txt", ".asc")
 _LONGEST_NPY_HEADER = 2**16  # bytes; NumPy refuses more than 10,000 characters
 
 
-def read_cloud(path: Path) -> np.ndarray:
+def _read_npy(content: bytes) -> np.ndarray:
+    return coordinates(read_npy_array(content))
+
+
+READERS: dict[str, Callable[[bytes], np.ndarray]] = {".ply": read_ply_points, ".pcd": read_pcd, ".npy": _read_npy}
+READERS |= dict.fromkeys(_TABLES, read_table) | {".pts": read_pts, ".las": read_las, ".laz": read_las}
+
+
+def read_cloud(path: Path, quiet: bool = False) -> np.ndarray:
     """A file's (N, 3) measured points."""
-    readers: dict[str, Callable[[bytes], np.ndarray]] = {".ply": read_ply_points, ".pcd": read_pcd, ".npy": _read_npy}
-    readers |= dict.fromkeys(_TABLES, read_table) | {".pts": read_pts, ".las": read_las, ".laz": read_las}
-    if path.suffix.lower() not in readers:
-        raise UserError(f"Cannot read {path}: a scan's name must end in {', '.join(readers)}.")
+    with np.errstate(invalid="ignore"):  # widening some kinds of NaN would warn
+        return _measured(read_rows(path), quiet)
+
+
+def read_rows(path: Path) -> np.ndarray:
+    """All of a file's (N, 3) coordinates, as it stores them."""
+    if path.suffix.lower() not in READERS:
+        raise UserError(f"Cannot read {path}: a scan's name must end in {', '.join(READERS)}.")
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is past the limit of {MAX_BYTES // 2**30} GiB. Thin it first.")
     try:
-        with np.errstate(invalid="ignore"):  # widening some kinds of NaN would warn
-            return _measured(readers[path.suffix.lower()](path.read_bytes()))
+        with np.errstate(invalid="ignore"):
+            return READERS[path.suffix.lower()](path.read_bytes())
     except ContentError as error:
         raise UserError(f"Cannot read {path}: {error}.") from None
 
@@ -47,17 +59,17 @@ def usable_points(array: ArrayLike) -> np.ndarray:
         raise UserError(f"Cannot use the scan: {str(error).rstrip('.')}.") from None
 
 
-def _measured(points: np.ndarray) -> np.ndarray:
+def _measured(points: np.ndarray, quiet: bool = False) -> np.ndarray:
     """In float64, and without what sensors write where they measured nothing: NaN, or their own position."""
     points = np.asarray(points, np.float64)
     finite = np.isfinite(points).all(axis=1)
-    if not finite.all():
+    if not finite.all() and not quiet:
         say(f"Left out {np.count_nonzero(~finite):,} of {len(points):,} points, which are NaN or infinite.")
     empty = ~points.any(axis=1)
     kept = finite & ~empty
     if np.count_nonzero(empty) == 1 and _surround_origin(points, kept):
         kept = finite  # a point of an object that was modelled at the origin
-    elif empty.any():
+    elif empty.any() and not quiet:
         count = np.count_nonzero(empty)
         say(f"Left out {count:,} of {len(points):,} points at (0, 0, 0), which depth cameras write for empty pixels.")
     return np.ascontiguousarray(points) if kept.all() else points[kept]
@@ -71,10 +83,6 @@ def _surround_origin(points: np.ndarray, kept: np.ndarray) -> bool:
     high = points.max(axis=0, where=kept[:, None], initial=-np.inf)
     margin = (high - low).max() / 10
     return bool((low <= margin).all() and (high >= -margin).all())
-
-
-def _read_npy(content: bytes) -> np.ndarray:
-    return coordinates(read_npy_array(content))
 
 
 def map_npy_array(path: Path) -> np.ndarray:

@@ -3,16 +3,42 @@
 from collections import Counter
 from collections.abc import Mapping
 from functools import cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
 from mpc_bench.documents import Record
 from mpc_bench.errors import some_of
+from mpc_bench.protocol import Padding
 from mpc_bench.protocol.cameras import PROTOCOL_ANGLES
 from mpc_bench.protocol.catalogue import CATEGORY_SIZES, UNSEEN, category_of
+from mpc_bench.protocol.datasets import PROTOCOLS, ScoringRules
 from mpc_bench.protocol.keys import full_key, full_lists
+from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.shards.manifest import Manifest
+
+# The datasets that are read in place, by origin: their names, and what a reader must know of scores on them.
+_CHOSEN_ON_TEST = (
+    "Published rows usually come from the checkpoint that did best on the test objects. "
+    "mpc-bench chooses its checkpoints on validation objects."
+)
+_IN_PLACE = {
+    "pcn": ("PCN", [_CHOSEN_ON_TEST]),
+    "shapenet": (
+        "ShapeNet-55/34",
+        [
+            "The supervised task is ShapeNet-55. Zeroshot is ShapeNet-34, with its 21 unseen categories.",
+            _CHOSEN_ON_TEST,
+        ],
+    ),
+    "kitti": (
+        "KITTI",
+        [
+            "KITTI has no ground truth. MMD compares with all of PCN's cars, also those that a model trained on.",
+            "Scans of consecutive frames show the same cars, so no interval is given.",
+        ],
+    ),
+}
 
 
 class Lens(Record):
@@ -26,20 +52,40 @@ class ImageFormat(Record):
     """A dataset's images as a model gets them, and the frame that its clouds are turned to."""
 
     size: int = 224
-    channels: int = 1
+    channels: int = 1  # 0 if it has no images
     background: int = 255
-    frame: Literal["camera", "authors", "vipc"] = "camera"
+    frame: Literal["camera", "authors", "vipc", "pcn", "shapenet", "own"] = "camera"
     lens: Lens | None = None  # the usual camera, by which a scan's photo is taken to be framed
 
+    @property
+    def is_object_frame(self) -> bool:
+        """Whether the clouds stay as the object lies, and are not turned for a camera."""
+        return self.frame in ("pcn", "shapenet", "own")
 
-class DatasetInfo(Record):
+
+class SampleFormat(NamedTuple):
+    """What a network gets and must make. The defaults are ModelNet-MPC's."""
+
+    partial_points: int = 2048
+    output_points: int = 2048
+    complete_points: int = 2048  # of the ground truth
+    images: ImageFormat = ImageFormat(lens=Lens(distance=Recipe().camera_distance, fov_degrees=Recipe().fov_degrees))
+    padding: Padding = "cyclic"
+
+    def with_choices(self, output_points: int | None, padding: Padding | None) -> "SampleFormat":
+        """With those that a run or its user has made."""
+        return self._replace(output_points=output_points or self.output_points, padding=padding or self.padding)
+
+
+class DatasetInfo(ScoringRules):
     """What a result says about its dataset."""
 
     origin: str
     objects: int
     recipe_changes: dict[str, Any]
     unseen: tuple[str, ...]
-    average: Literal["samples", "categories"] = "samples"
+    has_images: bool = True
+    is_official: bool = False  # for PCN, ShapeNet-55/34 and KITTI: whether the lists are the published ones
     split_by: Literal["object", "view"] = "object"
     left_out: int = 0  # listed test samples whose files are missing
     missing: tuple[str, ...] = ()  # the first of those files
@@ -79,6 +125,12 @@ class DatasetInfo(Record):
             return not self.known_keys.isdisjoint(other.known_keys)
         return self.model_dump(exclude={"fingerprint"}) == other.model_dump(exclude={"fingerprint"})
 
+    @property
+    def has_its_protocol(self) -> bool:
+        """Only a folder of pairs may choose how it is scored."""
+        rules = PROTOCOLS[self.origin].rules if self.origin in PROTOCOLS else ScoringRules()
+        return self.origin == "pairs" or all(getattr(self, name) == value for name, value in rules)
+
     def has_full_test_set(self, task: str, test_set: Mapping[str, int]) -> bool:
         """Whether these samples by category, and the conventions, are those of the full dataset less `failed`."""
         due = _full_test_set(task, self.failed)
@@ -90,12 +142,16 @@ class DatasetInfo(Record):
             return "ModelNet-MPC, the full dataset"
         if self.is_the_authors:
             return "ModelNet-MPC, the authors' own samples"
+        if self.origin in _IN_PLACE:
+            name, _ = _IN_PLACE[self.origin]
+            return name if self.is_official else f"{self.objects:,} test objects in the layout of {name}"
         kind = {
             "modelnet40": "objects from the ModelNet40 archive",
             "demo": "procedural demo objects, not ModelNet",
             "authors": "objects imported in the authors' layout",
             "derived": "objects imported with the authors' conventions, not their dataset",
             "vipc": "objects of ShapeNet-ViPC",
+            "pairs": "test objects, as pairs of clouds",
         }.get(self.origin, "objects")
         changes = ", ".join(f"{key}={value}" for key, value in self.recipe_changes.items())
         return f"{self.objects:,} {kind}" + (f" ({changes})" if changes else "")
@@ -108,11 +164,18 @@ class DatasetInfo(Record):
         return notes
 
     def _notes_on_origin(self) -> list[str]:
+        if self.origin in _IN_PLACE:
+            name, notes = _IN_PLACE[self.origin]
+            if self.is_official:
+                return list(notes)
+            return [*notes, f"These are not the published lists and sizes of {name}, so papers' rows do not compare."]
+        if self.origin == "pairs":
+            notes = ["Compare only with results that have the same benchmark key."]
+            if self.recipe_changes.get("normalise"):
+                notes.append("Each pair is scored with its ground truth's bounding box centred, and of diagonal 1.")
+            return notes
         if self.origin == "vipc":
-            notes = [
-                "ShapeNet-ViPC splits by view, so its test objects also occur in training.",
-                "Its mean is over categories, not samples.",
-            ]
+            notes = ["ShapeNet-ViPC splits by view, so its test objects also occur in training."]
             if self.left_out:
                 names = f", such as {', '.join(self.missing)}" if self.missing else ""
                 notes.append(f"{self.left_out:,} listed samples were left out, because their files are missing{names}.")

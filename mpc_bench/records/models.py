@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import Field, NonNegativeInt, model_validator
 
 from mpc_bench.documents import Record, json_digest
+from mpc_bench.protocol import Padding
 from mpc_bench.records.code import CodeChange, Design, Source
 from mpc_bench.records.migrations import StoredSettings, stopped_at_in_version_1
 
@@ -30,6 +31,8 @@ class ModelInfo(Record):
     design: Design | str | None = None  # in format version 2, a hash of its bytecode
     code_changes: tuple[CodeChange, ...] = ()
     model_arguments: dict[str, Any] = Field(default_factory=dict)  # that changed a run's network for scoring
+    output_points: int | None = None  # None for as many as the dataset asks for
+    padding: Padding | None = None  # of its inputs; None for the dataset's own
     pretrained: str | None = None
     training: StoredSettings | None = None
     training_steps: int | None = None

@@ -27,6 +27,7 @@ _FORMAT_VERSION = 3
 # Two results that agree in these are of one model on one set of samples.
 _IDENTITY = {
     *("model", "builtin", "weights_sha256", "predictions_sha256", "training", "model_arguments"),
+    *("output_points", "padding"),
     *("task", "split", "control", "seed", "evaluation_seed", "selection", "benchmark_key", "fingerprint"),
 }
 
@@ -60,6 +61,7 @@ class Setup(Document, ModelInfo):
     batch_size: PositiveInt | None = None
     predictions_sha256: str | None = None
     copied_objects: int | None = None  # scored test objects whose mesh file is a copy of a training object's
+    shared_ids: int | None = None  # those whose ShapeNet model id is also a training object's, in an official list
 
     @field_validator("format_version")
     @classmethod
@@ -81,6 +83,8 @@ class Setup(Document, ModelInfo):
     def title(self) -> str:
         """What tables call it. Only results with one title are ever averaged."""
         label = self.label_on(self.task)
+        if self.output_points:
+            label += f" [{self.output_points} points]"
         return f"{label} [{self.control}]" if self.control else label
 
 
@@ -108,7 +112,7 @@ class Result(ModelAverages, Setup):
 
     def __repr__(self) -> str:
         """One line, where all the fields would fill a notebook's screen."""
-        scores = f"CD {1000 * self.mean.cd_l2:.3f}, FS {self.mean.fscore:.3f}"
+        scores = self.dataset.in_words(self.mean.model_dump())
         return f"<Result of {self.title()} on {self.samples:,} {self.split} samples of {self.task}: {scores}>"
 
     __str__ = __repr__
@@ -144,17 +148,18 @@ class Result(ModelAverages, Setup):
         """The intervals to show. Percentile intervals were too narrow, so they are made anew from the samples."""
         if self.interval_method == "bootstrap-t":
             return self.intervals
-        return ObjectTotals(self.arrays["id"], self.per_sample()).intervals(self.unseen, self.dataset.average)
+        return ObjectTotals(self.arrays["id"], self.per_sample()).intervals(self.unseen, self.dataset)
 
     def per_sample(self, prefix: str = "") -> np.ndarray:
         """(samples, METRICS). With TURNING_ALONE as the `prefix`, the scores of that."""
-        return np.stack([self.arrays[prefix + metric] for metric in METRICS], axis=1)
+        blank = np.full(len(self.arrays["id"]), np.nan)
+        return np.stack([self.arrays.get(prefix + metric, blank) for metric in METRICS], axis=1)
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Replaces an earlier result only if it has the same scores of the same thing, or if asked to."""
         path = Path(path)
         old = check_destination(path, self, overwrite)
-        if old and (old.extra.keys() - self.extra.keys() or not np.allclose(old.mean.array(), self.mean.array(), 1e-5)):
+        if old and (old.extra.keys() - self.extra.keys() or not old.mean.agrees_with(self.mean, 1e-5, 1e-8)):
             raise UserError(f"{path} holds other scores of this model, which only --overwrite replaces.")
         buffer = io.BytesIO()
         arrays: dict[str, Any] = self.arrays | {"result": np.array(self._scores_digest())}

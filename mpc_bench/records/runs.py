@@ -14,7 +14,7 @@ from mpc_bench import __version__
 from mpc_bench.documents import Document, Record
 from mpc_bench.errors import UserError
 from mpc_bench.records.code import CodeChange, Design, Source
-from mpc_bench.records.datasets import ImageFormat
+from mpc_bench.records.datasets import ImageFormat, SampleFormat
 from mpc_bench.records.migrations import StoredSettings, label_in_version_1
 from mpc_bench.records.models import Start
 from mpc_bench.records.names import PRETRAINED, public_name
@@ -67,7 +67,9 @@ class Run(Exposure, Document):
     written_by: str = f"mpc-bench {__version__}"
     label: str  # what results call it; fixed when it starts
     settings: StoredSettings
-    points: int
+    points: int  # that it makes
+    partial_points: int | None = None  # None for as many, as before format version 3
+    complete_points: int | None = None
     images: ImageFormat
     fingerprint: str
     benchmark_key: str
@@ -98,6 +100,11 @@ class Run(Exposure, Document):
             }
             values = values | known
         return values | {"format_version": 3}
+
+    @property
+    def format(self) -> SampleFormat:
+        partial, complete = self.partial_points or self.points, self.complete_points or self.points
+        return SampleFormat(partial, self.points, complete, self.images, self.settings.padding or "cyclic")
 
     @property
     def is_whole(self) -> bool:

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from itertools import combinations
 
-import numpy as np
-
 from mpc_bench.errors import UserError
 from mpc_bench.records.code import Design
 from mpc_bench.records.names import short_name
@@ -88,7 +86,7 @@ def _same_scoring(one: Result, other: Result) -> str | None:
 
 
 def _have_the_same_scores(one: Result, other: Result) -> bool:
-    return np.allclose(one.mean.array(), other.mean.array(), rtol=1e-9, atol=0)
+    return one.mean.agrees_with(other.mean, 1e-9)
 
 
 def _same_seed(one: Result, other: Result) -> str | None:

@@ -6,7 +6,7 @@ keep their meaning and still resume.
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -20,10 +20,10 @@ from pydantic import (
 
 from mpc_bench import defaults
 from mpc_bench.documents import Difference, Record, differences, flattened, overlay, plain_settings
+from mpc_bench.protocol import IN_THE_PICTURE, MOST_POINTS, Augmentation, Padding
 from mpc_bench.records.names import names_code, short_name
 
 _Share = Annotated[float, Field(ge=0, le=1)]
-Augmentation = Literal["flip", "roll", "zoom"]
 BUDGETS = ("epochs", "steps", "minutes")
 # Like the number of GPUs, these only say how a step is carried out. They never make another run or model.
 EXECUTION = ("accumulate", "compile", "cuda_graph", "gets_points")
@@ -64,6 +64,8 @@ class TrainSettings(Record):
     # Whether a user's network is told the dataset's `points`, as it is since format version 3.
     gets_points: bool = False
     normalise: Literal["truth", "partial"] = "truth"
+    padding: Padding | None = None  # of the input. None is the dataset's own, also when the run is scored
+    output_points: Annotated[int, Field(ge=1, le=MOST_POINTS)] | None = None  # None for as many as the ground truth has
     network: dict[str, Any] = Field(default_factory=dict)
 
     @field_validator("clip", "ema", "validate_every", mode="before")
@@ -87,7 +89,7 @@ class TrainSettings(Record):
     @classmethod
     def _read_switch(cls, value: Any) -> Any:
         if isinstance(value, bool):
-            return get_args(Augmentation) if value else ()
+            return IN_THE_PICTURE if value else ()
         return value
 
     @field_validator("lr_scale", mode="before")

@@ -1,5 +1,6 @@
 """Several results side by side. Seeds of one model become one row, and only like is ranked with like."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from mpc_bench.protocol import METRICS
 from mpc_bench.protocol.published import Reported, reported
 from mpc_bench.protocol.tasks import TASKS
 from mpc_bench.records.averaging import WITHOUT_DUPLICATES, ModelAverages, ObjectTotals, average_without
+from mpc_bench.records.datasets import DatasetInfo
 from mpc_bench.records.methods import row_names, unshown_settings
 from mpc_bench.records.results import TURNING_ALONE, Result
 from mpc_bench.records.seeds import check_seeds, seeds_text
@@ -38,7 +40,7 @@ class Comparison:
             raise UserError("No result is of a task that --columns names.")
         sentences = [shared] if shared else []
         self._shared_settings = " ".join(sentences + unshown_settings(results, self.names)) or None
-        self.first, self._shown = results[0], self.layout.scores()
+        self.first, self._shown = results[0], self.layout.scores(results[0].dataset)
         self.titles = list(dict.fromkeys(result.title() for result in results))
         self.tasks: dict[str, dict[str, _Seeds]] = {}  # by task, then by title
         for result in sorted(results, key=lambda result: TASKS.index(result.task)):
@@ -104,9 +106,11 @@ class Comparison:
                     row += self._blank()
         if len(columns) == 1:
             return None
-        note = "Each model minus the reference, on the same samples. The 95% intervals resample objects, not seeds."
-        if any(len(cell.values) == 1 for row in rows.values() for cell in row):
-            note += f" {scores.NO_INTERVAL}"
+        note = "Each model minus the reference, on the same samples."
+        if self.first.dataset.has_intervals:
+            note += " The 95% intervals resample objects, not seeds."
+            if any(len(cell.values) == 1 for row in rows.values() for cell in row):
+                note += f" {scores.NO_INTERVAL}"
         return Table("Paired differences", columns, [list(rows.values())], [note], f"{self.layout.label}-differences")
 
     def _by_category(self, task: str, paper: bool) -> Table:
@@ -172,12 +176,13 @@ class Comparison:
     def _ranked(self, task: str, scope: str) -> dict[_Line, list[Cell]]:
         """The cells of each model of the task, with the best in bold. Controls do not compete."""
         models = self.tasks[task]
-        cells = {line: scores.seed_cells(seeds, scope, shown=self._shown) for line, seeds in self._lines(task).items()}
+        cells = {line: scores.seed_cells(seeds, scope, self._shown) for line, seeds in self._lines(task).items()}
         scores.mark_best([cells[line] for line in cells if not models[line.title][0].control], self._shown)
         return cells
 
     def _reported(self) -> dict[str, dict[str, Reported]]:
         """The papers' rows for this kind of data, by title and then by task."""
+        require_reported_rows(self.first.dataset)
         is_vipc = self.first.dataset.origin == "vipc"
         found: dict[str, dict[str, Reported]] = {}
         for row in reported():
@@ -187,7 +192,7 @@ class Comparison:
         return found
 
     def _notes(self, paper: bool) -> list[str]:
-        notes = [scores.legend(self._shown)]
+        notes = [scores.legend(self._shown, self.first.dataset)]
         if self._shared_settings:
             notes.append(self._shared_settings)
         models = [item for by_title in self.tasks.values() for item in by_title.items()]
@@ -210,8 +215,13 @@ class Comparison:
         return notes + [row.note for by_task in self._reported().values() for row in by_task.values() if row.note]
 
 
+def require_reported_rows(dataset: DatasetInfo) -> None:
+    if dataset.origin in ("pcn", "shapenet", "kitti", "pairs"):
+        raise UserError("--paper has rows only for ModelNet-MPC and ShapeNet-ViPC. Leave it out.")
+
+
 def _column_group(task: str, scope: str) -> str:
-    group = scope.removeprefix(WITHOUT_DUPLICATES).partition("/")[2]
+    group = "over samples" if scope == "sample_mean" else scope.removeprefix(WITHOUT_DUPLICATES).partition("/")[2]
     words = task, group, "without duplicates" if scope.startswith(WITHOUT_DUPLICATES) else ""
     return " ".join(filter(None, words))
 
@@ -255,10 +265,13 @@ def _paired(gaps: np.ndarray, result: Result, shown: Sequence[Shown]) -> list[Ce
     """From (samples, METRICS) differences on the samples of `result`."""
     shown_gaps = np.stack([score.factor * gaps[:, METRICS.index(score.key)] for score in shown], axis=1)
     totals = ObjectTotals(result.arrays["id"], shown_gaps)
-    means, intervals = totals.headline(result.dataset.average)
+    means, intervals = totals.headline(result.dataset)
     cells = []
     for column, (score, mean) in enumerate(zip(shown, means.tolist(), strict=True)):
-        bounds = intervals[column] if intervals else ()
+        if math.isnan(mean):
+            cells.append(Cell())
+            continue
+        bounds = intervals.get(column, ())
         interval = scores.interval_text(bounds, sign="+", decimals=score.decimals)
         cells.append(Cell(f"{mean:+.{score.decimals}f} {interval}".rstrip(), (mean, *bounds)))
     return cells

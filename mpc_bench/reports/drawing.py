@@ -46,11 +46,14 @@ def draw_image(pixels: np.ndarray, size: int | None = None) -> Image.Image:
     return picture.resize((size, size), Image.Resampling.LANCZOS) if size else picture
 
 
-def completion_strip(pixels: np.ndarray, partial: np.ndarray, prediction: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """(H, 4 H, 3) uint8: the image, the input, the completion and the truth, seen from beside the image's camera."""
+def completion_strip(
+    pixels: np.ndarray | None, partial: np.ndarray, prediction: np.ndarray, truth: np.ndarray
+) -> np.ndarray:
+    """(H, W, 3) uint8: any image, the input, the completion and the ground truth, seen from beside the camera."""
     turn = about_x(20) @ about_y(-35)
     clouds = (partial, INPUT), (prediction, PREDICTION), (truth, TRUTH)
-    tiles = [draw_image(pixels, _STRIP), *(draw_clouds([(cloud @ turn.T, colour)], _STRIP) for cloud, colour in clouds)]
+    tiles = [] if pixels is None else [draw_image(pixels, _STRIP)]
+    tiles += [draw_clouds([(cloud @ turn.T, colour)], _STRIP) for cloud, colour in clouds]
     return np.concatenate([np.asarray(tile) for tile in tiles], axis=1)
 
 

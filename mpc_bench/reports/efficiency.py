@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from mpc_bench.records.costs import TIMED_CALLS, WARM_UP_CALLS, Cost
+from mpc_bench.records.datasets import SampleFormat
 from mpc_bench.reports.scores import number
 from mpc_bench.reports.tables import Cell, Column, Table
 
@@ -17,9 +18,12 @@ def cost_cells(cost: Cost) -> list[Cell]:
     return cells if cost.seconds is None else [*cells, number(1000 * cost.seconds, 1)]
 
 
-def cost_notes(points: int, timed_on: str | None) -> list[str]:
+def cost_notes(sample_format: SampleFormat, timed_on: str | None) -> list[str]:
+    points = f"{sample_format.output_points:,}"
+    if sample_format.partial_points != sample_format.output_points:
+        points = f"{sample_format.partial_points:,} to {points}"
     notes = [
-        f"FLOPs are for one sample of {points:,} points: two for each multiply-add of a matrix product, convolution "
+        f"FLOPs are for one sample of {points} points: two for each multiply-add of a matrix product, convolution "
         "or attention. Searches among coordinates are not counted."
     ]
     if timed_on:

@@ -11,20 +11,13 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from PIL import Image
 
-from mpc_bench.kernels.scores import score_pair
 from mpc_bench.protocol.cameras import about_x, rotation_at
+from mpc_bench.protocol.datasets import ScoringRules
 from mpc_bench.records.runs import Curves
 from mpc_bench.reports import drawing
 
 _TILE = 330
 _MOST_DRAWN = 8192  # points of one cloud
-# Each panel's title, the start of its series' names, and their factor.
-_PANELS = (
-    ("Training loss", "loss/", 1),
-    ("Validation CD x 1000", "val/cd_l2", 1000),
-    ("Validation FS", "val/fscore", 1),
-    ("Learning rate", "learning_rate", 1),
-)
 _STYLE: Any = {"text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42, "font.size": 9}  # names stay text
 
 
@@ -47,6 +40,7 @@ class FigureRow(NamedTuple):
     predictions: Mapping[str, np.ndarray]
     truth: np.ndarray | None
     camera: np.ndarray  # from the clouds' frame to the figure's
+    captions: Mapping[str, str] = {}  # of the predictions
 
 
 def completions_figure(rows: Sequence[FigureRow]) -> Figure:
@@ -95,15 +89,22 @@ def _tiles(row: FigureRow) -> list[_Tile]:
         tiles.append(_Tile("Image", drawing.draw_image(row.pixels)))
     tiles.append(_Tile("Input", draw(row.partial, drawing.INPUT)))
     for name, cloud in row.predictions.items():
-        caption = "" if row.truth is None else f"CD {1000 * score_pair(cloud, row.truth)[0]:.2f}"
-        tiles.append(_Tile(name, draw(cloud, drawing.PREDICTION), caption))
+        tiles.append(_Tile(name, draw(cloud, drawing.PREDICTION), row.captions.get(name, "")))
     if row.truth is not None:
         tiles.append(_Tile("Truth", draw(row.truth, drawing.TRUTH)))
     return tiles
 
 
-def curves_figure(curves: Curves, title: str) -> Figure:
-    panels = [panel for panel in _PANELS if any(series.startswith(panel[1]) for series in curves)]
+def curves_figure(curves: Curves, title: str, rules: ScoringRules | None = None) -> Figure:
+    rules = rules or ScoringRules()
+    # Each panel's title, the start of its series' names, and their factor.
+    possible = [
+        ("Training loss", "loss/", 1),
+        (f"Validation {rules.headings[rules.ranking]} x {rules.scale}", f"val/{rules.ranking}", rules.scale),
+        (f"Validation {rules.headings['fscore']}", "val/fscore", 1),
+        ("Learning rate", "learning_rate", 1),
+    ]
+    panels = [panel for panel in possible if any(series.startswith(panel[1]) for series in curves)]
     with rc_context(_STYLE):
         figure = _Figure(figsize=(3.3 * len(panels), 3), layout="constrained")
         figure.suptitle(title)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from mpc_bench.protocol import METRICS
+from mpc_bench.protocol import LEVELS, METRICS
 from mpc_bench.records.averaging import WITHOUT_DUPLICATES, ObjectTotals
 from mpc_bench.records.intervals import FEWEST_OBJECTS
 from mpc_bench.records.names import names_code
@@ -11,7 +11,7 @@ from mpc_bench.records.results import Result
 from mpc_bench.records.seeds import seeds_text
 from mpc_bench.reports.commands import command, option, set_options
 from mpc_bench.reports.pooling import Pooled
-from mpc_bench.reports.scores import CD
+from mpc_bench.reports.tables import Cell
 
 _IMAGE_CONTROLS = {"blank-image": "a blank image", "other-image": "another object's image"}
 _WORST = 3
@@ -31,29 +31,40 @@ def findings(models: Sequence[Pooled], names: Mapping[str, str]) -> list[Finding
 
 def _score(models: Sequence[Pooled], names: Mapping[str, str]) -> Finding:
     main = models[0]
-    cd, fs = main.cells()
-    sentences = []
+    ranking, sentences = main.ranking, []
     if len(main.seeds) > 1:
         sentences.append(f"These are the means of {seeds_text(main.seeds)}, with their standard deviations.")
     if main.turning_cells():
-        turned_cd, turned_fs = main.turning_cells()
-        sentences.append(f"Turning the clouds alone, with no other image, gives {turned_cd.text} and {turned_fs.text}.")
+        turned = " and ".join(cell.text for cell in main.turning_cells())
+        sentences.append(f"Turning the clouds alone, with no other image, gives {turned}.")
     if "mean" in main.intervals:
-        low, high = (CD.factor * bound for bound in main.intervals["mean"][CD.key])
-        sentences.append(f"The CD's 95% interval over objects is {low:.3f} to {high:.3f}.")
+        low, high = (ranking.factor * bound for bound in main.intervals["mean"][ranking.key])
+        sentences.append(f"The {ranking.name}'s 95% interval over objects is {low:.3f} to {high:.3f}.")
     if len(main.first.groups or ()) == 2:
-        seen, unseen = main.cd("groups/seen"), main.cd("groups/unseen")
-        sentences.append(f"Its CD is {seen:.3f} on the seen categories and {unseen:.3f} on the unseen.")
+        seen, unseen = main.ranked("groups/seen"), main.ranked("groups/unseen")
+        sentences.append(f"Its {ranking.name} is {seen:.3f} on the seen categories and {unseen:.3f} on the unseen.")
     rivals = [model for model in models[1:] if not model.first.control]
     if rivals and not main.first.control:
-        best = min(rivals, key=Pooled.cd)
-        rival = f"{names[best.first.title()]}, at {best.cd():.3f}"
-        ahead = sum(model.cd() < main.cd() for model in rivals)
+        best = min(rivals, key=Pooled.ranked)
+        rival = f"{names[best.first.title()]}, at {best.ranked():.3f}"
+        ahead = sum(model.ranked() < main.ranked() for model in rivals)
         if ahead:
-            sentences.append(f"By CD it is number {ahead + 1} of the {len(rivals) + 1} models here, led by {rival}.")
+            sentences.append(
+                f"By {ranking.name} it is number {ahead + 1} of the {len(rivals) + 1} models here, led by {rival}."
+            )
         else:
-            sentences.append(f"No other model here has a lower CD. The nearest is {rival}.")
-    return Finding(f"It scores a CD of {cd.text} and an F-score of {fs.text}.", " ".join(sentences))
+            sentences.append(f"No other model here has a lower {ranking.name}. The nearest is {rival}.")
+    return Finding(f"It scores {_in_words(main, main.cells())}.", " ".join(sentences))
+
+
+def _in_words(main: Pooled, cells: Sequence[Cell]) -> str:
+    """Such as "a CD of 4.120 and an F-score of 0.651"."""
+    parts = []
+    for shown, cell in zip(main.shown, cells, strict=True):
+        if shown.key not in LEVELS:
+            name = "F-score" if shown.name == "FS" else shown.name
+            parts.append(f"{'an' if name.startswith(('F-', 'MMD')) else 'a'} {name} of {cell.text}")
+    return " and ".join(parts)
 
 
 def _duplicates(main: Pooled) -> list[Finding]:
@@ -64,10 +75,10 @@ def _duplicates(main: Pooled) -> list[Finding]:
         return [
             Finding("Every scored object duplicates a training object.", "So the score says nothing of new shapes.")
         ]
-    cd, fs = main.cells(f"{WITHOUT_DUPLICATES}mean")
-    if not cd.values:
+    cells = main.cells(f"{WITHOUT_DUPLICATES}mean")
+    if not any(cell.values for cell in cells):
         return []
-    headline = f"Without duplicates, it scores a CD of {cd.text} and an F-score of {fs.text}."
+    headline = f"Without duplicates, it scores {_in_words(main, cells)}."
     return [
         Finding(
             headline, f"That leaves out {count:,} of the {objects:,} objects, for having a training object's shape."
@@ -76,6 +87,8 @@ def _duplicates(main: Pooled) -> list[Finding]:
 
 
 def _image(main: Pooled, models: Sequence[Pooled]) -> list[Finding]:
+    if not main.first.dataset.has_images:
+        return []
     # A pair may share a further control, such as noise, but must differ in the image alone.
     shared = [part for part in _controls(main.first) if part not in _IMAGE_CONTROLS]
     label = main.first.label_on(main.first.task)
@@ -105,12 +118,13 @@ def _image_effect(plain: Pooled, changed: Pooled, words: str) -> Finding:
         plain = Pooled([seed for seed in plain.seeds if _seeds_of(seed) in common])
         changed = Pooled([seed for seed in changed.seeds if _seeds_of(seed) in common])
 
-    column = METRICS.index(CD.key)
-    rises = CD.factor * (changed.per_sample - plain.per_sample)[:, [column]]
+    ranking = plain.ranking
+    column = METRICS.index(ranking.key)
+    rises = ranking.factor * (changed.per_sample - plain.per_sample)[:, [column]]
     if not rises.any():
-        return Finding("It does not use the image.", f"With {words}, every sample has the same CD.")
-    (rise,), intervals = ObjectTotals(plain.first.arrays["id"], rises).headline(plain.first.dataset.average)
-    text = f"With {words}, its CD goes from {plain.cd():.3f} to {changed.cd():.3f}"
+        return Finding("It does not use the image.", f"With {words}, every sample has the same {ranking.name}.")
+    (rise,), intervals = ObjectTotals(plain.first.arrays["id"], rises).headline(plain.first.dataset)
+    text = f"With {words}, its {ranking.name} goes from {plain.ranked():.3f} to {changed.ranked():.3f}"
     if len(plain.seeds) < all_seeds:
         text += f" on {len(plain.seeds)} of its {all_seeds} seeds"
     text += f", a change of {rise:+.3f}"
@@ -163,13 +177,16 @@ def _same_samples(result: Result) -> list[str]:
 
 
 def _worst_categories(main: Pooled) -> list[Finding]:
-    ranked = sorted(main.first.categories, key=lambda name: main.cd(f"categories/{name}"), reverse=True)
+    ranked = sorted(main.first.categories, key=lambda name: main.ranked(f"categories/{name}"), reverse=True)
     if len(ranked) < 2:
         return []
 
     def described(name: str) -> str:
         objects = main.objects[f"categories/{name}"]
-        facts = [f"CD {main.cd(f'categories/{name}'):.3f}", "1 object" if objects == 1 else f"{objects:,} objects"]
+        facts = [
+            f"{main.ranking.name} {main.ranked(f'categories/{name}'):.3f}",
+            "1 object" if objects == 1 else f"{objects:,} objects",
+        ]
         if main.is_unseen(name):
             facts.append("unseen")
         return f"{name} ({', '.join(facts)})"

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 
 from mpc_bench import defaults
 from mpc_bench.errors import UserError, unknown
+from mpc_bench.protocol import METRICS, Metric
+from mpc_bench.protocol.datasets import ScoringRules
 from mpc_bench.protocol.tasks import TASKS
-from mpc_bench.reports.scores import CD, CD_L1, FS, SHOWN, Shown
+from mpc_bench.reports.scores import Shown, shown_as
 
-_SCORES = {"cd": CD, "cd_l1": CD_L1, "fs": FS}
-_SCOPES = {"mean": "mean", "seen": "groups/seen", "unseen": "groups/unseen"}
+_SCORES: dict[str, Metric] = {"cd": "cd_l2", "fs": "fscore"} | {metric: metric for metric in METRICS}  # type: ignore[assignment]
+_SCOPES = {"mean": "mean", "sample_mean": "sample_mean", "seen": "groups/seen", "unseen": "groups/unseen"}
 _MOST_DECIMALS = 9
 
 
@@ -27,16 +29,20 @@ class Layout:
         for word in self._words():
             if word not in known:
                 raise unknown("column", word, known)
-        if len(self.decimals) not in (0, 1, len(self._chosen_scores())):
-            names = " and ".join(shown.name for shown in self._chosen_scores())
-            raise UserError(f"Give --decimals one number for all scores, or one for each of {names}.")
         if not all(0 <= count <= _MOST_DECIMALS for count in self.decimals):
             raise UserError(f"A score has 0 to {_MOST_DECIMALS} decimals.")
         if not re.fullmatch(r"[\w:.-]+", self.label, re.ASCII):
             raise UserError(f"A LaTeX label has only letters, digits and : . - _, unlike {self.label!r}.")
 
-    def scores(self) -> list[Shown]:
-        chosen = self._chosen_scores()
+    def scores(self, rules: ScoringRules) -> list[Shown]:
+        metrics = dict.fromkeys(_SCORES[word] for word in self._words() if word in _SCORES) or rules.headings
+        for metric in metrics:
+            if metric not in rules.metrics:
+                raise UserError(f"This dataset has no {metric}. Its scores are {', '.join(rules.metrics)}.")
+        chosen = [shown_as(metric, rules) for metric in metrics]
+        if len(self.decimals) not in (0, 1, len(chosen)):
+            names = " and ".join(shown.name for shown in chosen)
+            raise UserError(f"Give --decimals one number for all scores, or one for each of {names}.")
         if not self.decimals:
             return chosen
         counts = self.decimals if len(self.decimals) > 1 else [self.decimals[0]] * len(chosen)
@@ -48,7 +54,7 @@ class Layout:
     def scopes(self, of_task: Sequence[str]) -> list[str]:
         """A task that has none of the chosen means keeps its own."""
         chosen = [_SCOPES[word] for word in self._words() if word in _SCOPES]
-        return [scope for scope in chosen if scope in of_task] or list(of_task)
+        return [scope for scope in chosen if scope in (*of_task, "sample_mean")] or list(of_task)
 
     def renamed(self, names: Mapping[str, str]) -> dict[str, str]:
         """`names` are by the results' titles, as is what it gives."""
@@ -63,9 +69,6 @@ class Layout:
 
     def _words(self) -> list[str]:
         return list(dict.fromkeys(word.lower() for word in self.columns))
-
-    def _chosen_scores(self) -> list[Shown]:
-        return [_SCORES[word] for word in self._words() if word in _SCORES] or list(SHOWN)
 
 
 def title_called(name: str, names: Mapping[str, str]) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpc_bench.errors import UserError
+from mpc_bench.protocol import LEVELS
 from mpc_bench.records.results import Result
 from mpc_bench.records.seeds import are_scoring_seeds
 from mpc_bench.reports import drawing
@@ -16,10 +17,10 @@ from mpc_bench.reports.findings import findings
 from mpc_bench.reports.pooling import Pooled
 from mpc_bench.reports.rendering import render_page
 from mpc_bench.reports.scores import (
-    SHOWN,
     heading,
     interval_text,
     mean_scopes,
+    other_mean,
     result_notes,
     scope_name,
     seed_cells,
@@ -38,7 +39,7 @@ _UNITS = 4096  # steps to a unit in a page's int16 coordinates
 
 
 class _ScoreRow(NamedTuple):
-    """Of a category, or of a mean. The lists follow SHOWN."""
+    """Of a category, or of a mean. The lists follow the dataset's headings."""
 
     name: str
     is_unseen: bool
@@ -63,11 +64,15 @@ def report_page(results: Sequence[Result]) -> str:
         result=first,
         name=comparison.names[first.title()],
         seeds=len(main.seeds),
+        shown=main.shown,
+        ranking=main.ranking,
         heading=heading(first),
         findings=findings(models, comparison.names),
         categories=[_score_row(main, f"categories/{name}") for name in first.categories],
         means=[
-            _score_row(main, scope) for mean in mean_scopes(first) for scope in with_duplicates_left_out(first, mean)
+            _score_row(main, scope)
+            for mean in mean_scopes(first) + other_mean(first)
+            for scope in with_duplicates_left_out(first, mean)
         ],
         has_turning=bool(main.turning_cells()),
         has_intervals=bool(main.intervals),
@@ -90,8 +95,8 @@ def _score_row(main: Pooled, scope: str) -> _ScoreRow:
         samples=first.samples_at(scope),
         scores=main.cells(scope),
         turning_alone=main.turning_cells(scope),
-        intervals=[interval_text(intervals.get(shown.key), shown.factor) for shown in SHOWN],
-        resampled=seed_cells([first.resampled], scope) if first.resampled else [],
+        intervals=[interval_text(intervals.get(shown.key), shown.factor) for shown in main.shown],
+        resampled=seed_cells([first.resampled], scope, main.shown) if first.resampled else [],
     )
 
 
@@ -121,9 +126,18 @@ def _origin(main: Pooled) -> dict[str, str]:
 
 def _example(result: Result, label: str) -> dict[str, Any]:
     arrays, row = result.arrays, int(result.arrays[f"{label}/row"])
-    clouds = []
+    clouds, image = [], None
+    if f"{label}/pixels" in arrays:
+        image = base64.b64encode(drawing.png_bytes(drawing.draw_image(arrays[f"{label}/pixels"]))).decode()
+    whole = arrays.get(f"{label}/complete", arrays[f"{label}/prediction"])
+    zoom = 1 / (np.linalg.norm(whole, axis=1).max() or 1)  # the page draws the unit sphere
+    scores: dict[str, float] = {
+        metric: arrays[metric][row] for metric in result.dataset.metrics if metric not in LEVELS
+    }
     for title, name, colour in _CLOUDS:
-        packed = (np.unique(arrays[f"{label}/{name}"], axis=0) * _UNITS).clip(-32767, 32767).astype("<i2")
+        if f"{label}/{name}" not in arrays:
+            continue
+        packed = (np.unique(arrays[f"{label}/{name}"], axis=0) * zoom * _UNITS).clip(-32767, 32767).astype("<i2")
         clouds.append(
             {
                 "title": title,
@@ -134,7 +148,7 @@ def _example(result: Result, label: str) -> dict[str, Any]:
     return {
         "label": label.capitalize(),
         "sample": f"{arrays['id'][row]}, view {arrays['view'][row]}",
-        "scores": f"CD {1000 * arrays['cd_l2'][row]:.3f}, FS {arrays['fscore'][row]:.3f}",
-        "image": base64.b64encode(drawing.png_bytes(drawing.draw_image(arrays[f"{label}/pixels"]))).decode(),
+        "scores": result.dataset.in_words(scores),
+        "image": image,
         "clouds": clouds,
     }

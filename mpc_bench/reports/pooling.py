@@ -10,7 +10,7 @@ from mpc_bench.protocol.catalogue import category_of
 from mpc_bench.records.averaging import WITHOUT_DUPLICATES, ObjectTotals
 from mpc_bench.records.intervals import Interval
 from mpc_bench.records.results import ExtraScore, Result
-from mpc_bench.reports.scores import seed_cells, turning_alone
+from mpc_bench.reports.scores import seed_cells, shown_as, turning_alone, usual_scores
 from mpc_bench.reports.tables import Cell
 
 
@@ -20,19 +20,21 @@ class Pooled:
     def __init__(self, seeds: Sequence[Result]) -> None:
         self.seeds = seeds
         self.first = seeds[0]
+        self.shown = usual_scores(self.first.dataset)
+        self.ranking = shown_as(self.first.dataset.ranking, self.first.dataset)
 
     def cells(self, scope: str = "mean") -> list[Cell]:
-        """CD and FS. Blank where a seed has no such score."""
-        return seed_cells(self.seeds, scope)
+        """One for each of `shown`. Blank where a seed has no such score."""
+        return seed_cells(self.seeds, scope, self.shown)
 
     def turning_cells(self, scope: str = "mean") -> list[Cell]:
-        """CD and FS from turning the clouds alone, or nothing."""
+        """The same from turning the clouds alone, or nothing."""
         turned = turning_alone(self.seeds)
-        return seed_cells(turned, scope) if turned else []
+        return seed_cells(turned, scope, self.shown) if turned else []
 
-    def cd(self, scope: str = "mean") -> float:
-        """As tables show it."""
-        return self.cells(scope)[0].values[0]
+    def ranked(self, scope: str = "mean") -> float:
+        """The score that models are ranked by, as tables show it."""
+        return seed_cells(self.seeds, scope, [self.ranking])[0].values[0]
 
     @cached_property
     def per_sample(self) -> np.ndarray:
@@ -44,7 +46,7 @@ class Pooled:
         if len(self.seeds) == 1:
             return self.first.sound_intervals
         totals = ObjectTotals(self.first.arrays["id"], self.per_sample)
-        return totals.intervals(self.first.unseen, self.first.dataset.average)
+        return totals.intervals(self.first.unseen, self.first.dataset)
 
     @cached_property
     def objects(self) -> Counter[str]:
@@ -53,7 +55,7 @@ class Pooled:
         for object_id in set(self.first.arrays["id"].tolist()):
             category = category_of(object_id)
             group = "unseen" if self.is_unseen(category) else "seen"
-            scopes = ["mean", f"groups/{group}", f"categories/{category}"]
+            scopes = ["mean", "sample_mean", f"groups/{group}", f"categories/{category}"]
             counts.update(scopes)
             if object_id not in (self.first.duplicates or ()):
                 counts.update(WITHOUT_DUPLICATES + scope for scope in scopes)

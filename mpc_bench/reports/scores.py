@@ -1,8 +1,10 @@
-"""Scores as the papers print them: CD x 1000 and FS, by category, with the means below."""
+"""Scores as the papers print them: under their dataset's headings, by category, with the means below."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from mpc_bench.protocol import FSCORE_THRESHOLD, Metric
+from mpc_bench.protocol.datasets import ScoringRules
 from mpc_bench.records.averaging import WITHOUT_DUPLICATES, Averages, ModelAverages, Scores, over_seeds
 from mpc_bench.records.intervals import FEWEST_OBJECTS
 from mpc_bench.records.results import ExtraScore, Result
@@ -19,21 +21,60 @@ class Shown(NamedTuple):
     meaning: str
     decimals: int = 3
 
-    def of(self, scores: Scores) -> float:
-        return self.factor * getattr(scores, self.key)
+    @property
+    def word(self) -> str:
+        """In a page's address."""
+        return {"cd_l2": "cd", "fscore": "fs"}.get(self.key, self.key)
+
+    @property
+    def best_first(self) -> str:
+        return "descending" if self.higher_is_better else "ascending"
+
+    def of(self, scores: Scores) -> float | None:
+        value = getattr(scores, self.key)
+        return None if value is None else self.factor * value
 
 
-def legend(shown: Sequence[Shown]) -> str:
-    return " ".join(f"{score.name} is {score.meaning}." for score in shown)
+# The heading of a score that a dataset's tables do not usually show, and what each distance is.
+_HEADINGS = {"cd_l2": "CD-L2", "cd_l1": "CD-L1"}
+_DISTANCES = {
+    "cd_l2": "cd_l2",
+    "cd_l1": "cd_l1",
+    "cd_s": "cd_l2 with 25% of the object removed",
+    "cd_m": "cd_l2 with 50% removed",
+    "cd_h": "cd_l2 with 75% removed",
+    "fidelity": "the mean squared distance from the input to the output",
+    "mmd": "the least cd_l2 from the output to any of PCN's cars",
+}
 
 
-CD = Shown("CD", "cd_l2", 1000, False, "cd_l2 × 1000, lower is better")
-FS = Shown("FS", "fscore", 1, True, "the F-score at a squared distance of 0.001")
-SHOWN = CD, FS
-CD_L1 = Shown("CD-L1", "cd_l1", 1000, False, "cd_l1 × 1000, lower is better")
-LEGEND = legend(SHOWN)
+def shown_as(metric: Metric, rules: ScoringRules) -> Shown:
+    name, threshold = rules.headings.get(metric) or _HEADINGS.get(metric, metric), rules.fscore_threshold
+    if metric != "fscore":
+        return Shown(name, metric, rules.scale, False, f"{_DISTANCES[metric]} × {rules.scale}, lower is better")
+    within = (
+        f"a squared distance of {threshold:g}" if threshold == FSCORE_THRESHOLD else f"a distance of {threshold**0.5:g}"
+    )
+    return Shown(name, metric, 1, True, f"the F-score at {within}")
+
+
+def usual_scores(rules: ScoringRules) -> list[Shown]:
+    """The columns of the dataset's tables."""
+    return [shown_as(metric, rules) for metric in rules.headings]
+
+
+def legend(shown: Sequence[Shown], rules: ScoringRules) -> str:
+    sentences = [f"{score.name} is {score.meaning}." for score in shown]
+    return " ".join([*sentences, f"Means are over {rules.average}."])
+
+
 NO_INTERVAL = f"A mean over fewer than {FEWEST_OBJECTS} objects has none, since it would miss the true mean too often."
-_MEANS = {"mean": "Mean", "groups/seen": "Mean (seen)", "groups/unseen": "Mean (unseen)"}
+_MEANS = {
+    "mean": "Mean",
+    "sample_mean": "Mean over samples",
+    "groups/seen": "Mean (seen)",
+    "groups/unseen": "Mean (unseen)",
+}
 
 
 def scopes(result: Averages, unseen: Sequence[str]) -> list[list[str]]:
@@ -67,19 +108,25 @@ def scope_name(scope: str) -> str:
 
 def table_scopes(result: Result) -> list[list[str]]:
     """As `scopes`, with each mean followed by that without duplicates."""
-    return [
+    sections = [
         [shown for scope in section for shown in with_duplicates_left_out(result, scope)]
         for section in scopes(result, result.dataset.unseen)
     ]
+    sections[-1] += other_mean(result)
+    return sections
+
+
+def other_mean(result: Result) -> list[str]:
+    """Some papers take the mean over samples where the protocol's is over categories."""
+    sizes = {scores.samples for scores in result.categories.values()}
+    return ["sample_mean"] if result.dataset.average == "categories" and len(sizes) > 1 else []
 
 
 def number(value: float | None, decimals: int = 3) -> Cell:
     return Cell() if value is None else Cell(f"{value:.{decimals}f}", (value,))
 
 
-def seed_cells(
-    seeds: Sequence[Averages], scope: str, with_spread: bool = True, shown: Sequence[Shown] = SHOWN
-) -> list[Cell]:
+def seed_cells(seeds: Sequence[Averages], scope: str, shown: Sequence[Shown], with_spread: bool = True) -> list[Cell]:
     """One for each score: the mean over the seeds, with its standard deviation if there are several.
 
     They are blank if a seed lacks the scope, as an old result may.
@@ -92,15 +139,18 @@ def seed_cells(
     cells = []
     for score in shown:
         middle, width = score.of(mean), score.of(spread)
+        if middle is None or width is None:
+            cells.append(Cell())
+            continue
         cells.append(Cell(f"{middle:.{score.decimals}f} ± {width:.{score.decimals}f}", (middle, width)))
     return cells
 
 
-def mark_best(rivals: Sequence[list[Cell]], shown: Sequence[Shown] = SHOWN) -> None:
+def mark_best(rivals: Sequence[list[Cell]], shown: Sequence[Shown]) -> None:
     """Mark, in place, the best and the second of each column. Scores that print alike tie. The last wins nothing."""
-    if len(rivals) < 2 or not all(cells[0].values for cells in rivals):
-        return
     for column, score in enumerate(shown):
+        if len(rivals) < 2 or not all(cells[column].values for cells in rivals):
+            continue
         printed = [round(cells[column].values[0], score.decimals) for cells in rivals]
         best, second = sorted(printed, reverse=score.higher_is_better)[:2]
         for cells, value in zip(rivals, printed, strict=True):
@@ -122,25 +172,25 @@ def heading(result: Result) -> str:
 
 
 def result_table(result: Result) -> Table:
-    intervals = result.sound_intervals
-    columns = [Column("Category", numeric=False), Column("Samples"), *(Column(shown.name) for shown in SHOWN)]
+    intervals, usual = result.sound_intervals, usual_scores(result.dataset)
+    columns = [Column("Category", numeric=False), Column("Samples"), *(Column(shown.name) for shown in usual)]
     if result.turning_alone:
-        columns += [Column(f"Turning alone {shown.name}") for shown in SHOWN]
+        columns += [Column(f"Turning alone {shown.name}") for shown in usual]
     if intervals:
-        columns += [Column(f"{shown.name} 95%") for shown in SHOWN]
+        columns += [Column(f"{shown.name} 95%") for shown in usual]
     if result.resampled:
-        columns += [Column(f"Resampled {shown.name}") for shown in SHOWN]
+        columns += [Column(f"Resampled {shown.name}") for shown in usual]
 
     def row(scope: str) -> list[Cell]:
         samples = result.samples_at(scope)
-        cells = [Cell(scope_name(scope)), Cell(f"{samples:,}"), *seed_cells([result], scope)]
+        cells = [Cell(scope_name(scope)), Cell(f"{samples:,}"), *seed_cells([result], scope, usual)]
         cells = [cell._replace(bold=scope in _MEANS) for cell in cells]
         if result.turning_alone:
-            cells += seed_cells([result.turning_alone], scope)
+            cells += seed_cells([result.turning_alone], scope, usual)
         if intervals:
-            cells += [Cell(interval_text(intervals.get(scope, {}).get(shown.key), shown.factor)) for shown in SHOWN]
+            cells += [Cell(interval_text(intervals.get(scope, {}).get(shown.key), shown.factor)) for shown in usual]
         if result.resampled:
-            cells += seed_cells([result.resampled], scope)
+            cells += seed_cells([result.resampled], scope, usual)
         return cells
 
     rows = [[row(scope) for scope in section] for section in table_scopes(result)]
@@ -148,11 +198,12 @@ def result_table(result: Result) -> Table:
 
 
 def result_notes(result: Result, extras: Mapping[str, ExtraScore]) -> list[str]:
-    notes = [LEGEND, "95% intervals resample objects."]
-    if any(
-        scope not in result.sound_intervals for section in scopes(result, result.dataset.unseen) for scope in section
-    ):
-        notes[-1] += f" {NO_INTERVAL}"
+    notes = [legend(usual_scores(result.dataset), result.dataset)]
+    if result.dataset.has_intervals:
+        notes.append("95% intervals resample objects.")
+        rows = [scope for section in scopes(result, result.dataset.unseen) for scope in section]
+        if any(scope not in result.sound_intervals for scope in rows):
+            notes[-1] += f" {NO_INTERVAL}"
     if result.resampled:
         notes.append("Resampled is a second sampling of the true surface.")
     for name, extra in extras.items():

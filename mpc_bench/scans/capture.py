@@ -68,11 +68,11 @@ class Capture:
         surface = without_outliers(require_a_shape(measured))
         return Scan(measured, surface if len(surface) >= FEWEST_POINTS else measured, depth)
 
-    def viewpoint(self, surface: np.ndarray, wants_sensor: bool) -> Viewpoint:
+    def viewpoint(self, surface: np.ndarray, wants_sensor: bool, usual_up: str = "z") -> Viewpoint:
         """`wants_sensor` says that the model goes by where the scan was seen from, and not by a photo."""
         if self.sensor_frame:
             return viewpoints.of_a_sensor(surface, self.sensor_frame)
-        up = self.up or "z"
+        up = self.up or usual_up
         if self.camera is not None:
             return Viewpoint(UPRIGHT[up], float(self.camera[0]), float(self.camera[1]), is_sensor=wants_sensor)
         if not wants_sensor:

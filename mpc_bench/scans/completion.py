@@ -9,17 +9,20 @@ from scipy.spatial import KDTree
 
 from mpc_bench import ops
 from mpc_bench.datasets.batches import Batch, float_images
+from mpc_bench.datasets.padding import padded
 from mpc_bench.errors import UserError
+from mpc_bench.geometry.sampling import is_normalised
 from mpc_bench.loading.model import Model, check_prediction, partial_frame
 from mpc_bench.loading.modes import evaluating
 from mpc_bench.protocol.cameras import camera_matrix
 from mpc_bench.protocol.recipe import MAX_SHARE
-from mpc_bench.records.datasets import ImageFormat, Lens
+from mpc_bench.records.datasets import ImageFormat, Lens, SampleFormat
 from mpc_bench.runtime.seeding import seeded
 from mpc_bench.scans.viewpoints import Viewpoint, unitless
 
 FEWEST_POINTS = 16
 ESTIMATED_RADIUS = 0.97  # the median of a benchmark partial, about the middle of its bounding box
+_OBJECT_RADIUS = {"pcn": 0.5, "own": 0.5, "shapenet": 1}  # in a built dataset it is 1
 _HIDDEN = 0.03  # of the object's radius: a point that far from the scan is no part of it
 _NEAREST_SENSOR = 1.2  # radii
 
@@ -59,29 +62,48 @@ class Completer:
     """A network, with the kind of samples that it trained on."""
 
     model: Model
-    points: int
-    images: ImageFormat
+    format: SampleFormat
     device: torch.device
 
+    @property
+    def images(self) -> ImageFormat:
+        return self.format.images
+
+    @property
+    def reads_image(self) -> bool:
+        return self.model.needs.image and self.images.channels > 0
+
     def place(self, scan: np.ndarray, viewpoint: Viewpoint) -> Placed:
+        frame, count = self.images.frame, self.format.partial_points
+        rotation, unit = viewpoint.rotation(frame), np.ptp(scan, axis=0).max()
+        kept = thinned(scan, count if self.images.is_object_frame else int(MAX_SHARE * count))
+        if self.lies_as_in_training(scan, viewpoint):
+            partial = padded((kept @ rotation.T).astype(np.float32), count, self.format.padding, 0)
+            return Placed(partial, viewpoint, rotation, np.zeros(3), 1.0)
         # Float32 comes only after the offset and the unit are gone.
-        rotation, unit = viewpoint.rotation(self.images.frame), np.ptp(scan, axis=0).max()
-        kept = thinned(scan, int(MAX_SHARE * self.points))
         turned = ((kept - scan[0]) / unit @ rotation.T).astype(np.float32)
         center, radius = (tensor[0, 0].numpy() for tensor in partial_frame(torch.from_numpy(turned)[None]))
-        scale = radius / np.float32(ESTIMATED_RADIUS)
-        partial = np.resize((turned - center) / scale, (self.points, 3))
+        scale = radius / np.float32(ESTIMATED_RADIUS * _OBJECT_RADIUS.get(frame, 1))
+        partial = padded((turned - center) / scale, count, self.format.padding, 0)
         return Placed(partial, viewpoint, rotation, scan[0] + center @ rotation * unit, float(scale[0]) * unit)
+
+    def lies_as_in_training(self, scan: np.ndarray, viewpoint: Viewpoint) -> bool:
+        """Whether it is already placed as the clouds of PCN, ShapeNet-55 or the user's own pairs are."""
+        if not self.images.is_object_frame or viewpoint.position is not None or not is_normalised(scan):
+            return False
+        return (
+            self.images.frame == "own" or np.linalg.norm(scan, axis=1).max() <= 1.2 * _OBJECT_RADIUS[self.images.frame]
+        )
 
     def complete(self, placed: Placed, pixels: np.ndarray | None) -> np.ndarray:
         """(points, 3) float64, in the scan's coordinates. Without `pixels` the image is blank."""
         if pixels is None:
             pixels = np.full((1, self.images.size, self.images.size), self.images.background, np.uint8)
         partial = torch.tensor(placed.partial[None], device=self.device)
-        image = float_images(torch.tensor(pixels[None], device=self.device))
+        image = float_images(torch.tensor(pixels[None], device=self.device)) if self.images.channels else None
         batch = Batch(partial, image, self._camera(placed), is_scan=placed.viewpoint.is_sensor)
         with evaluating(self.model, self.device), seeded(0, self.device):
-            prediction = check_prediction(self.model(batch), ["the scan"], partial)
+            prediction = check_prediction(self.model(batch), ["the scan"], partial, None)
         return placed.outwards(prediction[0].cpu().numpy())
 
     def _camera(self, placed: Placed) -> torch.Tensor | None:

@@ -35,6 +35,10 @@ class Viewpoint:
 
     def rotation(self, frame: str = "camera") -> np.ndarray:
         """From the scan's coordinates to those of a sample, in a dataset with that frame, whose image is from here."""
+        if frame == "own":  # the user's own pairs, which lie as their scans do
+            return np.eye(3)
+        if frame in ("pcn", "shapenet"):
+            return UPRIGHT["y"].T @ self.upright
         return (authors_rotation_at if frame == "authors" else rotation_at)(self.azimuth, self.elevation) @ self.upright
 
 

@@ -59,7 +59,11 @@ class Parent:
     def settings_for_module(self, model: str) -> dict[str, Any]:
         """What a Module keeps when it is trained again. One that only contains the parent keeps nothing."""
         parent = self.ancestors[0].settings
-        return parent.model_dump(include={"task", "preset", "normalise"}) if parent.model == model else {}
+        return (
+            parent.model_dump(include={"task", "preset", "normalise", "padding", "output_points"}, exclude_none=True)
+            if parent.model == model
+            else {}
+        )
 
     def settings(self, model: object) -> dict[str, Any]:
         """What the child keeps unless it is told otherwise: the network and task, but not the recipe."""
@@ -71,7 +75,9 @@ class Parent:
             )
         if model in NETWORKS and parent.model in NETWORKS and model != parent.model:
             raise UserError(f"{self.ancestors[0].folder} is a run of {parent.model}, so {model} cannot start from it.")
-        kept = parent.model_dump(include={"model", "task", "preset", "normalise", "network"})
+        kept = parent.model_dump(
+            include={"model", "task", "preset", "normalise", "padding", "output_points", "network"}, exclude_none=True
+        )
         return kept | {"gets_points": parent.tells_points}
 
     def start(self, trainer: "Trainer") -> None:

@@ -10,7 +10,7 @@ from torch import Tensor
 from mpc_bench.errors import some_of
 from mpc_bench.evaluation.predictor import Predictor
 from mpc_bench.progress import Progress
-from mpc_bench.protocol import METRICS
+from mpc_bench.records.averaging import Scores
 from mpc_bench.reports.drawing import completion_strip
 from mpc_bench.runtime.world import World
 from mpc_bench.training.budget import Position
@@ -84,9 +84,10 @@ class Log:
         self._loss = f"loss {means.sum():.4f}"
         self._report(values)
 
-    def validation(self, scores: np.ndarray) -> None:
-        self._validation = f", validation CD {1000 * scores[0]:.2f}"
-        self._report({f"val/{name}": score for name, score in zip(METRICS, scores, strict=True)})
+    def validation(self, scores: Scores) -> None:
+        rules, values = self._trainer.dataset.info, scores.model_dump()
+        self._validation = f", validation {rules.headings[rules.ranking]} {rules.scale * values[rules.ranking]:.2f}"
+        self._report({f"val/{name}": score for name, score in values.items()})
 
     def completions(self, is_last: bool) -> None:
         """A few validation samples, drawn for TensorBoard. Drawing is slow beside a short epoch, so not each time."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from mpc_bench import defaults
+from mpc_bench.datasets.dataset import Dataset
 from mpc_bench.documents import json_digest
 from mpc_bench.errors import UserError
 from mpc_bench.files import slug
@@ -37,15 +38,14 @@ class Request:
     module: nn.Module | None = None  # the network itself, from Python
     label: str | None = None  # of a new run, in place of the one that follows from its settings
 
-    def plan(self, fingerprint: str, overwrite: bool) -> Plan:
-        """`fingerprint` is that of the data to train on."""
+    def plan(self, dataset: Dataset, overwrite: bool) -> Plan:
         if self.init:
-            return self._from_a_folder(self.init)
+            return self._from_a_folder(self.init, dataset)
         if self.module is not None:
-            return self._from_the_module(self.module, fingerprint, overwrite)
-        return self._with({}, None)
+            return self._from_the_module(self.module, dataset, overwrite)
+        return self._with({}, None, dataset)
 
-    def _from_a_folder(self, init: Path) -> Plan:
+    def _from_a_folder(self, init: Path, dataset: Dataset) -> Plan:
         """A child that is being resumed keeps the parent that it recorded, whatever has become of that folder."""
         if self.out and self.out.resolve() in (init.resolve(), folder_of(init).resolve()):
             raise UserError(f"Fine-tuning {init} into its own folder would replace it. Choose another --out.")
@@ -58,34 +58,38 @@ class Request:
                 or (child.is_whole and (folder_of(init) / WEIGHTS).exists())
             ):
                 continue
-            plan = self._with(recorded.settings(model), recorded)
+            plan = self._with(recorded.settings(model), recorded, dataset)
             if plan.out == folder and not changed_settings(child.settings, plan.settings, plan.maker):
                 return plan
         parent = Parent.at(init)
-        return self._with(parent.settings(model), parent)
+        return self._with(parent.settings(model), parent, dataset)
 
-    def _from_the_module(self, module: nn.Module, fingerprint: str, overwrite: bool) -> Plan:
+    def _from_the_module(self, module: nn.Module, dataset: Dataset, overwrite: bool) -> Plan:
         """A Module that comes from a run carries what that run saw into the next, unless the call is only repeated."""
         model, own = self.settings["model"], run_behind(module)
         if own:
             recorded = Parent.of_child(own.record)
-            again = self._with(recorded.settings_for_module(model) if recorded else {}, recorded)
-            is_same = fingerprint == own.record.fingerprint and not changed_settings(
+            again = self._with(recorded.settings_for_module(model) if recorded else {}, recorded, dataset)
+            is_same = dataset.info.fingerprint == own.record.fingerprint and not changed_settings(
                 own.record.settings, again.settings, module
             )
             if own.is_still_at(again.out) and (is_same or not overwrite):
                 return again
         runs = runs_within([module])
         if not runs:
-            return self._with({}, None)
+            return self._with({}, None, dataset)
         parent = Parent.held_by_module(runs)
-        return self._with(parent.settings_for_module(model), parent)
+        return self._with(parent.settings_for_module(model), parent, dataset)
 
-    def _with(self, inherited: Mapping[str, Any], parent: Parent | None) -> Plan:
+    def _with(self, inherited: Mapping[str, Any], parent: Parent | None, dataset: Dataset) -> Plan:
         name = str({"model": defaults.MODEL, **inherited, **self.settings}["model"])
         maker = find_maker(name) if self.module is None else self.module
-        settings = resolve_settings(inherited, self.settings, maker=maker)
-        label = self.label or label_of(settings, maker, unmended(parent.ancestors[0].settings) if parent else None)
+        implied = dataset.training_defaults()
+        task = {"task": dataset.default_task(inherited.get("task", defaults.TASK))}
+        settings = resolve_settings(implied, inherited, task, self.settings, maker=maker)
+        if parent:
+            implied |= {"network": unmended(parent.ancestors[0].settings)}
+        label = self.label or label_of(settings, maker, implied)
         if parent and not settings.name:
             label += f" from {parent.ancestors[0].start.model}"
         out = self.out or _default_folder(settings, label)

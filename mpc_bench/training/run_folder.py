@@ -70,7 +70,7 @@ class RunFolder:
         self._trainer, self._world = trainer, trainer.world
         self.record = _new_record(plan, trainer)
         self.saved_step = 0
-        self._best = math.inf
+        self._best, self._score_name = math.inf, f"val_{trainer.dataset.info.ranking}"
 
     def open(self, overwrite: bool, accept_code_change: bool) -> Position:
         """Resume the folder's run if it is this one, even with `overwrite`, so that a requeued job loses nothing."""
@@ -104,8 +104,8 @@ class RunFolder:
             (self.path / ASIDE).replace(self.path / WEIGHTS)
         notes = read_notes(self.path / WEIGHTS) if (self.path / WEIGHTS).exists() else {}
         is_outdated = notes.get("provisional") or self.record.is_from_before_a_code_change(notes.get("step"))
-        if notes.get("val_cd_l2") is not None and not is_outdated:
-            self._best = notes["val_cd_l2"]
+        if notes.get(self._score_name) is not None and not is_outdated:
+            self._best = notes[self._score_name]
         self._write_record_with_the_code()
         self._announce(position.step)
 
@@ -136,7 +136,7 @@ class RunFolder:
             if provisional and (self.path / WEIGHTS).exists():
                 write_atomically(self.path / ASIDE, (self.path / WEIGHTS).read_bytes())
             save_best(
-                self.path / WEIGHTS, self._trainer, {"step": step, "val_cd_l2": score, "provisional": provisional}
+                self.path / WEIGHTS, self._trainer, {"step": step, self._score_name: score, "provisional": provisional}
             )
         self._best = math.inf if score is None else score
 
@@ -273,8 +273,10 @@ def _new_record(plan: Plan, trainer: "Trainer") -> Run:
     return Run(
         label=plan.label,
         settings=trainer.settings,
-        points=dataset.points,
-        images=dataset.images,
+        points=trainer.samples.format.output_points,
+        partial_points=dataset.format.partial_points,
+        complete_points=dataset.format.complete_points,
+        images=dataset.format.images,
         fingerprint=dataset.info.fingerprint,
         benchmark_key=dataset.info.benchmark_key,
         train_ids={object_id: dataset.file_hash(object_id) for object_id in trainer.samples.ids},

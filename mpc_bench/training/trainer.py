@@ -20,11 +20,14 @@ from mpc_bench.datasets.batches import Labelled, reading_batches
 from mpc_bench.datasets.dataset import Dataset
 from mpc_bench.datasets.samples import Samples
 from mpc_bench.errors import Stopped, UserError
+from mpc_bench.evaluation.metrics import Scorer
 from mpc_bench.evaluation.predictor import Predictor
 from mpc_bench.evaluation.tally import Tally
 from mpc_bench.loading.model import NonFinitePredictionError
 from mpc_bench.loading.modes import leaving_no_trace
+from mpc_bench.protocol import IN_THE_PICTURE
 from mpc_bench.protocol.draws import draw, uniform
+from mpc_bench.records.averaging import Scores, known_mean
 from mpc_bench.records.runs import TENSORBOARD
 from mpc_bench.records.settings import TrainSettings
 from mpc_bench.runtime.precision import fastest_convolutions, fastest_precision
@@ -62,9 +65,11 @@ class Trainer:
         self, settings: TrainSettings, dataset: Dataset, world: World, code: str | nn.Module | None = None
     ) -> None:
         self.settings, self.dataset, self.world = settings, dataset, world
-        self.samples = Samples(dataset, settings.task, "train", settings.seed, settings.categories)
+        own = settings.output_points, settings.padding
+        self.samples = Samples(dataset, settings.task, "train", settings.seed, settings.categories).for_model(*own)
         self.samples.require(settings.categories)
-        self.held_out = Samples(dataset, settings.task, "val", categories=settings.categories)
+        self.held_out = Samples(dataset, settings.task, "val", categories=settings.categories).for_model(*own)
+        dataset.require_files(self.held_out.ids)
         self.budget = Budget(settings, len(self.samples))
 
         self.trials = Trials(settings, self.samples, world, code)
@@ -204,11 +209,16 @@ class Trainer:
 
     def _augmented(self, labelled: Labelled, number: int) -> Labelled:
         """A sample's draws follow from its place in the whole batch, however many processes share that."""
-        if not self.settings.augment:
-            return labelled
-        draws = uniform(draw("augment", self.settings.seed, number), self.budget.batch_size * augmentation.DRAWS)
-        own = draws.reshape(-1, augmentation.DRAWS)[self.world.rank :: self.world.size]
-        return augmentation.augment(labelled, self.settings.augment, own, self.dataset.images.background)
+        kinds = self.settings.augment
+
+        def own_draws(purpose: str, each: int) -> np.ndarray:
+            draws = uniform(draw(purpose, self.settings.seed, number), self.budget.batch_size * each)
+            return draws.reshape(-1, each)[self.world.rank :: self.world.size]
+
+        if set(kinds).intersection(IN_THE_PICTURE):
+            draws = own_draws("augment", augmentation.DRAWS)
+            labelled = augmentation.augment(labelled, kinds, draws, self.samples.format.images.background)
+        return augmentation.mirrored(labelled, own_draws("mirror", 2)) if "mirror" in kinds else labelled
 
     def _prepare(self, labelled: Labelled, progress: Tensor | float) -> None:
         """Before the first step: compile it, and cut the batch into more parts until one fits the GPU's memory."""
@@ -252,25 +262,27 @@ class Trainer:
         provisional = position.step % self.budget.validate_every != 0 and self.budget.progress(position) < 1
         with self.average.in_place():
             scores = self.validate(options.workers)
-            folder.keep_if_best(position.step, None if scores is None else float(scores[0]), provisional)
+            score = getattr(scores, self.dataset.info.ranking) if scores else None
+            folder.keep_if_best(position.step, score, provisional)
             log.completions(is_last=self._is_done(position, options))
         if scores is not None:
             log.validation(scores)
         position.owes_validation = False
         folder.save(position)
 
-    def validate(self, workers: int | None = None) -> np.ndarray | None:
-        """The mean METRICS of the held-out objects, if there are any."""
+    def validate(self, workers: int | None = None) -> Scores | None:
+        """The mean scores of the held-out samples, if there are any."""
         if not self.held_out.ids:
             return None
         self._broadcast(self.network.buffers())  # each process has its own batch statistics, and the first's are saved
         choices = self.held_out.interleaved()
         size = math.ceil(self.budget.batch_size / (self.world.size * self.accumulate))
-        predictor, tally = Predictor(self.model, self.held_out, self.world, size, workers=workers), Tally(choices)
+        predictor = Predictor(self.model, self.held_out, self.world, size, workers=workers)
+        tally = Tally(choices, Scorer(self.dataset))
         with predictor.running(predictor.plan(choices)) as stream:
             for completed in stream:
                 tally.add(completed)
-        return tally.joined(self.world).values.mean(axis=0)
+        return Scores.of(known_mean(tally.joined(self.world).values))
 
     def _broadcast(self, tensors: Iterable[Tensor]) -> None:
         """Every process gets the first one's values."""

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from mpc_bench.datasets.batches import Batch, Labelled
 from mpc_bench.datasets.samples import Samples
 from mpc_bench.errors import UserError, some_of
-from mpc_bench.evaluation.admission import require_camera
+from mpc_bench.evaluation.admission import require_inputs
 from mpc_bench.evaluation.predictor import Predictor
 from mpc_bench.loading.designs import fixed_weights, measure_design, trial_samples
 from mpc_bench.loading.model import Model
@@ -14,6 +14,7 @@ from mpc_bench.loading.modes import LONE_NORM, freeze, training, watching
 from mpc_bench.loading.networks import code_for, make_model, sources_of, spare_copy
 from mpc_bench.loading.signatures import Verdict, compare, sign
 from mpc_bench.loading.stored_runs import StoredRun, distinct, noting_loaded_runs, run_behind, runs_within
+from mpc_bench.protocol import IN_THE_PICTURE
 from mpc_bench.records.code import Design
 from mpc_bench.records.settings import TrainSettings
 from mpc_bench.runtime.world import World
@@ -67,11 +68,10 @@ class Trials:
         return [] if network is self._code and run_behind(network) else runs_within([network])
 
     def samples_for(self, model: Model) -> Labelled:
-        dataset = self._samples.dataset
-        return trial_samples(model, self._samples.ids, dataset.points, dataset.images, self._world.device)
+        return trial_samples(model, self._samples.ids, self._samples.format, self._world.device)
 
     def _make(self, code: str | nn.Module) -> Model:
-        model = make_model(self._settings, self._samples.dataset.points, code, self._world.device)
+        model = make_model(self._settings, self._samples.format, code, self._world.device)
         freeze(model.bare(), self._settings.freeze)
         return model
 
@@ -81,16 +81,20 @@ class Trials:
 
     def _refuse_what_cannot_train(self, model: Model, batch_size: int) -> None:
         settings, dataset, needs = self._settings, self._samples.dataset, model.needs
-        if needs.camera or needs.camera_in_loss:
-            require_camera(settings.model, dataset)
+        require_inputs(settings.model, needs, dataset, to_train=True)
         parts = self._world.size * settings.accumulate
         if batch_size < parts * needs.smallest_batch:
             raise UserError(
                 f"A batch of {batch_size} is too small for {parts} parts of {needs.smallest_batch}. Raise batch_size."
             )
-        if settings.augment and dataset.images.frame == "authors":
+        images = dataset.format.images
+        if (
+            set(settings.augment).intersection(IN_THE_PICTURE)
+            and images.channels
+            and images.frame in ("authors", "own")
+        ):
             raise UserError(
-                "augment needs clouds in the frame of their image's camera, and the authors' are turned another way.\n"
+                "augment needs clouds in the frame of their image's camera, and these are turned another way.\n"
                 "Train without it, or on a built dataset."
             )
         if not any(weight.requires_grad for weight in model.parameters()):

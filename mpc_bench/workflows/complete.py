@@ -21,7 +21,7 @@ from mpc_bench.progress import say
 from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.readers.cloud_files import encode_cloud
 from mpc_bench.readers.photos import fit_photo, flat_photo
-from mpc_bench.records.datasets import ImageFormat, Lens
+from mpc_bench.records.datasets import ImageFormat, Lens, SampleFormat
 from mpc_bench.runtime.world import pick_device
 from mpc_bench.scans.capture import Capture, Scan
 from mpc_bench.scans.completion import Completer, Placed, hidden_part, thinned
@@ -68,7 +68,7 @@ def complete(
         model, network=network, image=image, capture=capture, keep_scan=keep_scan, accept_code_change=accept_code_change
     )
     scan, completer = capture.read(_path_or_array(points)), job.completer(pick_device(device))
-    if completer.model.needs.image and image is None:
+    if completer.reads_image and image is None:
         say("This model uses a picture of the object, and gets a blank one. With `image=` it does better.")
     return job.run(scan, completer).points
 
@@ -97,7 +97,7 @@ class ScanJob:
             require_writable(written)
         with using_twins():
             scan, completer = self.capture.read(path), self.completer(device)
-            if completer.model.needs.image and self.image is None:
+            if completer.reads_image and self.image is None:
                 raise UserError("This model needs a picture of the object. Give --image, or leave out --model.")
             completion = self.run(scan, completer)
             drawn = self._picture(scan, completion, completer.images.lens or _PROTOCOL_LENS)
@@ -112,19 +112,24 @@ class ScanJob:
         if isinstance(model, TrainedModel):  # even if its weights have been changed since
             run = model.run.record
         if run is None:
-            return Completer(opened, Recipe().points, ImageFormat(lens=_PROTOCOL_LENS), device)
-        if run.settings.normalise == "truth":
-            say(
-                "Estimating the whole object's centre and size. A run trained with --set normalise=partial does better."
-            )
-        return Completer(opened, run.points, run.images, device)
+            return Completer(opened, SampleFormat(), device)
+        return Completer(opened, run.format, device)
 
     def run(self, scan: Scan, completer: Completer) -> Completion:
         needs, capture = completer.model.needs, self.capture
-        uses_photo = needs.image and self.image is not None
-        if uses_photo and capture.camera is None and not capture.sensor_frame:
+        uses_photo = completer.reads_image and self.image is not None
+        is_object_frame = completer.images.is_object_frame
+        if uses_photo and not is_object_frame and capture.camera is None and not capture.sensor_frame:
             say("No camera is given, so azimuth 0 and elevation 0 are assumed. A wrong one harms the result.")
-        placed = completer.place(scan.surface, capture.viewpoint(scan.surface, needs.sensor and not uses_photo))
+        wants_sensor = needs.sensor and not uses_photo and not is_object_frame
+        viewpoint = capture.viewpoint(scan.surface, wants_sensor, "y" if is_object_frame else "z")
+        if completer.lies_as_in_training(scan.surface, viewpoint):
+            say("The scan is taken to have the position and size that objects had in training.")
+        elif completer.model.run and completer.model.normalise == "truth":
+            say(
+                "Estimating the whole object's centre and size. A run trained with --set normalise=partial does better."
+            )
+        placed = completer.place(scan.surface, viewpoint)
         pixels = self._photo(scan, placed, completer.images, masked=True) if uses_photo else None
         made = completer.complete(placed, pixels)
         if completer.model.outside_modules:  # which only that call has shown, too late for all of their eval mode

@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Iterable
 
-from mpc_bench import defaults
 from mpc_bench.datasets.dataset import Dataset
 from mpc_bench.errors import UserError
 from mpc_bench.evaluation.prediction_files import stated_task
@@ -13,13 +12,13 @@ from mpc_bench.records.runs import finished_runs
 from mpc_bench.shards.row_files import Predictions
 
 
-def default_task(models: Iterable[NamedModel]) -> str:
-    """That of the first run among the models, or else supervised."""
+def default_task(dataset: Dataset, models: Iterable[NamedModel]) -> str:
+    """That of the first run among the models, or else supervised, unless the dataset has only one."""
     for named in models:
         task = named.own_task()
         if task:
-            return task
-    return defaults.TASK
+            return dataset.default_task(task)
+    return dataset.default_task()
 
 
 def task_of_predictions(file: Predictions, dataset: Dataset) -> str:
@@ -35,8 +34,13 @@ def model_to_score(dataset: Dataset, task: str, data: object) -> str:
         if run.settings.task == task and run.fingerprint == dataset.info.fingerprint:
             say(f"Using {folder}, the newest finished run for this task and data.")
             return str(folder)
+    baseline = "retrieval" if dataset.format.images.channels else "input"
+    if not dataset.info.has_ground_truth:
+        say(f"Using {baseline}. To score a network that trained on PCN, give its run as --model.")
+        return baseline
+    network = "" if dataset.format.images.channels else " --model snowflakenet"
     say(
-        "Using retrieval, since runs/ has no finished run for this task and data. To train a network:\n"
-        f"  mpc-bench train --task {task} --data {shlex.quote(str(data))} --preset small"
+        f"Using {baseline}, since runs/ has no finished run for this task and data. To train a network:\n"
+        f"  mpc-bench train{network} --task {task} --data {shlex.quote(str(data))} --preset small"
     )
-    return "retrieval"
+    return baseline

@@ -11,7 +11,7 @@ from torch import nn
 
 from mpc_bench import defaults
 from mpc_bench.datasets.controls import Control
-from mpc_bench.datasets.samples import open_dataset
+from mpc_bench.datasets.layouts import open_dataset
 from mpc_bench.errors import UserError
 from mpc_bench.evaluation.drafts import drafting_beside
 from mpc_bench.evaluation.evaluation import Evaluation, FileEvaluation, ModelEvaluation
@@ -20,6 +20,7 @@ from mpc_bench.evaluation.selection import Selection, Subset
 from mpc_bench.files import require_writable
 from mpc_bench.loading.model import Model
 from mpc_bench.loading.named_models import ModelLike, NamedModel, device_of, open_model
+from mpc_bench.protocol import MOST_POINTS
 from mpc_bench.records.models import ModelInfo
 from mpc_bench.records.results import RESULTS, Result, check_destination
 from mpc_bench.runtime.world import World, alone
@@ -40,6 +41,7 @@ def evaluate(
     control: str | None = None,
     noise: float | None = None,
     input_points: int | None = None,
+    output_points: int | None = None,
     metrics: Sequence[str] = (),
     name: str | None = None,
     training_seed: int | None = None,
@@ -67,6 +69,7 @@ def evaluate(
         network=network,
         name=name,
         training_seed=training_seed,
+        output_points=output_points,
         batch_size=batch_size,
         metrics=as_list(metrics),
         accept_code_change=accept_code_change,
@@ -90,9 +93,14 @@ class ScoringJob:
     predictions: Path | None = None
     name: str | None = None
     training_seed: int | None = None
+    output_points: int | None = None  # if the model makes another number than the dataset asks for
     batch_size: int = defaults.BATCH_SIZE
     metrics: Sequence[str] = ()
     accept_code_change: bool = False
+
+    def __post_init__(self) -> None:
+        if self.output_points is not None and not 1 <= self.output_points <= MOST_POINTS:
+            raise UserError(f"output_points must be from 1 to {MOST_POINTS:,}, not {self.output_points:,}.")
 
     def score(self, world: World) -> Result:
         with self._evaluation(world) as evaluation:
@@ -126,18 +134,18 @@ class ScoringJob:
 
     def open(self, world: World) -> tuple[Selection, Model]:
         dataset, model = open_dataset(self.data), self.model
-        task = self.task or default_task([] if model is None else [NamedModel(model)])
+        task = self.task or default_task(dataset, [] if model is None else [NamedModel(model)])
         selection = Selection(dataset, task, self.subset)
         if model is None:
             model = model_to_score(dataset, task, self.data)
         named = NamedModel(model, self.arguments, self.network, self.accept_code_change)
-        opened = open_model(named, world.device, selection.samples)
+        opened = open_model(named, world.device, selection.samples.for_model(self.output_points, None))
         opened.info = self._as_stated(opened.info)
         return selection, opened
 
     def _as_stated(self, info: ModelInfo) -> ModelInfo:
-        """With the name and the training seed that the user gives."""
-        stated = {"model": self.name or info.model}
+        """With the name, the number of points and the training seed that the user gives."""
+        stated = {"model": self.name or info.model, "output_points": self.output_points or info.output_points}
         if self.training_seed is None:
             return info.model_copy(update=stated)
         if info.builtin or info.seed_of_weights not in (None, self.training_seed):

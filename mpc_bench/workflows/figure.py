@@ -1,20 +1,25 @@
 """The papers' qualitative figure: chosen samples, completed by several models."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from mpc_bench import defaults
 from mpc_bench.datasets.dataset import Choice, Dataset
-from mpc_bench.datasets.samples import Samples, open_dataset
+from mpc_bench.datasets.layouts import open_dataset
+from mpc_bench.datasets.samples import Samples
 from mpc_bench.errors import UserError, unknown
 from mpc_bench.evaluation.admission import admit
+from mpc_bench.evaluation.metrics import counted_points, score_clouds
 from mpc_bench.evaluation.prediction_files import PredictionReader
 from mpc_bench.evaluation.predictor import Predictor
 from mpc_bench.files import require_writable, slug, write_new
 from mpc_bench.loading.named_models import NamedModel, open_model
+from mpc_bench.protocol import METRICS
 from mpc_bench.protocol.cameras import rotation_at
 from mpc_bench.protocol.catalogue import category_of, name_of
 from mpc_bench.readers.cloud_files import encode_cloud
@@ -57,7 +62,7 @@ class Gallery:
     def _task(self, dataset: Dataset) -> str:
         files = [model for model in self.models if kind_of(model) is Kind.PREDICTIONS]
         if not files or any(kind_of(model) is Kind.RUN for model in self.models):
-            return default_task(map(NamedModel, self.models))
+            return default_task(dataset, map(NamedModel, self.models))
         with open_predictions(Path(files[0])) as file:
             return task_of_predictions(file, dataset)
 
@@ -81,8 +86,8 @@ def completions_of(
     named: NamedModel, samples: Samples, choices: Sequence[Choice], world: World
 ) -> tuple[ModelInfo, np.ndarray]:
     model = open_model(named, world.device, samples)
-    predictor = Predictor(model, samples, world, 1)
-    return admit(predictor, choices).info, predictor.clouds(choices)
+    admitted = admit(Predictor(model, samples, world, 1), choices)
+    return admitted.info, admitted.predictor.clouds(choices)
 
 
 def figure_rows(
@@ -91,25 +96,38 @@ def figure_rows(
     columns: Mapping[str, np.ndarray],
     camera: tuple[float, float] = defaults.FIGURE_CAMERA,
 ) -> list[FigureRow]:
-    rows = []
+    rows, rules = [], samples.dataset.info
     for position, choice in enumerate(choices):
         partial, pixels, truth, _ = samples.read(choice)
         predictions = {name: clouds[position] for name, clouds in columns.items()}
         view = rotation_at(*camera) @ samples.dataset.upright(choice)
         label = f"{name_of(choice.id)[:26]}\nview {choice.view}"
-        rows.append(FigureRow(label, pixels, partial, predictions, truth, view))
+        if not rules.has_ground_truth:
+            rows.append(
+                FigureRow(
+                    label, pixels, counted_points(torch.from_numpy(partial), rules).numpy(), predictions, None, view
+                )
+            )
+            continue
+        captions = {}
+        for name, cloud in predictions.items():
+            scores = score_clouds(torch.from_numpy(cloud[None]), torch.from_numpy(truth[None]), rules)[0]
+            captions[name] = f"{rules.headings[rules.ranking]} {rules.scale * scores[METRICS.index(rules.ranking)]:.2f}"
+        rows.append(FigureRow(label, pixels, partial, predictions, truth, view, captions))
     return rows
 
 
 def choose_samples(samples: Samples, names: Sequence[str], count: int) -> list[Choice]:
-    """Those named as `<object>` or `<object>/<view>`, or else one each of the first `count` categories met."""
+    """Those named as `<object>` or `<object>/<view>`, or else `count` objects, of as many categories as there are."""
     if max(len(names), count) > _MOST_ROWS:
         raise UserError(f"A figure holds at most {_MOST_ROWS} samples.")
     if not names:
-        firsts: dict[str, Choice] = {}
+        met: Counter[str] = Counter()
+        turns = {}
         for choice in samples.interleaved(len(samples.ids)):
-            firsts.setdefault(category_of(choice.id), choice)
-        return sorted(list(firsts.values())[:count])
+            turns[choice] = met[category_of(choice.id)]
+            met[category_of(choice.id)] += 1
+        return sorted(sorted(turns, key=turns.__getitem__)[:count])
     known: dict[str, Choice] = {}
     for choice in samples.interleaved():
         for name in str(choice), choice.id, name_of(choice.id), f"{name_of(choice.id)}/{choice.view}":
@@ -142,5 +160,7 @@ def _ply_files(choices: Sequence[Choice], rows: Sequence[FigureRow]) -> Iterator
     """Every cloud of the figure, as its camera sees it."""
     for choice, row in zip(choices, rows, strict=True):
         clouds = {f"{number}-{name}": cloud for number, (name, cloud) in enumerate(row.predictions.items(), 1)}
-        for name, cloud in {"input": np.unique(row.partial, axis=0), **clouds, "truth": row.truth}.items():
+        if row.truth is not None:
+            clouds["truth"] = row.truth
+        for name, cloud in {"input": np.unique(row.partial, axis=0), **clouds}.items():
             yield Path(slug(str(choice)), f"{slug(name)}.ply"), encode_cloud(cloud @ row.camera.T, ".ply")

@@ -6,8 +6,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from mpc_bench.datasets.dataset import Dataset
 from mpc_bench.datasets.samples import Samples
 from mpc_bench.errors import UserError
@@ -94,9 +92,9 @@ class Verifier:
     def _with_weights(self, artifact: Artifact, path: Path, samples: Samples) -> Model:
         if artifact.training:
             settings = artifact.training.with_arguments(artifact.model_arguments)
-            model = make_model(settings, self.dataset.points, self.network, self.world.device)
+            model = make_model(settings, self.dataset.format, self.network, self.world.device)
             load_into(model.bare(), load_tensors(path), path, settings.normalise)
-            model.info = ModelInfo(model=path.name)
+            model.info = ModelInfo(model=path.name, padding=settings.padding)
             return model
         if not self.network:
             raise UserError(
@@ -112,7 +110,8 @@ def _require_agreement(entry: Entry, run: EntryRun, result: Result, tolerance: f
         raise UserError("The entry covers only part of this dataset's test set.")
     for name, scores in result.categories.items():
         claimed = run.categories[name]
-        if not np.allclose(claimed.array(), scores.array(), rtol=tolerance, atol=1e-9):
+        if not claimed.agrees_with(scores, tolerance, 1e-9):
             raise UserError(
-                f"Not verified. On {name}, seed {run.seed}, the entry has {claimed}; its files give {scores}."
+                f"Not verified. On {name}, seed {run.seed}, the entry has {claimed.model_dump()}; "
+                f"its files give {scores.model_dump()}."
             )

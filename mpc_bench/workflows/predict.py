@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from mpc_bench import defaults
-from mpc_bench.datasets.samples import open_dataset
+from mpc_bench.datasets.layouts import open_dataset
 from mpc_bench.evaluation import prediction_files
 from mpc_bench.evaluation.admission import admit
 from mpc_bench.evaluation.drafts import discarding_on_refusal, drafting_beside
@@ -20,7 +19,7 @@ def predict(job: ScoringJob, out: Path, overwrite: bool, world: World) -> Select
     with _new_file(out, overwrite, world) as drafts:
         selection, model = job.open(world)
         predictor = Predictor(model, selection.samples, world, job.batch_size, selection.seed)
-        info, check_again = admit(predictor, selection.choices)
+        info, predictor, check_again = admit(predictor, selection.choices)
         finished = prediction_files.write_predictions(drafts, predictor, selection.choices, info)
         with discarding_on_refusal(drafts):
             check_again()
@@ -30,7 +29,8 @@ def predict(job: ScoringJob, out: Path, overwrite: bool, world: World) -> Select
 
 def write_inputs(job: ScoringJob, out: Path, overwrite: bool, world: World) -> Selection:
     with _new_file(out, overwrite, world) as drafts:
-        selection = Selection(open_dataset(job.data), job.task or defaults.TASK, job.subset)
+        dataset = open_dataset(job.data)
+        selection = Selection(dataset, job.task or dataset.default_task(), job.subset)
         _publish(prediction_files.write_inputs(drafts, selection), out, overwrite)
     return selection
 

@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 
 from mpc_bench import defaults
-from mpc_bench.datasets.samples import open_dataset
+from mpc_bench.datasets.layouts import open_dataset
 from mpc_bench.documents import read_config
 from mpc_bench.errors import UserError
 from mpc_bench.files import exclusive, write_atomically
@@ -21,6 +21,7 @@ from mpc_bench.loading.networks import copy_of, refuse_class
 from mpc_bench.loading.presets import stack_layers
 from mpc_bench.loading.stored_runs import TrainedModel, hand_over, remember_run
 from mpc_bench.loading.weights import load_into, load_tensors
+from mpc_bench.protocol.datasets import ScoringRules
 from mpc_bench.records.runs import CURVES, RESUME, WEIGHTS, folder_of, read_run
 from mpc_bench.records.tensor_files import read_curves
 from mpc_bench.runtime.seeding import seeded
@@ -101,7 +102,7 @@ def config_settings(config: PathLike | None) -> dict[str, Any]:
 
 def run_training(request: Request, data: Path, world: World, options: Options) -> RunPath:
     dataset, module = open_dataset(data), request.module
-    plan = request.plan(dataset.info.fingerprint, options.overwrite)
+    plan = request.plan(dataset, options.overwrite)
     settings, out = plan.settings, plan.out
     folder = RunPath(out)
     folder.code = settings.model if module is None else module
@@ -110,7 +111,7 @@ def run_training(request: Request, data: Path, world: World, options: Options) -
         with exclusive(out, "training run") if world.leads else nullcontext():
             trainer.train(RunFolder(plan, trainer), options)
     if world.leads:
-        _draw_curves(out)
+        _draw_curves(out, dataset.info)
     if module is not None:
         load_into(module.eval(), load_tensors(out / WEIGHTS), out / WEIGHTS, settings.normalise)
         hand_over(remember_run(out, trainer.model, trainer.trials.source), module)
@@ -132,10 +133,10 @@ def _restored_on_failure(module: nn.Module) -> Iterator[None]:
             weight.requires_grad = True
 
 
-def _draw_curves(folder: Path) -> None:
+def _draw_curves(folder: Path, rules: ScoringRules) -> None:
     if (folder / RESUME).exists():
         from mpc_bench.reports.figures import curves_figure, encode_figure
 
         run = read_run(folder)
-        figure = curves_figure(read_curves(folder), f"{run.label}, {run.settings.task}")
+        figure = curves_figure(read_curves(folder), f"{run.label}, {run.settings.task}", rules)
         write_atomically(folder / CURVES, encode_figure(figure, "png"))

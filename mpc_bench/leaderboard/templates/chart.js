@@ -1,4 +1,4 @@
-// CD against parameters. It is drawn here, at the width that it has, so that its text stays readable on a phone.
+// The ranked distance against parameters. It is drawn here, at the width that it has, so that its text stays readable on a phone.
 
 const MARGIN = { left: 44, right: 4, top: 8, bottom: 42 };
 const BAND = 56; // the width of the strip for no parameters, and of that for an unknown number
@@ -61,7 +61,7 @@ function drawAxes(chart, entries) {
     addShape(chart, "text", { class: "axis", x: MARGIN.left - 6, y: y + 4, "text-anchor": "end" }, short.format(tick));
   }
   writeBelow((MARGIN.left + width) / 2, "Parameters", height - 6);
-  addShape(chart, "text", { class: "axis", transform: `translate(11 ${floor / 2}) rotate(-90)`, "text-anchor": "middle" }, "CD");
+  addShape(chart, "text", { class: "axis", transform: `translate(11 ${floor / 2}) rotate(-90)`, "text-anchor": "middle" }, chart.dataset.score);
 
   return ({ size, cd }) => {
     if (size === null) return [width - MARGIN.right - BAND / 2, up.place(cd)];
@@ -71,7 +71,7 @@ function drawAxes(chart, entries) {
 
 function drawPoint(chart, entry) {
   const size = entry.size === null ? "an unknown number of" : entry.size.toLocaleString("en");
-  const facts = [`CD ${entry.cd.toFixed(3)}`, `${size} parameters`, entry.status, entry.advantages].filter(Boolean);
+  const facts = [`${chart.dataset.score} ${entry.cd.toFixed(3)}`, `${size} parameters`, entry.status, entry.advantages].filter(Boolean);
   const attributes = {
     class: `point ${entry.status} ${entry.advantages ? "advantaged" : ""}`,
     transform: `translate(${entry.x} ${entry.y})`,

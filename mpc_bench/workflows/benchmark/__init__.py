@@ -10,11 +10,12 @@ from typing import Any
 import torch
 
 from mpc_bench import defaults
-from mpc_bench.datasets.samples import open_dataset
+from mpc_bench.datasets.layouts import open_dataset
 from mpc_bench.errors import UserError, some_of
 from mpc_bench.evaluation.selection import Selection
 from mpc_bench.progress import say
 from mpc_bench.records.results import Result
+from mpc_bench.reports.comparison import require_reported_rows
 from mpc_bench.reports.layout import Layout
 from mpc_bench.reports.tables import Cell, Column, Table, to_terminal
 from mpc_bench.runtime.world import World, alone
@@ -101,6 +102,9 @@ class Benchmark:
         """Refuses now whatever can be known to be wrong, and writes nothing."""
         self._grid, self._presentation, self._world, self._options = grid, presentation, world, options
         self._folder, self._dataset = BenchmarkFolder(out, grid.split), open_dataset(grid.data)
+        presentation.layout.scores(self._dataset.info)  # which refuses those that it lacks
+        if presentation.paper:
+            require_reported_rows(self._dataset.info)
         self._jobs = self._folder.like_their_runs(grid.jobs(self._dataset))
         tasks = dict.fromkeys(job.task for job in self._jobs)
         if not any(map(presentation.layout.keeps_task, tasks)):

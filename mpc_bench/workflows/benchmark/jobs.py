@@ -12,11 +12,14 @@ from mpc_bench import defaults
 from mpc_bench.baselines import NETWORKS
 from mpc_bench.datasets.dataset import Dataset
 from mpc_bench.errors import UserError, unknown
+from mpc_bench.evaluation.admission import MissingInputError, require_inputs
 from mpc_bench.evaluation.selection import Subset
 from mpc_bench.files import slug
+from mpc_bench.loading.model import Model
 from mpc_bench.loading.modes import weights_at
-from mpc_bench.loading.networks import Maker, call_maker, find_maker, keywords_of
+from mpc_bench.loading.networks import Maker, call_maker, find_maker, told_to
 from mpc_bench.loading.presets import label_of, resolve_settings, stack_layers
+from mpc_bench.progress import say
 from mpc_bench.protocol.tasks import check_task
 from mpc_bench.records.names import TRAINING_FREE, names_code, short_name
 from mpc_bench.records.runs import folder_of, is_run
@@ -75,12 +78,24 @@ class Grid:
                 raise UserError(f"A benchmark takes no setting {key!r}. Use {option}.")
         entries = [name for model in self.models or ["all"] for name in (_ALL if model == "all" else [model])]
         tasks = list(dict.fromkeys(map(check_task, self.tasks))) or dataset.tasks()
-        jobs = [job for entry in dict.fromkeys(entries) for job in self._jobs_of(entry, tasks, dataset.points)]
+        jobs: list[Job] = []
+        left_out = []
+        for entry in dict.fromkeys(entries):
+            try:
+                jobs += self._jobs_of(entry, tasks, dataset)
+            except MissingInputError:
+                if entry in self.models:
+                    raise
+                left_out.append(entry)
+        if left_out:
+            say(f"Left out, since this dataset lacks what they need: {', '.join(left_out)}.")
         _refuse_namesakes(jobs)
         seeds = list(self.seeds or [defaults.SEED])
         return sorted(jobs, key=lambda job: seeds.index(job.settings.seed) if job.settings else 0)
 
-    def _jobs_of(self, entry: str, tasks: Sequence[str], points: int) -> Iterator[Job]:
+    def _jobs_of(self, entry: str, tasks: Sequence[str], dataset: Dataset) -> Iterator[Job]:
+        if entry == "retrieval" and not dataset.format.images.channels:
+            raise MissingInputError("retrieval searches among images, and this dataset has none.")
         if entry in NETWORKS or names_code(entry):
             stem, own = short_name(entry), {"model": entry}
         elif entry in TRAINING_FREE or is_run(folder_of(entry)):
@@ -88,22 +103,25 @@ class Grid:
             return
         else:
             stem, own = _config_stem(entry), config_settings(entry)
+        implied = dataset.training_defaults()
         chosen = {"preset": self.preset, "categories": self.categories}
-        given = stack_layers(own, self.settings, {key: value for key, value in chosen.items() if value})
+        given = stack_layers(implied, own, self.settings, {key: value for key, value in chosen.items() if value})
         if "task" in own and not self.tasks:
             tasks = [own["task"]]
         model, arguments = str(given.get("model", defaults.MODEL)), given["network"]
         row = str(own["name"]) if "name" in own else None
         try:
-            maker, trains = _try_out(model, given | {"task": tasks[0]}, points)
+            maker, trains = _try_out(model, given | {"task": tasks[0]}, dataset)
             if not trains:
                 yield from (Job(entry, _name(stem, task), model, task, None, arguments, row) for task in tasks)
                 return
             for task in tasks:
                 for seed in dict.fromkeys(self.seeds or [defaults.SEED]):
                     settings = resolve_settings(given, {"task": task, "seed": seed}, maker=maker or _any_network)
-                    name, label = _name(stem, task, f"seed{seed}"), label_of(settings, maker or _any_network)
+                    name, label = _name(stem, task, f"seed{seed}"), label_of(settings, maker or _any_network, implied)
                     yield Job(entry, name, model, task, settings, row=row, label=label, maker=maker, given=given)
+        except MissingInputError:
+            raise
         except UserError as error:
             raise UserError(f"{entry}: {error}") from None
 
@@ -125,19 +143,25 @@ def _config_stem(entry: str) -> str:
     )
 
 
-def _try_out(name: str, given: Mapping[str, Any], points: int) -> tuple[Maker | None, bool]:
+def _try_out(name: str, given: Mapping[str, Any], dataset: Dataset) -> tuple[Maker | None, bool]:
     """Its class or function, and whether that gives something to train. None if its code fails."""
     try:
         maker = find_maker(name)
-        told = {"points": points} if "points" in keywords_of(maker) else {}
         settings = resolve_settings(given, maker=maker)
+        told = told_to(maker, dataset.format.with_choices(settings.output_points, None))
         model = call_maker(name, maker, told | settings.network)
     except UserError:
         raise
     except (Exception, SystemExit):  # noqa: BLE001 - it fails again in its own job, and the others go on
         return None, True
-    if not isinstance(model, nn.Module) or not any(weight.requires_grad for weight in model.parameters()):
+    trains = isinstance(model, nn.Module) and any(weight.requires_grad for weight in model.parameters())
+    require_inputs(name, Model(model).needs, dataset, to_train=trains)
+    if not trains:
         return maker, False
+    if not dataset.members(settings.task, "train"):
+        raise MissingInputError(
+            f"{name} must be trained, and this dataset has no objects for that. {dataset.why_empty}"
+        )
     for key in "freeze", "lr_scale":
         for path in getattr(settings, key):
             weights_at(model, path, key)

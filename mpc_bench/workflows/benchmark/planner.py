@@ -126,14 +126,14 @@ class Planner:
     def _source(self, job: Job) -> Source:
         if job.settings is None or job.code is None:
             return sources_of(job.model).record()
-        model = make_model(job.settings, self.selections[job.task].dataset.points, job.code)
+        model = make_model(job.settings, self.selections[job.task].dataset.format, job.code)
         return sources_of(job.code, [model.bare()]).record()
 
     def _check_the_code(self, job: Job, record: Run) -> None:
         source = self._source(job)
         if source.is_same(record.source):
             return
-        model = make_model(record.settings, record.points, job.code, self.device)
+        model = make_model(record.settings, record.format, job.code, self.device)
         refuse_other_training(self.folder.run(job), record, model, source, lambda: measure_run(model, record, source))
 
 

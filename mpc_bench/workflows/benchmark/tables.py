@@ -70,7 +70,7 @@ def unsound_rows(scored: _Scored) -> dict[tuple[str, str], str]:
 
 def _best_first(rows: Iterable[Sequence[Result]]) -> list[Result]:
     """By each model's mean over its seeds, which keep their order."""
-    ranked = sorted(rows, key=lambda seeds: Pooled(seeds).cd())
+    ranked = sorted(rows, key=lambda seeds: Pooled(seeds).ranked())
     return [result for seeds in ranked for result in seeds]
 
 
@@ -117,8 +117,7 @@ class Tabulator:
         costs = self._for_each_row(with_weights, comparison.names, measure, "the efficiency table")
         if not costs:
             return []
-        points = next(iter(self._selections.values())).dataset.points
-        notes = cost_notes(points, describe_device(self._world))
+        notes = cost_notes(next(iter(self._selections.values())).dataset.format, describe_device(self._world))
         sizes = {(result.title(), result.parameters) for _, result in with_weights}
         if len(sizes) > len({title for title, _ in sizes}):
             notes.append("A network whose size depends on the task is given as it is on the first of its tasks.")

@@ -102,7 +102,7 @@ class Worker:
             accept_code_change=self.options.accept_code_change,
         )
         result, _ = scoring.score_to(self.folder.result(job), True, self.world)
-        say(f"{heading}: CD {1000 * result.mean.cd_l2:.3f}, FS {result.mean.fscore:.3f}")
+        say(f"{heading}: {result.dataset.in_words(result.mean.model_dump())}")
 
     def _train(self, job: Job) -> None:
         if job.settings is None:

@@ -1,0 +1,51 @@
+"""The ways in which loaders bring a partial cloud to a fixed number of rows."""
+
+import numpy as np
+
+from mpc_bench.geometry.sampling import repeat_in_place
+from mpc_bench.kernels.fps import farthest_points
+from mpc_bench.protocol import Padding
+from mpc_bench.protocol.draws import uniform
+
+_VIPC_STORED_POINTS = 3500
+
+
+def padded(partial: np.ndarray, count: int, padding: Padding, seed: int) -> np.ndarray:
+    """(count, 3). Where a published loader draws random numbers, these follow from `seed`."""
+    match padding:
+        case "cyclic":
+            return np.resize(some_points(partial, count, seed), (count, 3))
+        case "repeat":  # as SnowflakeNet and SeedFormer do: every point as often as fits, and some once more
+            return np.resize(_shuffled(partial, seed)[:count], (count, 3))
+        case "zeros":  # as PoinTr and GRNet do
+            kept = _shuffled(partial, seed)[:count]
+            return np.concatenate([kept, np.zeros((count - len(kept), 3), kept.dtype)])
+        case "in_place":
+            return repeat_in_place(partial, count)
+        case "farthest":
+            return _as_duinnet_gets_it(partial, count)
+        case "vipc":
+            stored = max(_VIPC_STORED_POINTS, count)
+            if len(partial) < stored:
+                partial = repeat_in_place(partial, stored)
+            return partial[farthest_points(partial, count)]
+
+
+def some_points(cloud: np.ndarray, most: int, seed: int) -> np.ndarray:
+    """A random choice, if it has too many. One seed gives the points that the `repeat` and `zeros` paddings keep."""
+    return cloud if len(cloud) <= most else _shuffled(cloud, seed)[:most]
+
+
+def _shuffled(cloud: np.ndarray, seed: int) -> np.ndarray:
+    return cloud[np.argsort(uniform(seed, len(cloud)))]  # no two draws are equal, so any sort gives one order
+
+
+def _as_duinnet_gets_it(partial: np.ndarray, count: int) -> np.ndarray:
+    """Its loader pads it, and its scripts then take the farthest points: each distinct one, and then the first."""
+    if len(partial) < count:
+        rows = repeat_in_place(np.arange(len(partial)), count)
+        partial = partial[: rows[-1] + 1]
+    _, firsts = np.unique(partial.view("V12"), return_index=True)  # a row's 12 bytes as one value
+    distinct = partial[np.sort(firsts)]
+    order = farthest_points(distinct, min(count, len(distinct)))
+    return distinct[np.pad(order, (0, count - len(order)))]
