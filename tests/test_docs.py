@@ -15,6 +15,7 @@ import click
 import numpy as np
 import pytest
 import trimesh
+from cloud_trees import write_kitti_tree, write_pairs, write_pcn_tree, write_shapenet_tree
 from helpers import ROOT, TINY_NETWORK, finish, free_port, require, run_cli, start
 from layouts import AUTHORS_OBJECTS, write_authors_lists, write_authors_tree, write_furniture_package, write_vipc_tree
 from PIL import Image
@@ -40,6 +41,10 @@ def stand_ins(tmp_path_factory):
         shutil.make_archive(root / name, "zip", root / folder)
     write_authors_lists(root / "DuInNet/TrainTest_List/ModelNetMPC")
     write_vipc_tree(root / "ShapeNetViPC")
+    write_pcn_tree(root / "PCN")
+    write_kitti_tree(root / "KITTI")
+    write_shapenet_tree(root / "ShapeNet55-34")
+    write_pairs(root / "my-pairs")
     write_shapes(root / "my-meshes", "table", 2, 1)
     write_shapes(root / "my-meshes", "chair", 0, 1)
     trimesh.PointCloud(trimesh.Trimesh(*make_shape("chair", 9)).sample(3000)).export(root / "scan.ply")

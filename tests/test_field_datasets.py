@@ -21,6 +21,7 @@ from mpc_bench.datasets.batches import read_batch
 from mpc_bench.datasets.dataset import Choice
 from mpc_bench.datasets.in_place import witnesses
 from mpc_bench.datasets.layouts import open_dataset
+from mpc_bench.datasets.samples import Samples
 from mpc_bench.datasets.shapenet import CORNERS
 from mpc_bench.evaluation.metrics import parse_extra, score_clouds
 from mpc_bench.protocol import METRICS
@@ -130,7 +131,7 @@ def test_the_real_lists_give_the_published_counts(reference_files):
         if split == "test" or name.startswith("car/"):
             link(f"PCN/{split}/complete/{synset}/{model}.pcd")
     pcn = open_dataset("PCN")
-    assert [len(mpc_bench.load("PCN", split=split)) for split in ("train", "val", "test")] == [28_974, 800, 1200]
+    assert [len(Samples(pcn, "supervised", split)) for split in ("train", "val", "test")] == [28_974, 800, 1200]
     assert (pcn.info.describe(), pcn.format[:3], len(pcn.shared_ids("supervised"))) == (
         "PCN",
         (2048, 16_384, 16_384),

@@ -32,7 +32,7 @@ class InPlaceDataset(Dataset):
     """Its clouds lie as the object does, with y up, and it has no cameras."""
 
     no_camera = "its files hold none"
-    why_empty = "docs/other-datasets.md gives its layout."
+    why_empty = "docs/cloud-datasets.md gives its layout."
     title: str
     protocol: Protocol
     lists: dict[str, TaskLists]  # by task

@@ -31,7 +31,7 @@ _Count = Annotated[int, Field(ge=1, le=MOST_POINTS)]
 
 
 class Settings(Record):
-    """What the folder's protocol.toml may say. docs/other-datasets.md describes each field."""
+    """What the folder's protocol.toml may say. docs/cloud-datasets.md describes each field."""
 
     points: _Count | None = None
     partial_points: _Count | None = None

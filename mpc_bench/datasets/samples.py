@@ -183,7 +183,9 @@ def load(
     The task defaults to supervised, unless the dataset has only another.
     """
     dataset = open_dataset(data)
-    return Samples(dataset, task or dataset.default_task(), split, seed)
+    samples = Samples(dataset, task or dataset.default_task(), split, seed)
+    dataset.require_files(samples.ids)
+    return samples
 
 
 def _is_distributed() -> bool:

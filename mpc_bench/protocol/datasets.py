@@ -1,4 +1,4 @@
-"""Each dataset's protocol: how it is scored, and how its samples reach a network. docs/other-datasets.md has them."""
+"""Each dataset's protocol: how it is scored, and how its samples reach a network. docs/cloud-datasets.md has them."""
 
 import math
 from collections.abc import Mapping
