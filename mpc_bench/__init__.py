@@ -4,11 +4,11 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mpc_bench import baselines, blocks, ops
+    from mpc_bench import baselines, blocks, extensions, ops
     from mpc_bench.datasets.samples import load
     from mpc_bench.errors import UserError
     from mpc_bench.ops.cameras import project
-    from mpc_bench.ops.distances import chamfer, chamfer_l1, fscore
+    from mpc_bench.ops.distances import chamfer, chamfer_l1, emd, fscore
     from mpc_bench.workflows.benchmark import benchmark
     from mpc_bench.workflows.build import build
     from mpc_bench.workflows.compare import compare
@@ -29,7 +29,9 @@ __all__ = [
     "chamfer_l1",
     "compare",
     "complete",
+    "emd",
     "evaluate",
+    "extensions",
     "fscore",
     "load",
     "load_model",
@@ -51,7 +53,9 @@ _HOMES = {
     "chamfer_l1": "ops.distances:chamfer_l1",
     "compare": "workflows.compare:compare",
     "complete": "workflows.complete:complete",
+    "emd": "ops.distances:emd",
     "evaluate": "workflows.evaluate:evaluate",
+    "extensions": "extensions:",
     "fscore": "ops.distances:fscore",
     "load": "datasets.samples:load",
     "load_model": "workflows.train:load_model",

@@ -236,6 +236,7 @@ def test_every_op_is_a_sound_custom_op():
     a, b = clouds(2, 20), clouds(2, 20, seed=1)
     calls = {"nearest": (a, b), "knn": (a, b, 3), "fps": (a, 5), "spanning_tree": (a,), "match": (a, b, 0.01, 4)}
     calls |= {"smallest": (a, 2), "within": (a, b, 0.5, 3), "sparsest": (a, torch.ones(2), 5)}
+    calls |= {"assign": (a, b, 0.01)}
     for name, arguments in calls.items():
         report = torch.library.opcheck(getattr(torch.ops.mpc_bench, name), arguments)
         assert set(report.values()) == {"SUCCESS"}

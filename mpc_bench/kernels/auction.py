@@ -1,4 +1,4 @@
-"""Matching two clouds by auction (Bertsekas), with all bids of a round placed at once, as in MSN."""
+"""Matching two clouds by auction (Bertsekas), in MSN's rounds or to a tolerance."""
 
 import numpy as np
 
@@ -6,33 +6,60 @@ from mpc_bench.kernels import compiled
 from mpc_bench.kernels.buckets import LARGEST, box_gap, float_bits, make_buckets, point_gap
 
 _BUCKET = 32
+# For clouds within ±1. Below the last, a raise could vanish in a float32 price, and the auction would never end.
+_FIRST_EPS, _LAST_EPS = 2**-7, 2**-16
+
+
+def assignment(bidders: np.ndarray, items: np.ndarray, tolerance: float) -> np.ndarray:
+    """Each bidder's own row of `items`, by Bertsekas's ε-scaling: ever finer auctions, each from the last one's prices.
+
+    A finished auction's mean distance is within ε of the least, which tells when it is within `tolerance`.
+    """
+    both = np.stack([bidders, items]).astype(np.float64)
+    if len(bidders) == 1 or not np.isfinite(both).all():
+        return np.arange(len(bidders))
+    both -= (both.min(axis=(0, 1)) + both.max(axis=(0, 1))) / 2
+    bidders, items = (both / (np.abs(both).max() or 1)).astype(np.float32)
+    prices, eps = np.zeros(len(items), np.float32), _FIRST_EPS
+    while True:
+        # One bid a round: copies of a point that bid at once all want one item, and only one of them gets it.
+        rows = auction(bidders, items, prices, eps, 2**62, 1)
+        least_possible = np.linalg.norm(bidders - items[rows], axis=1).mean() - eps
+        if eps <= max(tolerance * least_possible, _LAST_EPS):
+            return rows
+        prices -= prices.min()
+        eps /= 8
 
 
 @compiled
-def auction(bidders: np.ndarray, items: np.ndarray, eps: float, rounds: int) -> np.ndarray:
+def auction(
+    bidders: np.ndarray, items: np.ndarray, item_prices: np.ndarray, eps: float, rounds: int, most_bids: int
+) -> np.ndarray:
     """Each bidder's row of `items`; both are (N, 3) float32. An item costs its distance plus its price.
 
-    Bidders that hold nothing after `rounds` rounds get the item that they last bid for.
+    Bidders that hold nothing after `rounds` rounds get the item that they last bid for. A round has at most
+    `most_bids`, which are placed at once. The (N,) `item_prices` are raised in place.
     """
     count = len(bidders)
     xyz, source, low, high = make_buckets(items, _BUCKET)
     buckets, size = source.shape
-    prices = np.zeros((buckets, size), np.float32)
-    for slot in range(count - (buckets - 1) * size, size):
-        prices[-1, slot] = np.inf
+    prices = np.full((buckets, size), np.inf, np.float32)
+    for place in range(count):
+        prices[place // size, place % size] = item_prices[source[place // size, place % size]]
     cheapest = np.zeros(buckets, np.float32)  # with a box's distance, a lower bound on the costs in it
     bounds, costs = np.empty(buckets, np.int32), np.empty(size, np.int32)
     pending = np.empty(buckets + 1, np.int32)
     # Items are known by their place, bucket * size + slot.
     owner, winner = np.full(buckets * size, -1, np.int32), np.full(buckets * size, -1, np.int32)
     wanted, raises = np.zeros(count, np.int32), np.zeros(count, np.float32)
-    waiting, next_waiting = np.empty(count, np.int32), np.empty(count, np.int32)
+    waiting = np.empty(count, np.int32)
     for bidder in range(count):
         waiting[bidder] = bidder
     waiting_count = count
 
     for _ in range(rounds):
-        for turn in range(waiting_count):
+        first = max(0, waiting_count - most_bids)
+        for turn in range(first, waiting_count):
             bidder = waiting[turn]
             x, y, z = bidders[bidder, 0], bidders[bidder, 1], bidders[bidder, 2]
             for bucket in range(buckets):
@@ -75,8 +102,8 @@ def auction(bidders: np.ndarray, items: np.ndarray, eps: float, rounds: int) -> 
             if rival < 0 or raises[bidder] > raises[rival] or (raises[bidder] == raises[rival] and bidder < rival):
                 winner[best_place] = bidder
 
-        next_count = 0
-        for turn in range(waiting_count):
+        next_count = first
+        for turn in range(first, waiting_count):
             bidder = loser = waiting[turn]
             place = wanted[bidder]
             if winner[place] == bidder:
@@ -88,12 +115,14 @@ def auction(bidders: np.ndarray, items: np.ndarray, eps: float, rounds: int) -> 
                     least = min(least, float_bits(prices[bucket, slot]))
                 cheapest[bucket] = np.int32(least).view(np.float32)
             if loser >= 0:
-                next_waiting[next_count] = loser
+                waiting[next_count] = loser
                 next_count += 1
-        waiting, next_waiting, waiting_count = next_waiting, waiting, next_count
+        waiting_count = next_count
         if not waiting_count:
             break
 
+    for place in range(count):
+        item_prices[source[place // size, place % size]] = prices[place // size, place % size]
     rows = np.empty(count, np.int64)
     for bidder in range(count):
         rows[bidder] = source[wanted[bidder] // _BUCKET, wanted[bidder] % _BUCKET]

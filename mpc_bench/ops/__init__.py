@@ -11,6 +11,9 @@ from torch import Tensor
 
 from mpc_bench.errors import UserError
 from mpc_bench.ops.library import registered
+from mpc_bench.ops.padding import Lengths, PairOfLengths, real_rows, real_rows_of_pair
+
+EMD_TOLERANCE = 0.01
 
 
 def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -19,11 +22,19 @@ def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     return registered.nearest(a, b)
 
 
-def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
-    """(B, Q, k) indices of each query's k nearest `points`, nearest first."""
+def knn(queries: Tensor, points: Tensor, k: int, lengths: PairOfLengths | None = None) -> Tensor:
+    """(B, Q, k) indices of each query's k nearest `points`, nearest first.
+
+    `lengths` are those of the queries and of the points. As in PyTorch3D, the index is 0 for a query that is padding,
+    and in the places past a cloud's length.
+    """
     queries, points = _prepare(queries, points)
     _check_count(k, points)
-    return registered.knn(queries, points, k)
+    if lengths is None:
+        return registered.knn(queries, points, k)
+    is_query, is_point = real_rows_of_pair(queries, points, lengths)
+    found = registered.knn(queries.where(is_query, torch.nan), points.where(is_point, torch.nan), k)
+    return found.where(is_query & (found < is_point.sum(dim=1, keepdim=True)), 0)
 
 
 def smallest(values: Tensor, k: int) -> Tensor:
@@ -40,11 +51,16 @@ def within(queries: Tensor, points: Tensor, radius: float, k: int) -> Tensor:
     return registered.within(queries, points, radius, k)
 
 
-def fps(points: Tensor, count: int) -> Tensor:
+def fps(points: Tensor, count: int, lengths: Lengths | None = None) -> Tensor:
     """(B, count) distinct indices: the first finite point, then always the farthest from those chosen.
 
-    Ties go to the lowest index.
+    Ties go to the lowest index. As in PyTorch3D, the index is -1 in the places past a cloud's length.
     """
+    if lengths is not None:
+        (points,) = _prepare(points)
+        is_point = real_rows(points, lengths)
+        chosen = fps(points.where(is_point, torch.nan), count)
+        return chosen.where(chosen < is_point.sum(dim=1), -1)
     (points,) = _in_float32(points)
     _check_count(count, points)
     return registered.fps(points, count)
@@ -73,10 +89,11 @@ def spanning_tree(points: Tensor) -> Tensor:
 
 
 def match(a: Tensor, b: Tensor, eps: float, rounds: int | None) -> Tensor:
-    """(B, N) indices into `b` that pair each point of `a` with a near one, by auction.
+    """(B, N) indices into `b` after `rounds` rounds of MSN's auction. For the earth mover's distance, use `emd`.
 
-    With `rounds=None` the auction runs to its end: a bijection whose mean distance is within `eps` of the least
-    possible. Cut short, the points still unmatched take their cheapest partner, so some partners repeat.
+    The points that are still unmatched then take their cheapest partner. So partners repeat, and the mean distance
+    can be far below the earth mover's. With `rounds=None` the auction runs to its end: a bijection whose mean
+    distance is within `eps`, in the clouds' units, of the least possible.
     Clouds with a point that is not finite are paired row by row, so that their mean distance is not finite either.
     """
     a, b = _in_float32(a, b)
@@ -89,6 +106,23 @@ def match(a: Tensor, b: Tensor, eps: float, rounds: int | None) -> Tensor:
         raise UserError("To end, an auction needs finite points, and an eps of at least 1e-5 of their coordinates.")
     is_finite = (a - b).isfinite().flatten(1).all(dim=1, keepdim=True)
     return torch.where(is_finite, registered.match(a, b, eps, rounds), torch.arange(a.shape[1], device=a.device))
+
+
+def assign(a: Tensor, b: Tensor, tolerance: float = EMD_TOLERANCE) -> Tensor:
+    """(B, N) indices into `b` that pair the clouds one to one, at nearly the least mean distance.
+
+    That is at most 1 + `tolerance` times the least, or exceeds it by at most 1e-5 of the side of the box around both
+    clouds. Clouds with a point that is not finite are paired row by row. The search runs on the CPU.
+    """
+    a, b = _in_float32(a, b)
+    if a.shape != b.shape:
+        raise UserError(
+            f"The earth mover's distance pairs points one to one, so it cannot take {a.shape[1]} and {b.shape[1]}. "
+            f"Thin the larger cloud with `ops.merge(cloud, count={min(a.shape[1], b.shape[1])})`."
+        )
+    if not tolerance > 0:
+        raise UserError(f"`tolerance` is a share of the distance, and must be above 0, not {tolerance}.")
+    return registered.assign(a, b, tolerance)
 
 
 def gather(values: Tensor, indices: Tensor) -> Tensor:

@@ -4,14 +4,14 @@ import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from mpc_bench.kernels.auction import auction
+from mpc_bench.kernels.auction import assignment, auction
 from mpc_bench.kernels.balls import first_within
 from mpc_bench.kernels.fps import farthest_points
 from mpc_bench.kernels.knn import nearest_k
@@ -27,7 +27,7 @@ def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
-    return _stack(_each(nearest_k, [queries, points], k, reference=twins.knn))
+    return _stack(_each(_nearest_k, [queries, points], k))
 
 
 smallest = twins.smallest
@@ -38,7 +38,7 @@ def within(queries: Tensor, points: Tensor, radius: float, k: int) -> Tensor:
 
 
 def fps(points: Tensor, count: int) -> Tensor:
-    return _stack(_each(farthest_points, [points], count, reference=twins.fps))
+    return _stack(_each(partial(_finite_first, farthest_points), [points], count))
 
 
 def sparsest(points: Tensor, sharpness: Tensor, count: int) -> Tensor:
@@ -50,7 +50,28 @@ def spanning_tree(points: Tensor) -> Tensor:
 
 
 def match(a: Tensor, b: Tensor, eps: float, rounds: int | None) -> Tensor:
-    return _stack(_each(auction, [a, b], float(eps), rounds or 2**62))
+    return _stack(_each(auction, [a, b, a.new_zeros(a.shape[:2])], float(eps), rounds or 2**62, a.shape[1]))
+
+
+def assign(a: Tensor, b: Tensor, tolerance: float) -> Tensor:
+    return _stack(_each(assignment, [a, b], tolerance))
+
+
+def _nearest_k(queries: np.ndarray, points: np.ndarray, k: int) -> np.ndarray:
+    return _finite_first(partial(nearest_k, queries), points, k)
+
+
+def _finite_first(pick: Callable[[np.ndarray, int], np.ndarray], points: np.ndarray, count: int) -> np.ndarray:
+    """(..., count) rows: those that `pick` takes from the finite points, and then the others in their order."""
+    if np.isfinite(points).all():
+        return pick(points, count)
+    is_finite = np.isfinite(points).all(axis=1)
+    order, finite_count = np.argsort(~is_finite, kind="stable"), int(is_finite.sum())
+    if not finite_count:
+        return _finite_first(pick, np.zeros_like(points), count)
+    picks = pick(points[is_finite], min(count, finite_count))
+    others = np.arange(picks.shape[-1], count)
+    return order[np.concatenate([picks, np.broadcast_to(others, (*picks.shape[:-1], len(others)))], axis=-1)]
 
 
 def _each(kernel: Callable, batches: list[Tensor], *options: Any, reference: Callable | None = None) -> list:

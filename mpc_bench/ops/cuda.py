@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from mpc_bench.kernels.sparsest import LEAST_BASE, SQUARINGS
-from mpc_bench.ops import twins
+from mpc_bench.ops import cpu, twins
 from mpc_bench.progress import say
 
 _MOST_IN_REGISTERS = 16_384  # points; the kernels that hold a whole cloud leave larger ones to the twins
@@ -154,3 +154,8 @@ def match(a: Tensor, b: Tensor, eps: float, rounds: int | None) -> Tensor:
         if rounds is None and not waiting.any():  # asking would stall the GPU, so a fixed number of rounds never does
             break
     return wanted
+
+
+def assign(a: Tensor, b: Tensor, tolerance: float) -> Tensor:
+    """An auction ends in thousands of rounds with a few bidders each, which would be two launches each."""
+    return cpu.assign(a.cpu(), b.cpu(), tolerance).to(a.device)

@@ -68,5 +68,6 @@ _define("sparsest(Tensor points, Tensor sharpness, SymInt count) -> Tensor", lam
 _define("fps(Tensor points, SymInt count) -> Tensor", _indices)
 _define("spanning_tree(Tensor points) -> Tensor", lambda points: _indices(points, points.shape[1]))
 _define("match(Tensor a, Tensor b, float eps, int? rounds) -> Tensor", lambda a, *_: _indices(a, a.shape[1]))
+_define("assign(Tensor a, Tensor b, float tolerance) -> Tensor", lambda a, *_: _indices(a, a.shape[1]))
 
 registered = torch.ops.mpc_bench

@@ -96,6 +96,17 @@ def match(a: Tensor, b: Tensor, eps: float, rounds: int | None) -> Tensor:
     return wanted
 
 
+def assign(a: Tensor, b: Tensor, tolerance: float) -> Tensor:
+    """Exact, and so within any tolerance."""
+    from scipy.optimize import linear_sum_assignment
+
+    partners = torch.arange(a.shape[1]).repeat(len(a), 1)
+    for sample, distances in enumerate(_squared_distances(a.double(), b.double()).sqrt().cpu()):
+        if distances.isfinite().all():
+            partners[sample] = torch.from_numpy(linear_sum_assignment(distances.numpy())[1])
+    return partners.to(a.device)
+
+
 def _cheapest(a: Tensor, b: Tensor, prices: Tensor) -> tuple[Tensor, Tensor]:
     """Each bidder's cheapest item, and how much dearer the next one is."""
     picks, margins = [], []
