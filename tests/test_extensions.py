@@ -3,6 +3,7 @@
 import importlib
 import multiprocessing
 import pickle
+import re
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -10,12 +11,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from helpers import ROOT
 from torch.autograd import gradcheck
 
 import mpc_bench
 
 NEEDS_A_COMPILER = "raise RuntimeError('nvcc was not found')"
 THEIR_PACKAGES = {"pointnet2_ops", "knn_cuda", "chamfer", "chamfer_3D", "emd", "gridding", "theirs", "Chamfer3D"}
+THEIR_PACKAGES |= {"models", "loss_functions"}
 
 
 @pytest.fixture(autouse=True)
@@ -292,3 +295,37 @@ def test_a_network_on_the_stand_ins_is_one_compiled_graph(utils):
 
     xyz, compiled = torch.rand(2, 30, 3, requires_grad=True), torch.compile(loss, backend="aot_eager", fullgraph=True)
     torch.testing.assert_close(*(torch.autograd.grad(function(xyz), xyz) for function in (compiled, loss)))
+
+
+MOCK_MODEL = """
+import torch
+from pointnet2_ops.pointnet2_utils import furthest_point_sample, gather_operation
+
+class SnowflakeNet(torch.nn.Linear):
+    def __init__(self, up_factors):
+        super().__init__(3, 3)
+
+    def forward(self, cloud):
+        moved = cloud + super().forward(cloud)
+        return [gather_operation(moved.mT, furthest_point_sample(moved, 16)).mT, moved]
+"""
+MOCK_LOSS = """
+from .Chamfer3D.dist_chamfer_3D import chamfer_3DDist
+
+def chamfer_l1(a, b):
+    return sum(side.sqrt().mean() for side in chamfer_3DDist()(a, b)[:2]) / 2
+"""
+
+
+def test_the_manuals_wrapper_trains_and_scores(data, no_curves):
+    sys.meta_path.pop(0)  # the wrapper installs for itself
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extensions.md").read_text(), re.DOTALL)
+    write("repository/wrapped.py", code)
+    write("repository/models/model_completion.py", MOCK_MODEL)
+    write("repository/loss_functions/__init__.py", MOCK_LOSS)
+    write("repository/loss_functions/Chamfer3D/dist_chamfer_3D.py", NEEDS_A_COMPILER)
+    name = "repository/wrapped.py:Wrapped"
+    settings = {"preset": "small", "steps": 20, "batch_size": 4, "learning_rate": 0.05, "precision": "float32"}
+    run = mpc_bench.train(name, data, out="run", workers=0, **settings)
+    trained, untrained = mpc_bench.evaluate(run, data, network=name), mpc_bench.evaluate(name, data)
+    assert trained.mean.cd_l2 < 0.8 * untrained.mean.cd_l2
