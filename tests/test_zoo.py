@@ -86,7 +86,7 @@ def test_other_published_sizes_follow_from_the_settings():
         ("vrcnet", 32, 100, {39: 1e-4, 80: 4.9e-5}),
         ("foldingnet", 32, 150, {49: 1e-4, 50: 5e-5, 149: 2.5e-5}),
         ("topnet", 32, 150, {49: 1e-3, 100.1: 2.5e-4}),
-        ("pointr", 48, 300, {20: 5e-4, 210: 5e-4 * 0.9**10}),
+        ("pointr", 48, 300, {0: 5e-4, 7: 5e-4 * 0.9 ** (1 / 3), 210: 5e-4 * 0.9**10}),
         ("adapointr", 16, 600, {420: 1e-4 * 0.9**20}),
         ("snowflakenet", 32, 150, {50: 5e-4}),
         ("seedformer", 48, 400, {20: 1e-3, 320: 1e-5}),
@@ -272,7 +272,7 @@ def test_gridding_is_the_transpose_of_trilinear_sampling():
 def test_gridding_reverse_finds_a_gridded_point_and_skips_empty_cubes():
     point, partial = torch.tensor([[[0.3, -0.45, 0.1]]]), torch.full((1, 30, 3), 9.0)
     grid = cells.splat(point, torch.ones(1, 1), 8).view(1, 8, 8, 8)
-    drawn = GriddingReverse()(grid, partial, torch.linspace(1, 0, 7**3 + 30)[None])[0]  # the cubes first
+    drawn = GriddingReverse(30, "cells")(grid, partial, torch.linspace(1, 0, 7**3 + 30)[None])[0]  # the cubes first
     assert (drawn[27:] == 9).all()  # only 27 cubes touch the point's 8 cells
     torch.testing.assert_close(drawn[13], point[0, 0])  # the middle one holds all 8
     assert (drawn[:27] - point[0]).abs().max() < 0.25
@@ -280,7 +280,9 @@ def test_gridding_reverse_finds_a_gridded_point_and_skips_empty_cubes():
 
 def test_corner_features_are_those_of_the_cells_about_a_point():
     volume = torch.randn(1, 5, 4, 4, 4)
-    ours = CubicFeatureSampling()(volume, torch.tensor([[[-0.5, 0.0, 0.6]]]))  # the centres are at ±0.25 and ±0.75
+    ours = CubicFeatureSampling("cells")(
+        volume, torch.tensor([[[-0.5, 0.0, 0.6]]])
+    )  # the centres are at ±0.25 and ±0.75
     torch.testing.assert_close(ours[0, 0], volume[0, :, 0:2, 1:3, 2:4].movedim(0, 3).flatten())
 
 

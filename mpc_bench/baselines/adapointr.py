@@ -30,6 +30,10 @@ class AdaPoinTr(nn.Module):
         neighbours: The size of a neighbourhood in the DGCNN.
         proxy_width: The channels of the DGCNN's first edge convolution. Its last has 4 times as many.
         noisy_queries: How many queries the denoising task adds.
+        position_width: The hidden channels of the position embedding, if not a third of `width`.
+        hidden_width: Those of the proxies' embedding and of the rebuilding head, if not 4 / 3 of `width`.
+        sampling: The rule of farthest-point sampling. The authors' kernel is "pointnet2_ops".
+        first_weights: The "authors", or "ours", which are torch's.
 
     Parts:
         translator: The `blocks.GeometryAwareTransformer`, which holds the next four and gives all their shapes.
@@ -56,6 +60,7 @@ class AdaPoinTr(nn.Module):
                 "neighbours": 8,
                 "proxy_width": 16,
                 "noisy_queries": 16,
+                "first_weights": "ours",
             }
         }
     }
@@ -75,10 +80,16 @@ class AdaPoinTr(nn.Module):
         neighbours: Count = 16,
         proxy_width: Count = 32,
         noisy_queries: Count = 64,
+        position_width: Count | None = None,
+        hidden_width: Count | None = None,
+        sampling: blocks.Sampling = "distinct",
+        first_weights: blocks.FirstWeights = "authors",
     ) -> None:
         super().__init__()
+        blocks.require(hidden_width != 1, "hidden_width must be at least 2")
         self.points, self.queries, self.noisy_queries = points, min(queries, points), noisy_queries
-        hidden = 4 * width // 3
+        self.sampling = sampling
+        hidden = hidden_width or 4 * width // 3
         self.translator = blocks.GeometryAwareTransformer(
             width=width,
             heads=heads,
@@ -90,6 +101,8 @@ class AdaPoinTr(nn.Module):
             centers=centers,
             neighbours=neighbours,
             proxy_width=proxy_width,
+            position_width=position_width,
+            sampling=sampling,
             token_hidden=hidden,
             norm=False,
             activation=nn.GELU,
@@ -103,10 +116,14 @@ class AdaPoinTr(nn.Module):
         self.scorer.requires_grad_(False)
         patch_points = math.ceil(points / self.queries)
         self.to_offsets = blocks.mlp(2 * width, hidden, 3 * patch_points, norm=False, activation=nn.GELU, exact=True)
+        if first_weights == "authors":
+            self.translator.start_as_published(convolutions=False)
+            blocks.start_normal(self.scorer, deviation=0.02)
 
     def select_queries(self, predicted: Tensor, partial: Tensor) -> Tensor:
         """(B, queries, 3): the best-scored of the query bank, the predicted centres and half as many input points."""
-        bank = torch.cat([predicted, blocks.farthest(partial, math.ceil(self.queries / 2))], dim=1)
+        of_partial = blocks.farthest(partial, math.ceil(self.queries / 2), sampling=self.sampling)
+        bank = torch.cat([predicted, of_partial], dim=1)
         with blocks.full_precision(bank):
             scores = self.scorer(bank.detach())[..., 0]
         return ops.gather(bank, scores.topk(self.queries, dim=1).indices)
@@ -130,7 +147,7 @@ class AdaPoinTr(nn.Module):
         """As `forward`, with more queries at noisy input points, whose patches must be the ground truth around them."""
         predicted, global_feature, memory, memory_centers = self.translator.encode(partial)
         centers = self.select_queries(predicted, partial)
-        noisy = blocks.farthest(partial, self.noisy_queries)
+        noisy = blocks.farthest(partial, self.noisy_queries, sampling=self.sampling)
         noisy = noisy + (NOISE * torch.randn_like(noisy)).clamp(-MOST_NOISE, MOST_NOISE)
         all_centers = torch.cat([centers, noisy], dim=1)
         proxies = self.translator.decode(all_centers, global_feature, memory, memory_centers, masked=noisy.shape[1])

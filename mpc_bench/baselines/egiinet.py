@@ -10,20 +10,30 @@ from mpc_bench import blocks, chamfer_l1, ops
 from mpc_bench.blocks import Count
 
 TRANSFER_WEIGHT = 0.01
-NORM_EPS = 1e-6
+FUSION_NORM_EPS = 1e-6
 
 
 def instance_norm(edges: Tensor) -> Tensor:
-    """Of (B, N, k, C). It is spelt as a group norm, which unlike torch's instance norm keeps the channels last."""
-    return functional.group_norm(edges.permute(0, 3, 1, 2), edges.shape[3]).permute(0, 2, 3, 1)
+    """Of (B, N, k, C). With the channels last, torch's norms on a CPU lose the variance's digits."""
+    edges = edges.to(torch.promote_types(edges.dtype, torch.float32))
+    centred = edges - edges.mean(dim=(1, 2), keepdim=True)
+    return centred * (centred.square().mean(dim=(1, 2), keepdim=True) + 1e-5).rsqrt()
 
 
 class PointTokenizerStage(nn.Module):
     """Farthest-point sampling and a ball query: from points and their features to fewer centres and theirs."""
 
-    def __init__(self, inputs: int, width: int, centers: int, radius: float, neighbours: int) -> None:
+    def __init__(
+        self,
+        inputs: int,
+        width: int,
+        centers: int,
+        radius: float,
+        neighbours: int,
+        sampling: blocks.Sampling = "distinct",
+    ) -> None:
         super().__init__()
-        self.centers, self.radius, self.neighbours = centers, radius, neighbours
+        self.centers, self.radius, self.neighbours, self.sampling = centers, radius, neighbours, sampling
         # A norm follows each of them, directly or after the next, and would cancel a bias.
         self.first = nn.Linear(3 + inputs, width, bias=False)
         self.second = nn.Linear(width, width, bias=False)
@@ -32,7 +42,7 @@ class PointTokenizerStage(nn.Module):
 
     def forward(self, points: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
         """(B, N, 3) and (B, N, inputs) to (B, centers, 3) and (B, centers, width)."""
-        kept = blocks.farthest_rows(points, self.centers)
+        kept = blocks.farthest_rows(points, self.centers, self.sampling)
         centers, joined = ops.gather(points, kept), torch.cat([points, features], dim=2)
         near = ops.within(centers, points, self.radius, min(self.neighbours, points.shape[1]))
         edges = ops.gather(joined, near) - ops.gather(joined, kept)[:, :, None]
@@ -54,7 +64,7 @@ class EGIInet(nn.Module):
     Xu et al., "Explicitly Guided Information Interaction Network for Cross-modal Point Cloud Completion", ECCV 2024.
 
     Args:
-        points: How many points it makes. It needs at least one for each image patch.
+        points: How many points it makes.
         branches: Of the decoder. Each has its own weights.
         hidden_width: The channels of a branch's hidden layers.
         weight_width: Those of the layer from which a branch weighs the tokens.
@@ -65,6 +75,10 @@ class EGIInet(nn.Module):
         side: The image's side in patches. Either modality has T = side ** 2 tokens.
         radius: Of the point tokenizer's ball queries.
         neighbours: The most points in a ball.
+        block_eps: Of the transformer blocks' layer norms.
+        sampling: The rule of farthest-point sampling. The authors' kernel is "pointnet2_batch".
+        first_weights: The "authors", or "ours", which are those of plain linear layers in the fusion too.
+        partial_points: How many its input has, if not as many. It needs one for each image patch.
 
     Parts:
         groupings, to_point_tokens: The point tokenizer: three stages, down to T centres, and a linear layer.
@@ -89,6 +103,7 @@ class EGIInet(nn.Module):
                 "side": 8,
                 "radius": 0.2,
                 "neighbours": 8,
+                "first_weights": "ours",
             }
         }
     }
@@ -107,38 +122,54 @@ class EGIInet(nn.Module):
         side: Count = 16,
         radius: float = 0.1,
         neighbours: Count = 32,
+        block_eps: float = 1e-5,
+        sampling: blocks.Sampling = "distinct",
+        first_weights: blocks.FirstWeights = "authors",
+        partial_points: Count | None = None,
     ) -> None:
         super().__init__()
         tokens, patch = side**2, image_size // side
+        partial_points = partial_points or points
         blocks.require(width >= 16 and width % 4 == 0, "width must be a multiple of 4, and at least 16")
         blocks.require(depth >= 2, "depth must be at least 2")
         blocks.require(image_size >= 32, "image_size must be at least 32")
         blocks.require(side >= 2, "side must be at least 2")
         blocks.require(radius > 0, "radius must be greater than 0")
+        blocks.require(block_eps > 0, "block_eps must be greater than 0")
         blocks.require(width % heads == 0, "heads must divide width")
         blocks.require(image_size % side == 0, "side must divide image_size")
         blocks.require(
-            points >= tokens,
-            f"EGIInet pairs each of its {tokens} image patches with a point, and these clouds have only {points}. "
+            partial_points >= tokens,
+            f"EGIInet pairs each of its {tokens} image patches with a point, and the input has only {partial_points}. "
             "Lower network.side, to a divisor of network.image_size",
         )
         self.points, self.image_size = points, image_size
 
         stages = zip(pairwise([3, width // 4, width // 2, width]), [4 * tokens, 2 * tokens, tokens], strict=True)
         self.groupings = nn.ModuleList(
-            PointTokenizerStage(inputs, outputs, centers, radius, neighbours) for (inputs, outputs), centers in stages
+            PointTokenizerStage(inputs, outputs, centers, radius, neighbours, sampling)
+            for (inputs, outputs), centers in stages
         )
         self.to_point_tokens = nn.Linear(width, width)
         self.to_image_tokens = nn.Conv2d(3, width, patch, patch)
         self.to_positions = blocks.mlp(3, 2 * width // 3, width, norm=False, activation=nn.GELU)
-        shape = blocks.BlockShape(width, heads, 4 * width, eps=NORM_EPS)
+        shape = blocks.BlockShape(width, heads, 4 * width, eps=block_eps)
         self.blocks = nn.ModuleList(blocks.EncoderBlock(shape) for _ in range(depth))
-        self.point_norm = nn.LayerNorm(width, NORM_EPS)
-        self.image_norm = nn.LayerNorm(width, NORM_EPS, bias=False)  # it gives only keys, so a softmax cancels a bias
+        self.point_norm = nn.LayerNorm(width, FUSION_NORM_EPS)
+        self.image_norm = nn.LayerNorm(width, FUSION_NORM_EPS, bias=False)  # of keys, so a softmax cancels a bias
         self.fusion = blocks.NormedAttention(width, heads)
         self.decoder = blocks.BranchDecoder(
-            width, points, branches, hidden_width=hidden_width, map_width=width, weight_width=weight_width
+            width,
+            points,
+            branches,
+            hidden_width=hidden_width,
+            map_width=width,
+            weight_width=weight_width,
+            partial_points=partial_points,
+            sampling=sampling,
         )
+        if first_weights == "authors":
+            self.fusion.apply(blocks.start_as_torchs_attention)
 
     def transform(self, tokens: Tensor, positions: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """A modality's (B, T, width) features after the SFE, and after the SFTnet too."""

@@ -1,11 +1,11 @@
 """GRNet: Gridding Residual Network (Xie, Yao, Zhou, Mao, Zhang and Sun, ECCV 2020), in plain torch."""
 
+import math
 from itertools import pairwise
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from mpc_bench import blocks, chamfer, ops
 from mpc_bench.blocks import Count, cells
@@ -13,18 +13,32 @@ from mpc_bench.blocks import Count, cells
 COARSEST = 4  # voxels along the edge. At 2, torch's CPU convolution gives wrong gradients in bfloat16.
 SAMPLED_LEVELS = 3
 EMPTY = 1e-6
+MOST_CHILDREN = 8
+
+# Where the grid's values lie. The authors' are at "vertices", from -1 to 1 - 2 / side, so that one is at the origin.
+# Beyond them features are zero, and an input's rows of zeros are padding. With "cells" they lie half a step further,
+# features are those of the nearest wall, and every row is a point.
+Lattice = Literal["vertices", "cells"]
+
+
+def is_point(partial: Tensor, lattice: Lattice) -> Tensor:
+    """(B, N). The authors know padding by the sum of its coordinates."""
+    if lattice == "cells":
+        return torch.ones_like(partial[..., 0], dtype=torch.bool)
+    return partial.sum(dim=2) != 0
 
 
 class Gridding(nn.Module):
     """Shares each point among the 8 voxels about it. The grid covers -1 to 1, and a point outside goes to its wall."""
 
-    def __init__(self, side: int) -> None:
+    def __init__(self, side: int, lattice: Lattice = "vertices") -> None:
         super().__init__()
-        self.side = side
+        self.side, self.lattice = side, lattice
 
     def forward(self, points: Tensor) -> Tensor:
         """(B, N, 3) to (B, 1, side, side, side)."""
-        grid = cells.splat(points, torch.ones_like(points[..., 0]), self.side)
+        shift = 1 / self.side if self.lattice == "vertices" else 0  # half a step, since `splat` is on cells
+        grid = cells.splat(points + shift, is_point(points, self.lattice).to(points.dtype), self.side)
         return grid.view(-1, 1, self.side, self.side, self.side)
 
 
@@ -61,21 +75,29 @@ class GriddingReverse(nn.Module):
     The coarse cloud is drawn from those points and the partial's, so only the drawn cubes' means are computed.
     """
 
-    def forward(self, grid: Tensor, partial: Tensor, draw: Tensor) -> Tensor:
-        """(B, N, 3), from (B, side, side, side) weights and a (B, N, 3) partial.
+    def __init__(self, points: int, lattice: Lattice = "vertices") -> None:
+        super().__init__()
+        self.points, self.lattice = points, lattice
 
-        `draw` has a random number for each of the (side - 1) ** 3 cubes and then for each point. The highest N win.
+    def forward(self, grid: Tensor, partial: Tensor, draw: Tensor) -> Tensor:
+        """(B, points, 3), from (B, side, side, side) weights and a (B, N, 3) partial.
+
+        `draw` has a random number for each of the (side - 1) ** 3 cubes and then for each point. The highest win,
+        and are repeated if there are too few.
         """
         side, cubes = grid.shape[1], (grid.shape[1] - 1) ** 3
         sums = grid.detach()
         for axis in 1, 2, 3:
             sums = sums.narrow(axis, 0, side - 1) + sums.narrow(axis, 1, side - 1)
-        is_candidate = functional.pad(sums.flatten(1) > EMPTY, (0, partial.shape[1]), value=True)
-        drawn = torch.where(is_candidate, draw, -1).topk(partial.shape[1], dim=1).indices
+        is_candidate = torch.cat([sums.flatten(1) > EMPTY, is_point(partial, self.lattice)], dim=1)
+        drawn = torch.where(is_candidate, draw, -1).topk(min(self.points, draw.shape[1]), dim=1).indices
+        candidates = is_candidate.sum(dim=1, keepdim=True).clamp(min=1)
+        drawn = drawn.gather(1, torch.arange(self.points, device=grid.device) % candidates)
 
         corners = cells.three_indices(drawn.clamp(max=cubes - 1), side - 1)[:, :, None] + cells.cube(2, grid.device)
         weights = ops.gather(grid.flatten(1)[..., None], cells.flat_index(corners, side))  # (B, N, 8, 1)
-        means = (weights * (corners + 0.5)).sum(dim=2) / weights.sum(dim=2).clamp(min=EMPTY)
+        places = corners + (0.0 if self.lattice == "vertices" else 0.5)
+        means = (weights * places).sum(dim=2) / weights.sum(dim=2).clamp(min=EMPTY)
         of_partial = ops.gather(partial, (drawn - cubes).clamp(min=0))
         return torch.where(drawn[..., None] < cubes, means * (2 / side) - 1, of_partial)
 
@@ -83,10 +105,19 @@ class GriddingReverse(nn.Module):
 class CubicFeatureSampling(nn.Module):
     """The features of the 8 voxels about each point, side by side."""
 
+    def __init__(self, lattice: Lattice = "vertices") -> None:
+        super().__init__()
+        self.lattice = lattice
+
     def forward(self, volume: Tensor, points: Tensor) -> Tensor:
         """(B, C, s, s, s) and (B, N, 3) to (B, N, 8 * C)."""
-        nearest = cells.nearest_cells(points.detach(), volume.shape[2])
-        return ops.gather(volume.flatten(2).mT, nearest).flatten(2)
+        side, features = volume.shape[2], volume.flatten(2).mT
+        if self.lattice == "cells":
+            return ops.gather(features, cells.nearest_cells(points.detach(), side)).flatten(2)
+        lowest = (points.detach().nan_to_num() * (side / 2) + side / 2).clamp(-2, side).floor().long()
+        corners = lowest[:, :, None] + cells.cube(2, points.device)  # (B, N, 8, 3)
+        is_inside = ((corners >= 0) & (corners < side)).all(dim=3, keepdim=True)
+        return (ops.gather(features, cells.flat_index(corners.clamp(0, side - 1), side)) * is_inside).flatten(2)
 
 
 class GRNet(nn.Module):
@@ -100,17 +131,25 @@ class GRNet(nn.Module):
         width: The channels of the 3D CNN's first level. Each further level has twice as many.
         code_width: The size of the global feature.
         offset_width: The channels of the MLP's first layer.
+        children: How many points each coarse point gives. By default 8, as published, where the output is at least 4
+            times as large as the input; and else as few as keep the coarse cloud within the input's size.
+        lattice: Whether the grid's values lie at "vertices", as published, or at the centres of "cells".
+        first_weights: The "authors", or "ours", which are torch's.
+        partial_points: How many its input has, if not as many.
 
     Parts:
         gridding: (B, N, 3) to (B, 1, side, side, side).
         unet: The 3D CNN, from that grid to a list: the completed grid, and then (B, C, s, s, s) volumes with
             C = width, 2 * width, 4 * width and so on.
-        gridding_reverse: The completed grid, the partial and a random draw to the (B, points, 3) coarse cloud.
-        cubic_feature_sampling: A volume and the coarse cloud to (B, points, 8 * C).
-        to_offsets: The MLP, from (B, points, 56 * width) to (B, points, 3).
+        gridding_reverse: The completed grid, the partial and a random draw to the (B, M, 3) coarse cloud, where
+            M is points / children.
+        cubic_feature_sampling: A volume and the coarse cloud to (B, M, 8 * C).
+        to_offsets: The MLP, from (B, M, 56 * width) to (B, M, 3 * children).
     """
 
-    presets = {"small": {"network": {"side": 32, "width": 4, "code_width": 128, "offset_width": 128}}}
+    presets = {
+        "small": {"network": {"side": 32, "width": 4, "code_width": 128, "offset_width": 128, "first_weights": "ours"}}
+    }
     fixed_draw: Tensor
 
     @blocks.checked
@@ -121,21 +160,34 @@ class GRNet(nn.Module):
         width: Count = 32,
         code_width: Count = 2048,
         offset_width: Count = 1792,
+        children: Count | None = None,
+        lattice: Lattice = "vertices",
+        first_weights: blocks.FirstWeights = "authors",
+        partial_points: Count | None = None,
     ) -> None:
         super().__init__()
         blocks.require(width >= 2, "width must be at least 2")
         blocks.require(offset_width >= 16, "offset_width must be at least 16")
-        self.points = points
+        self.points, self.partial_points = points, partial_points or points
+        if children is None:
+            growth = math.ceil(points / self.partial_points)
+            children = MOST_CHILDREN if growth >= 4 else growth
 
         levels = (side // COARSEST).bit_length() - 1
         channels = [width * 2**level for level in range(levels)]
-        self.gridding = Gridding(side)
+        self.gridding = Gridding(side, lattice)
         self.unet = UNet3d(channels, code_width)
-        self.gridding_reverse = GriddingReverse()
-        self.cubic_feature_sampling = CubicFeatureSampling()
-        widths = 8 * sum(channels[:SAMPLED_LEVELS]), offset_width, offset_width // 4, offset_width // 16, 3
+        self.gridding_reverse = GriddingReverse(math.ceil(points / children), lattice)
+        self.cubic_feature_sampling = CubicFeatureSampling(lattice)
+        widths = 8 * sum(channels[:SAMPLED_LEVELS]), offset_width, offset_width // 4, offset_width // 16, 3 * children
         self.to_offsets = blocks.mlp(*widths, norm=False, exact=True)
-        self.register_buffer("fixed_draw", torch.rand(1, (side - 1) ** 3 + points))  # so that scoring repeats
+        draw = torch.rand(1, (side - 1) ** 3 + self.partial_points)
+        self.register_buffer("fixed_draw", draw)  # so that scoring repeats
+        if first_weights == "authors":
+            blocks.start_normal(self, deviation=0.01)
+            for layer in self.modules():
+                if isinstance(layer, nn.Conv3d | nn.ConvTranspose3d):
+                    nn.init.kaiming_normal_(layer.weight)
 
     def generate(self, partial: Tensor) -> tuple[Tensor, Tensor]:
         """The coarse cloud, and the output."""
@@ -143,9 +195,10 @@ class GRNet(nn.Module):
         draw = self.fixed_draw
         if self.training:
             draw = torch.rand(len(partial), draw.shape[1], device=draw.device)
-        coarse = self.gridding_reverse(grid[:, 0], blocks.exactly(partial, self.points), draw)
+        coarse = self.gridding_reverse(grid[:, 0], blocks.exactly(partial, self.partial_points), draw)
         features = [self.cubic_feature_sampling(volume, coarse) for volume in volumes[:SAMPLED_LEVELS]]
-        return coarse, coarse + self.to_offsets(torch.cat(features, dim=2))
+        offsets = self.to_offsets(torch.cat(features, dim=2)).unflatten(2, (-1, 3))  # (B, M, children, 3)
+        return coarse, (coarse[:, :, None] + offsets).flatten(1, 2)[:, : self.points]
 
     def forward(self, partial: Tensor) -> Tensor:
         return self.generate(partial)[1]

@@ -2,9 +2,10 @@
 
 import math
 
+import torch
 from torch import Tensor, nn
 
-from mpc_bench import blocks, ops
+from mpc_bench import blocks
 from mpc_bench.blocks import Count
 
 SEEDS_PER_CENTER = 2
@@ -44,7 +45,7 @@ class UpsampleLayer(nn.Module):
         self, parents: Tensor, seeds: Tensor, seed_features: Tensor, keys: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """The children, and their features, which are the next layer's `keys`. The first layer has none."""
-        interpolated = blocks.interpolated(parents, seeds, seed_features, power=2)  # (B, N, width)
+        interpolated = blocks.interpolated(parents, seeds, seed_features, power=2, detach=False)  # (B, N, width)
         near = blocks.nearest_to(parents, parents, self.neighbours)
         queries = self.queries(parents, interpolated)
         features = self.transformer(parents, queries if keys is None else keys, queries, near, interpolated)
@@ -62,8 +63,11 @@ class SeedFormer(nn.Module):
         width: The channels of each point's feature. The patches have twice as many, and the global feature 4 times.
         centers: How many points each of the encoder's two set abstractions keeps. Each of the last gives two seeds.
         neighbours: The size of a neighbourhood in the point transformers and upsample transformers.
-        factors: Into how many children each upsample layer splits a point.
+        factors: Into how many children each upsample layer splits a point. By default (1, 2, 2) for 2,048 points,
+            (1, 4, 4) for 8,192 from 2,048, and (1, 4, 8) for 16,384.
         squared_loss: Whether the loss is of squared distances (CD-L2), or of plain ones (CD-L1).
+        sampling: The rule of farthest-point sampling. The authors' kernel is "pointnet2_ops".
+        partial_points: How many its input has, if not as many.
 
     Parts:
         encoder: The feature extractor. (B, N, 3) to (B, T, 3) patch centres, their (B, T, 2 * width) features and a
@@ -85,15 +89,18 @@ class SeedFormer(nn.Module):
         width: Count = 128,
         centers: tuple[Count, Count] = (512, 128),
         neighbours: Count = 20,
-        factors: tuple[Count, ...] = (1, 2, 2),
+        factors: tuple[Count, ...] | None = None,
         squared_loss: bool = False,
+        sampling: blocks.Sampling = "distinct",
+        partial_points: Count | None = None,
     ) -> None:
         super().__init__()
         blocks.require(width >= 8 and width % 4 == 0, "width must be a multiple of 4, and at least 8")
-        blocks.require(factors, "factors must not be empty")
+        blocks.require(factors != (), "factors must not be empty")
+        factors = factors or blocks.published_factors(points, partial_points)
         self.points, self.neighbours, self.squared_loss = points, neighbours, squared_loss
-        self.parent_count = math.ceil(points / math.prod(factors))
-        self.encoder = blocks.FeatureExtractor(width, centers, neighbours)
+        self.parent_count, self.sampling = math.ceil(points / math.prod(factors)), sampling
+        self.encoder = blocks.FeatureExtractor(width, centers, neighbours, sampling=sampling)
         self.spread = UpsampleTransformer(width, SEEDS_PER_CENTER, makes_seeds=True)
         self.seed_head = blocks.SeedGenerator(width)
         self.stages = nn.ModuleList(UpsampleLayer(width, factor, neighbours) for factor in factors)
@@ -104,7 +111,7 @@ class SeedFormer(nn.Module):
         features = self.spread(centers, features, features, blocks.nearest_to(centers, centers, self.neighbours))
         seeds, seed_features = self.seed_head(features, global_feature[:, None])
         clouds, keys = [seeds], None
-        cloud = ops.merge(seeds, partial, count=self.parent_count)
+        cloud = blocks.exactly(torch.cat([seeds, partial], dim=1), self.parent_count, self.sampling)
         for stage in self.stages:
             cloud, keys = stage(cloud, seeds, seed_features, keys)
             clouds.append(cloud)

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from mpc_bench import blocks, ops
+from mpc_bench import blocks
 from mpc_bench.blocks import Count
 
 
@@ -57,9 +57,13 @@ class SnowflakeNet(nn.Module):
         width: The channels of each point's feature. The global feature has 4 times as many, which is `feature_width`.
         centers: How many points each of the encoder's two set abstractions keeps.
         neighbours: The size of a neighbourhood in the point transformers and skip-transformers.
-        factors: Into how many children each stage splits a point.
-        squared_loss: Whether the loss is of squared distances (CD-L2), or of plain ones (CD-L1).
+        factors: Into how many children each stage splits a point. By default (1, 2, 2) for 2,048 points,
+            (1, 4, 4) for 8,192 from 2,048, and (1, 4, 8) for 16,384.
+        squared_loss: Whether the loss is of squared distances (CD-L2), or of plain ones (CD-L1). By default it is,
+            except for 16,384 points or more from fewer, as on PCN.
         seeds: How many seeds it makes.
+        sampling: The rule of farthest-point sampling. The authors' kernel is "pointnet2_ops".
+        partial_points: How many its input has, if not as many.
 
     Parts:
         encoder: The feature extractor. (B, N, 3) to a (B, feature_width) global feature.
@@ -79,16 +83,22 @@ class SnowflakeNet(nn.Module):
         width: Count = 128,
         centers: tuple[Count, Count] = (512, 128),
         neighbours: Count = 16,
-        factors: tuple[Count, ...] = (1, 2, 2),
-        squared_loss: bool = True,
+        factors: tuple[Count, ...] | None = None,
+        squared_loss: bool | None = None,
         seeds: Count = 256,
+        sampling: blocks.Sampling = "distinct",
+        partial_points: Count | None = None,
     ) -> None:
         super().__init__()
         blocks.require(width >= 8 and width % 4 == 0, "width must be a multiple of 4, and at least 8")
-        blocks.require(factors, "factors must not be empty")
+        blocks.require(factors != (), "factors must not be empty")
+        factors = factors or blocks.published_factors(points, partial_points)
+        if squared_loss is None:
+            squared_loss = points < 16384 or partial_points in (None, points)
+        self.sampling = sampling
         self.points, self.squared_loss, self.feature_width = points, squared_loss, 4 * width
         self.seed_count, self.parent_count = seeds, math.ceil(points / math.prod(factors))
-        self.encoder: nn.Module = FeatureExtractor(width, centers, neighbours, own_values=True)
+        self.encoder: nn.Module = FeatureExtractor(width, centers, neighbours, own_values=True, sampling=sampling)
         # A transposed convolution of one position, with the small first weights that torch gives such a layer.
         self.spread = nn.Linear(self.feature_width, seeds * width, bias=False)
         bound = (seeds * width) ** -0.5
@@ -104,7 +114,7 @@ class SnowflakeNet(nn.Module):
         global_feature = global_feature[:, None]  # one for all points
         seeds, _ = self.seed_head(features, global_feature)
         clouds, keys = [seeds], None
-        cloud = ops.merge(seeds, partial, count=self.parent_count)
+        cloud = blocks.exactly(torch.cat([seeds, partial], dim=1), self.parent_count, self.sampling)
         for stage in self.stages:
             cloud, keys = stage(cloud, global_feature, keys)
             clouds.append(cloud)

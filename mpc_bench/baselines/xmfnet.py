@@ -27,7 +27,7 @@ class SAGPool(nn.Module):
         return ops.gather(features * scores.relu().tanh(), best)
 
 
-def initialise_as_published(layer: nn.Module) -> None:
+def start_every_layer_normal(layer: nn.Module) -> None:
     if isinstance(layer, nn.Linear | nn.Conv2d | blocks.BlockLinear):
         nn.init.normal_(layer.weight, 0, 0.02)
     elif isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
@@ -51,6 +51,10 @@ class XMFNet(nn.Module):
         encoder_points: A larger partial is thinned to this many points for the encoder.
         centers: How many points each pooling layer keeps.
         neighbours: The k of each edge convolution.
+        raw_pixels: Whether the image stays in [0, 1], as the authors have it, and is not standardised as for ImageNet.
+        sampling: The rule of farthest-point sampling. The authors' kernel is "pointnet2_batch".
+        first_weights: The "authors", or "ours", which are normal in the decoder's linear layers too.
+        partial_points: How many its input has, if not as many.
 
     Parts:
         point_encoder: Edge convolutions and graph pooling, (B, N, 3) to (B, centers[1], width).
@@ -70,6 +74,7 @@ class XMFNet(nn.Module):
                 "encoder_points": 256,
                 "centers": (128, 64),
                 "neighbours": 10,
+                "first_weights": "ours",
             }
         }
     }
@@ -88,12 +93,17 @@ class XMFNet(nn.Module):
         encoder_points: Count = 2048,
         centers: tuple[Count, Count] = (512, 128),
         neighbours: Count = 20,
+        raw_pixels: bool = False,
+        sampling: blocks.Sampling = "distinct",
+        first_weights: blocks.FirstWeights = "authors",
+        partial_points: Count | None = None,
     ) -> None:
         super().__init__()
         blocks.require(width % 16 == 0, "width must be a multiple of 16")
         blocks.require(image_size >= 32, "image_size must be at least 32")
         blocks.require(width % heads == 0, "heads must divide width")
         self.points, self.encoder_points, self.image_weights = points, encoder_points, image_weights
+        self.sampling = sampling
 
         self.point_encoder = nn.Sequential(
             blocks.EdgeConvolution(3, width // 4, neighbours),
@@ -106,13 +116,26 @@ class XMFNet(nn.Module):
             blocks.PointNorm(width),
             blocks.leaky(),
         )
-        self.image_encoder = blocks.ImageEncoder(width // 4, image_size)
+        self.image_encoder = blocks.ImageEncoder(width // 4, image_size, raw_pixels)
         self.attentions = nn.ModuleList(blocks.NormedAttention(width, heads) for _ in range(5))
         self.decoder = blocks.BranchDecoder(
-            width, points, branches, hidden_width=hidden_width, map_width=width // 4, weight_width=weight_width
+            width,
+            points,
+            branches,
+            hidden_width=hidden_width,
+            map_width=width // 4,
+            weight_width=weight_width,
+            partial_points=partial_points,
+            sampling=sampling,
         )
         for part in self.point_encoder, self.image_encoder, self.decoder:
-            part.apply(initialise_as_published)
+            part.apply(start_every_layer_normal)
+        if first_weights == "authors":  # whose rule passes over linear layers
+            self.attentions.apply(blocks.start_as_torchs_attention)
+            for layer in self.decoder.generator.map:
+                if isinstance(layer, blocks.BlockLinear):
+                    bound = layer.weight.shape[2] ** -0.5
+                    nn.init.uniform_(layer.weight, -bound, bound)
 
     def load_initial_weights(self) -> None:
         if self.image_weights:
@@ -128,6 +151,6 @@ class XMFNet(nn.Module):
         return cross3(tokens, early, early)
 
     def forward(self, partial: Tensor, image: Tensor) -> Tensor:
-        tokens = self.point_encoder(blocks.farthest(partial, self.encoder_points))
+        tokens = self.point_encoder(blocks.farthest(partial, self.encoder_points, sampling=self.sampling))
         image_tokens = blocks.to_tokens(self.image_encoder(image))
         return self.decoder(self.fuse(tokens, image_tokens), partial)

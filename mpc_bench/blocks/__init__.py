@@ -15,6 +15,7 @@ from mpc_bench.blocks.losses import expansion_penalty, mean_edge, stepwise, tree
 from mpc_bench.blocks.neighbourhoods import (
     EdgeConvolution,
     EdgeLinear,
+    Sampling,
     SetAbstraction,
     exactly,
     farthest,
@@ -48,6 +49,7 @@ from mpc_bench.blocks.proxies import GeometryAwareTransformer, PointProxies
 from mpc_bench.blocks.pyramid import ImagePyramid, features_at
 from mpc_bench.blocks.resnet import GridPool, ImageEncoder, resized, to_tokens
 from mpc_bench.blocks.settings import Count, checked, require
+from mpc_bench.blocks.starts import FirstWeights, start_as_torchs_attention, start_normal
 from mpc_bench.blocks.transformer import BlockShape, DecoderBlock, EncoderBlock
 from mpc_bench.blocks.upsampling import (
     ChildDisplacement,
@@ -55,6 +57,7 @@ from mpc_bench.blocks.upsampling import (
     ParentQueries,
     SeedGenerator,
     multi_stage_loss,
+    published_factors,
 )
 from mpc_bench.ops.distances import auction_emd, nearest_offsets
 
@@ -72,6 +75,7 @@ __all__ = [
     "EncoderBlock",
     "ExactLinear",
     "FeatureExtractor",
+    "FirstWeights",
     "Fold",
     "GeometryAwareTransformer",
     "GridPool",
@@ -87,6 +91,7 @@ __all__ = [
     "PointProxies",
     "PointTransformer",
     "Residual",
+    "Sampling",
     "SeedGenerator",
     "SetAbstraction",
     "SkipTransformer",
@@ -119,10 +124,13 @@ __all__ = [
     "nearest_offsets",
     "nearest_to",
     "on_joined",
+    "published_factors",
     "require",
     "resized",
     "stacked_pointnets",
+    "start_as_torchs_attention",
     "start_large",
+    "start_normal",
     "start_small",
     "stepwise",
     "to_tokens",

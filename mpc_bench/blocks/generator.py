@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from mpc_bench.blocks.neighbourhoods import exactly
+from mpc_bench.blocks.neighbourhoods import Sampling, exactly
 from mpc_bench.blocks.parallel import BlockLinear, block_layers
 from mpc_bench.blocks.pointwise import full_precision
 from mpc_bench.blocks.stock import is_stock
@@ -40,18 +40,31 @@ class PointGenerator(nn.Module):
 
 
 class BranchDecoder(nn.Module):
-    """The decoder of XMFNet and EGIInet: branches generate half of the output, and the partial gives the rest."""
+    """The decoder of XMFNet and EGIInet: branches generate half of the output, and the partial gives the rest.
+
+    Where the partial has fewer points than that, the branches make up for them.
+    """
 
     def __init__(
-        self, width: int, points: int, branches: int, *, hidden_width: int, map_width: int, weight_width: int
+        self,
+        width: int,
+        points: int,
+        branches: int,
+        *,
+        hidden_width: int,
+        map_width: int,
+        weight_width: int,
+        partial_points: int | None = None,
+        sampling: Sampling = "distinct",
     ) -> None:
         super().__init__()
-        self.points, self.generated = points, points // 2
+        self.points, self.sampling = points, sampling
+        self.generated = max(points // 2, points - (partial_points or points))
         map_widths = width, hidden_width, hidden_width, hidden_width, map_width
         weigh_widths = math.ceil(weight_width / 2), weight_width
         self.generator = PointGenerator(branches, math.ceil(self.generated / branches), map_widths, weigh_widths)
 
     def forward(self, tokens: Tensor, partial: Tensor) -> Tensor:
         """(B, T, width) and (B, N, 3) to (B, points, 3)."""
-        kept = exactly(partial, self.points - self.generated)
+        kept = exactly(partial, self.points - self.generated, self.sampling)
         return torch.cat([self.generator(tokens)[:, : self.generated], kept], dim=1)

@@ -1,6 +1,7 @@
 """Layers that pool over each point's nearest neighbours."""
 
 import math
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -18,26 +19,31 @@ from mpc_bench.blocks.pointwise import (
     strongest_neighbours,
 )
 from mpc_bench.blocks.stock import is_stock, is_stock_linear, is_stock_norm
+from mpc_bench.ops.authors_fps import KernelName, authors_fps
+
+# The rule of farthest-point sampling: that of `ops.fps`, whose rows are distinct, or of a kernel in published code.
+Sampling = Literal["distinct", KernelName]
 
 
-def farthest(points: Tensor, most: int, *, in_order: bool = False) -> Tensor:
+def farthest(points: Tensor, most: int, *, in_order: bool = False, sampling: Sampling = "distinct") -> Tensor:
     """Farthest-point sampling: the cloud's `most` farthest points, of which any first few are the farthest few.
 
     A cloud that has no more comes back as it is, unless it is wanted `in_order` too.
     """
     if most >= points.shape[1] and not in_order:
         return points
-    return ops.gather(points, farthest_rows(points, most))
+    return ops.gather(points, farthest_rows(points, most, sampling))
 
 
-def exactly(points: Tensor, count: int) -> Tensor:
+def exactly(points: Tensor, count: int, sampling: Sampling = "distinct") -> Tensor:
     """The cloud's `count` farthest points, or a cloud with fewer repeated."""
-    return farthest(points, count).repeat(1, math.ceil(count / points.shape[1]), 1)[:, :count]
+    return farthest(points, count, sampling=sampling).repeat(1, math.ceil(count / points.shape[1]), 1)[:, :count]
 
 
-def farthest_rows(points: Tensor, most: int) -> Tensor:
+def farthest_rows(points: Tensor, most: int, sampling: Sampling = "distinct") -> Tensor:
     """`ops.fps`, with all the rows of a cloud that has fewer than `most`."""
-    return ops.fps(points, min(most, points.shape[1]))
+    count = min(most, points.shape[1])
+    return ops.fps(points, count) if sampling == "distinct" else authors_fps(points, count, sampling)
 
 
 def nearest_to(queries: Tensor, points: Tensor, k: int) -> Tensor:
@@ -45,24 +51,35 @@ def nearest_to(queries: Tensor, points: Tensor, k: int) -> Tensor:
     return ops.knn(queries, points, min(k, points.shape[1]))
 
 
-def interpolated(points: Tensor, sources: Tensor, features: Tensor, power: int) -> Tensor:
-    """(B, N, C): the mean of the 3 nearest `sources`' features, by the inverse of that power of their distance."""
+def interpolated(points: Tensor, sources: Tensor, features: Tensor, power: int, *, detach: bool = True) -> Tensor:
+    """(B, N, C): the mean of the 3 nearest `sources`' features, by the inverse of that power of their distance.
+
+    The distances carry a gradient only without `detach`.
+    """
     near = nearest_to(points, sources, 3)
-    squared = (ops.gather(sources, near) - points[:, :, None]).detach().square().sum(dim=3, keepdim=True)
-    weights = 1 / (squared ** (power / 2) + 1e-8)
+    distances = torch.linalg.vector_norm(ops.gather(sources, near) - points[:, :, None], dim=3, keepdim=True)
+    weights = 1 / ((distances.detach() if detach else distances) ** power + 1e-8)
     return (ops.gather(features, near) * (weights / weights.sum(dim=2, keepdim=True))).sum(dim=2)
 
 
 class SetAbstraction(nn.Module):
     """PointNet++'s (Qi et al. 2017): from points and their features to fewer centres and theirs."""
 
-    def __init__(self, inputs: int, outputs: int, centers: int, neighbours: int, norm: bool = True) -> None:
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        centers: int,
+        neighbours: int,
+        norm: bool = True,
+        sampling: Sampling = "distinct",
+    ) -> None:
         super().__init__()
-        self.centers, self.neighbours = centers, neighbours
+        self.centers, self.neighbours, self.sampling = centers, neighbours, sampling
         self.mlp = mlp(3 + inputs, outputs // 2, outputs, norm=norm)
 
     def forward(self, points: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
-        centers = farthest(points, self.centers, in_order=True)
+        centers = farthest(points, self.centers, in_order=True, sampling=self.sampling)
         near = nearest_to(centers, points, self.neighbours)
         offsets = ops.gather(points, near) - centers[:, :, None]
         stock = stock_layers(self.mlp)

@@ -7,9 +7,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mpc_bench import ops
-from mpc_bench.blocks.neighbourhoods import EdgeLinear, farthest, farthest_rows, nearest_to
+from mpc_bench.blocks.neighbourhoods import EdgeLinear, Sampling, farthest, farthest_rows, nearest_to
 from mpc_bench.blocks.pointwise import joined_linear, leaky, max_of_mlp, max_over_neighbours, mlp, on_joined
 from mpc_bench.blocks.settings import require
+from mpc_bench.blocks.starts import start_normal
 from mpc_bench.blocks.transformer import BlockShape, DecoderBlock, EncoderBlock
 
 _NORM_GROUPS = 4
@@ -24,16 +25,19 @@ class GroupNormEdgeConvolution(nn.Module):
         self.linear, self.norm = EdgeLinear(inputs, outputs, bias=False), nn.GroupNorm(_NORM_GROUPS, outputs)
 
     def forward(self, centers: Tensor, context: Tensor, near: Tensor) -> Tensor:
-        edges = self.norm(self.linear(centers, context, near).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        edges = self.linear(centers, context, near).permute(0, 3, 1, 2)
+        if not self.training:  # with the channels last a CPU is faster, but moves a padded cloud's output by 1e-4
+            edges = edges.contiguous()
+        edges = self.norm(edges).permute(0, 2, 3, 1)
         return functional.leaky_relu(max_over_neighbours(edges), 0.2)
 
 
 class PointProxies(nn.Module):
     """PoinTr's small DGCNN: (B, N, 3) to (B, centers[1], 3) centres and their (B, centers[1], 4 * width) features."""
 
-    def __init__(self, width: int, centers: tuple[int, int], neighbours: int) -> None:
+    def __init__(self, width: int, centers: tuple[int, int], neighbours: int, sampling: Sampling = "distinct") -> None:
         super().__init__()
-        self.centers, self.neighbours = centers, neighbours
+        self.centers, self.neighbours, self.sampling = centers, neighbours, sampling
         self.embed = nn.Linear(3, 8)
         self.within = nn.ModuleList(
             [GroupNormEdgeConvolution(8, width), GroupNormEdgeConvolution(2 * width, 2 * width)]
@@ -47,7 +51,7 @@ class PointProxies(nn.Module):
         for within, down, count in zip(self.within, self.down, self.centers, strict=True):
             near = nearest_to(points, points, self.neighbours)
             features = within(features, features, near)
-            kept = farthest_rows(points, count)
+            kept = farthest_rows(points, count, self.sampling)
             features = down(ops.gather(features, kept), features, ops.gather(near, kept))
             points = ops.gather(points, kept)
         return points, features
@@ -56,7 +60,7 @@ class PointProxies(nn.Module):
 class GeometryAwareTransformer(nn.Module):
     """PoinTr's encoder and decoder (Yu et al. 2021). Call `encode`, choose the queries' centres, and call `decode`.
 
-    The arguments up to `proxy_width` are PoinTr's settings. The others are those in which AdaPoinTr differs from it.
+    The arguments up to `sampling` are PoinTr's settings. The others are those in which AdaPoinTr differs from it.
 
     Args:
         token_hidden: The hidden channels of `to_tokens`, if not `width`.
@@ -90,6 +94,8 @@ class GeometryAwareTransformer(nn.Module):
         centers: tuple[int, int],
         neighbours: int,
         proxy_width: int,
+        position_width: int | None = None,
+        sampling: Sampling = "distinct",
         token_hidden: int | None = None,
         norm: bool = True,
         activation: Callable[[], nn.Module] = leaky,
@@ -102,11 +108,11 @@ class GeometryAwareTransformer(nn.Module):
         require(width >= 12, "width must be at least 12")
         require(width % heads == 0, "heads must divide width")
         require(proxy_width % _NORM_GROUPS == 0, f"proxy_width must be a multiple of {_NORM_GROUPS}")
-        self.encoder_points, self.repeats_positions = encoder_points, repeats_positions
+        self.encoder_points, self.repeats_positions, self.sampling = encoder_points, repeats_positions, sampling
         shape = BlockShape(width, heads, 2 * width, bias, eps)
-        self.proxies = PointProxies(proxy_width, centers, neighbours)
+        self.proxies = PointProxies(proxy_width, centers, neighbours, sampling)
         self.to_tokens = mlp(4 * proxy_width, token_hidden or width, width, norm=norm, activation=activation)
-        self.to_positions = mlp(3, width // 3, width, norm=norm, activation=activation)
+        self.to_positions = mlp(3, position_width or width // 3, width, norm=norm, activation=activation)
         self.encoder = nn.ModuleList(EncoderBlock(shape, has_graph=number == 0) for number in range(encoder_depth))
         self.to_code = mlp(width, code_width, code_width, norm=norm, activation=activation)
         self.to_centers = mlp(code_width, code_width, 3 * queries, norm=False, activation=center_activation, exact=True)
@@ -115,12 +121,28 @@ class GeometryAwareTransformer(nn.Module):
         self.to_second_code = mlp(width, code_width, code_width, activation=leaky)
         self.reduce = nn.Linear(width + 3 + code_width, width)
 
+    @torch.no_grad()
+    def start_as_published(self, convolutions: bool) -> None:
+        """The authors' first weights. PoinTr's MLPs on points are `convolutions`, which it starts by Xavier's rule."""
+        mlps = nn.ModuleList([self.to_tokens, self.to_positions, self.to_code, self.to_queries])
+        start_normal(self.encoder, self.to_centers, self.decoder, deviation=0.02)
+        if convolutions:
+            for layer in self.proxies.embed, *mlps.modules():
+                if isinstance(layer, nn.Linear):
+                    nn.init.xavier_normal_(layer.weight)
+        else:
+            start_normal(mlps, deviation=0.02)
+        for layer in self.proxies.modules():
+            if isinstance(layer, EdgeLinear):  # there it is one layer, with twice the inputs of either half
+                layer.edge.weight.mul_(0.5**0.5)
+                layer.center.weight.mul_(0.5**0.5)
+
     def encode(self, partial: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The (B, queries, 3) predicted centres, followed by what `decode` needs of the input.
 
         That is the (B, code_width) global feature, the (B, T, width) encoded proxies and their (B, T, 3) centres.
         """
-        centers, features = self.proxies(farthest(partial, self.encoder_points))
+        centers, features = self.proxies(farthest(partial, self.encoder_points, sampling=self.sampling))
         tokens, positions = self.to_tokens(features), self.to_positions(centers)
         near = nearest_to(centers, centers, _GRAPH_NEIGHBOURS)
         for number, block in enumerate(self.encoder):

@@ -33,14 +33,17 @@ class BasicBlock(nn.Module):
 
 
 class ImageEncoder(nn.Module):
-    """(B, 3, H, W) images in [0, 1] to (B, 4 * width, size / 16, size / 16) features."""
+    """(B, 3, H, W) images in [0, 1] to (B, 4 * width, size / 16, size / 16) features.
+
+    It standardises them as for ImageNet, unless it takes `raw_pixels`.
+    """
 
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, width: int, size: int) -> None:
+    def __init__(self, width: int, size: int, raw_pixels: bool = False) -> None:
         super().__init__()
-        self.size = size
+        self.size, self.raw_pixels = size, raw_pixels
         self.conv1, self.bn1 = nn.Conv2d(3, width, 7, 2, 3, bias=False), nn.BatchNorm2d(width)
         self.layer1 = nn.Sequential(BasicBlock(width, width, 1), BasicBlock(width, width, 1))
         self.layer2 = nn.Sequential(BasicBlock(width, 2 * width, 2), BasicBlock(2 * width, 2 * width, 1))
@@ -66,7 +69,9 @@ class ImageEncoder(nn.Module):
             ) from error
 
     def forward(self, image: Tensor) -> Tensor:
-        image = (resized(image, self.size) - self.mean) / self.deviation
+        image = resized(image, self.size)
+        if not self.raw_pixels:
+            image = (image - self.mean) / self.deviation
         image = image.contiguous(memory_format=torch.channels_last)
         return self.layer3(self.layer2(self.layer1(self._stem(image).relu())))
 

@@ -3,27 +3,49 @@
 All channels are multiples of one `width`, which is 128 in both papers.
 """
 
+import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from mpc_bench.blocks.attention import PointTransformer
-from mpc_bench.blocks.neighbourhoods import SetAbstraction, farthest
+from mpc_bench.blocks.neighbourhoods import Sampling, SetAbstraction, farthest
 from mpc_bench.blocks.pointwise import Residual, max_of_mlp, max_over_points, mlp, on_joined
 from mpc_bench.ops.distances import chamfer, chamfer_l1, nearest_offsets
 
 _GROUPED_NEIGHBOURS = 16
+_FIRST_PARENTS = 512
+
+
+def published_factors(points: int, partial_points: int | None) -> tuple[int, int, int]:
+    """(1, 2, 2) for 2,048 points or as many as the input has, (1, 4, 4) for 8,192 and (1, 4, 8) for 16,384.
+
+    Only the last factor grows, so `multi_stage_loss` never samples more than 2,048 points of a larger ground truth.
+    """
+    if partial_points is None or partial_points == points:
+        return 1, 2, 2
+    last = math.ceil(points / (4 * min(_FIRST_PARENTS, partial_points)))
+    return (1, 2, 2) if last == 1 else (1, 4, last)
 
 
 class FeatureExtractor(nn.Module):
     """Two set abstractions, each followed by a point transformer over `neighbours`, and a third over all centres."""
 
-    def __init__(self, width: int, centers: tuple[int, int], neighbours: int, own_values: bool = False) -> None:
+    def __init__(
+        self,
+        width: int,
+        centers: tuple[int, int],
+        neighbours: int,
+        own_values: bool = False,
+        sampling: Sampling = "distinct",
+    ) -> None:
         super().__init__()
         self.abstractions, self.transformers = nn.ModuleList(), nn.ModuleList()
         for inputs, outputs, count in (3, width, centers[0]), (width, 2 * width, centers[1]):
-            self.abstractions.append(SetAbstraction(inputs, outputs, count, _GROUPED_NEIGHBOURS, norm=False))
+            self.abstractions.append(
+                SetAbstraction(inputs, outputs, count, _GROUPED_NEIGHBOURS, norm=False, sampling=sampling)
+            )
             self.transformers.append(
                 PointTransformer(outputs, width // 2, neighbours, hidden=2 * width, own_values=own_values)
             )

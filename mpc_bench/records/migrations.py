@@ -15,10 +15,32 @@ from mpc_bench.shipped import shipped_folder
 # A run records every setting of its network, so one that lacks a setting trained before that mend. Only add to this.
 NETWORKS_BEFORE_MENDS: dict[str, dict[str, Any]] = {
     "vrcnet": {"rectify_feature": False},
+    "grnet": {"children": None, "lattice": "cells", "first_weights": "ours"},
+    "pointr": {"position_width": None, "sampling": "distinct", "first_weights": "ours"},
+    "adapointr": {"position_width": None, "hidden_width": None, "sampling": "distinct", "first_weights": "ours"},
+    "snowflakenet": {"sampling": "distinct"},
+    "seedformer": {"sampling": "distinct"},
+    "xmfnet": {"raw_pixels": False, "sampling": "distinct", "first_weights": "ours"},
+    "egiinet": {"block_eps": 1e-6, "sampling": "distinct", "first_weights": "ours"},
 }
 # The training settings that a mend changed in a network's `recipe` config, each with the value that it had.
 RECIPES_BEFORE_MENDS: dict[str, dict[str, Any]] = {
     "pfnet": {"adam_eps": 1e-8},
+    "pointr": {
+        "schedule": "steps",
+        "decay": 0.9,
+        "decay_at": tuple(epoch / 300 for epoch in range(21, 300, 21)),
+        "augment": (),
+    },
+    "adapointr": {
+        "schedule": "steps",
+        "decay": 0.9,
+        "decay_at": tuple(epoch / 600 for epoch in range(21, 600, 21)),
+        "augment": (),
+    },
+    "snowflakenet": {"augment": ()},
+    "seedformer": {"augment": ()},
+    "grnet": {"augment": ()},
 }
 
 # The presets of version 1, whose runs stored no label. Never edit these: today's presets are with their networks.
