@@ -1,0 +1,62 @@
+"""What each network's authors save, and what their configs say of each dataset that no tensor's shape tells."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+from mpc_bench.importing.grnet import GRNET
+from mpc_bench.importing.pointr import ADAPOINTR, POINTR
+from mpc_bench.importing.snowflakenet import SEEDFORMER, SNOWFLAKENET
+from mpc_bench.importing.transfer import Converter
+from mpc_bench.importing.xmfnet import EGIINET, XMFNET
+
+# How the authors' test loader brings a partial to 2,048 rows. None is the dataset's own way, as on ShapeNet-55.
+AuthorsPadding = Literal[
+    "zeros",  # shuffled, and cut or padded with rows of zeros
+    "repeat",  # every point as often as fits, and some once more
+    "resampled",  # its farthest points, of a random count from 512 to 1,024, and then as "repeat"
+    "vipc_kernel",  # repeated in place to 3,500 rows, and sampled by the kernel "pointnet2_batch"
+    None,
+]
+
+
+class TrainingSet(NamedTuple):
+    points: int  # of its ground truth
+    padding: AuthorsPadding
+    settings: Mapping[str, Any] = {}
+
+
+class Release(NamedTuple):
+    converter: Converter
+    containers: tuple[str, ...]  # the keys under which the authors' code reads the state dict
+    own_key: str  # one that no other network here has
+    trained_on: Mapping[str, TrainingSet]
+
+
+_CROPPED = dict.fromkeys(["shapenet55", "shapenet34"], TrainingSet(8192, None))
+_PROJECTED = dict.fromkeys(
+    ["projected-shapenet55", "projected-shapenet34"], TrainingSet(8192, "zeros", {"centers": [256, 128]})
+)
+_PCN = {"pcn": TrainingSet(16384, "zeros")}
+_VIPC = {"vipc": TrainingSet(2048, "vipc_kernel")}
+
+RELEASES = {
+    "pointr": Release(POINTR, ("base_model", "model"), "base_model.encoder.0.attn.qkv.weight", _PCN | _CROPPED),
+    "adapointr": Release(
+        ADAPOINTR, ("base_model", "model"), "base_model.query_ranking.0.weight", _PCN | _CROPPED | _PROJECTED
+    ),
+    "snowflakenet": Release(
+        SNOWFLAKENET,
+        ("model",),
+        "decoder.decoder_coarse.ps.weight",
+        {"pcn": TrainingSet(16384, "resampled")} | _CROPPED,
+    ),
+    "seedformer": Release(
+        SEEDFORMER,
+        ("model",),
+        "seed_generator.uptrans.conv_key.weight",
+        {"pcn": TrainingSet(16384, "repeat")} | _CROPPED,
+    ),
+    "grnet": Release(GRNET, ("grnet",), "dconv10.0.weight", _PCN),
+    "xmfnet": Release(XMFNET, ("model_state_dict", "model"), "pc_encoder.pool1.score_layer.weight", _VIPC),
+    "egiinet": Release(EGIINET, ("model",), "encoder.im_to_token.proj.weight", _VIPC),
+}
