@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from mpc_bench.documents import json_digest
 from mpc_bench.records.code import Source
 
-_OUR_LAYERS = "mpc_bench.baselines.", "mpc_bench.blocks", "mpc_bench.ops"
+_OUR_LAYERS = "mpc_bench.baselines.", "mpc_bench.blocks", "mpc_bench.extensions", "mpc_bench.ops"
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
