@@ -28,12 +28,12 @@ BATCH = 48
 
 
 def write_pcd(path: Path, points: np.ndarray, encoding: str) -> None:
-    """In float32, as Open3D writes it."""
+    """In float32. As text it has 8 digits, as the PCN files in PoinTr's repository do."""
     header = "VERSION 0.7\nFIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nCOUNT 1 1 1\n"
     header += f"WIDTH {len(points)}\nHEIGHT 1\nPOINTS {len(points)}\nDATA {encoding}\n"
     body = points.astype("<f4").tobytes()
     if encoding == "ascii":
-        body = (len(points) * "%.10g %.10g %.10g\n" % tuple(points.astype("<f4").flat)).encode()
+        body = (len(points) * "%.8g %.8g %.8g\n" % tuple(points.astype("<f4").flat)).encode()
     write(path, header.encode() + body)
 
 

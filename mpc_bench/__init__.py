@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from mpc_bench.workflows.compare import compare
     from mpc_bench.workflows.complete import complete
     from mpc_bench.workflows.evaluate import evaluate
+    from mpc_bench.workflows.import_checkpoint import import_checkpoint
     from mpc_bench.workflows.plot import plot
     from mpc_bench.workflows.submit import submit
     from mpc_bench.workflows.train import load_model, train
@@ -33,6 +34,7 @@ __all__ = [
     "evaluate",
     "extensions",
     "fscore",
+    "import_checkpoint",
     "load",
     "load_model",
     "ops",
@@ -57,6 +59,7 @@ _HOMES = {
     "evaluate": "workflows.evaluate:evaluate",
     "extensions": "extensions:",
     "fscore": "ops.distances:fscore",
+    "import_checkpoint": "workflows.import_checkpoint:import_checkpoint",
     "load": "datasets.samples:load",
     "load_model": "workflows.train:load_model",
     "ops": "ops:",

@@ -219,13 +219,13 @@ def test_a_run_on_pcn_takes_its_defaults_and_keeps_its_padding(trees, pcn_run):
     assert (run.label, run.settings.augment, run.settings.padding) == (
         "pcn-small (batch_size=4, steps=4)",
         ("mirror",),
-        "repeat",
+        "cyclic",
     )
     assert sorted(run.val_ids) == ["car/n4", "chair/m4"]
     validated = mpc_bench.evaluate(pcn_run, trees / "PCN", split="val")
     assert read_notes(pcn_run / "weights.safetensors")["val_cd_l1"] == pytest.approx(validated.mean.cd_l1, rel=1e-5)
 
-    for padding, zero_rows in ("repeat", False), ("zeros", True):
+    for padding, zero_rows in ("cyclic", False), ("zeros", True):
         model, inputs = mpc_bench.load_model(train("pcn", trees / "PCN", padding, padding=padding)), []
         model.network.register_forward_pre_hook(lambda _, given, inputs=inputs: inputs.append(given[0]))
         for dataset in "PCN", "KITTI":
@@ -289,7 +289,7 @@ def test_fidelity_and_mmd_are_those_of_trying_every_car(trees, pcn_run):
         for sample in mpc_bench.load(trees / "PCN", split=split)
         if sample["category"] == "car"
     ]
-    samples, due = mpc_bench.load(trees / "KITTI").for_model(None, "repeat"), []
+    samples, due = mpc_bench.load(trees / "KITTI").for_model(None, "cyclic"), []
     for sample in samples:
         output = model(sample["partial"][None])[0].detach()
         fidelity = (KDTree(output).query(np.unique(sample["partial"], axis=0))[0] ** 2).mean()

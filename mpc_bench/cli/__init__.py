@@ -19,6 +19,7 @@ from mpc_bench.cli import (
     export,
     figure,
     import_,
+    import_checkpoint,
     inspect,
     leaderboard,
     models,
@@ -77,6 +78,6 @@ def _skip_the_last_collection() -> None:
 
 for _module in (
     *(demo, build, inspect, verify, show, models, train, evaluate, predict, benchmark, compare, figure, report),
-    *(submit, leaderboard, complete, import_, export),
+    *(submit, leaderboard, complete, import_checkpoint, import_, export),
 ):
     main.add_command(_module.command)

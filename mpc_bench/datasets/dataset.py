@@ -101,6 +101,10 @@ class Dataset(ABC):
         """The SHA-256 of what the object was made from, or its ShapeNet model id, or "" if neither is known."""
         return ""
 
+    def trains_elsewhere(self) -> set[str]:
+        """The `file_hash` of each object of another dataset that models for this one are meant to train on."""
+        return set()
+
     def copies(self, task: str) -> dict[str, str]:
         """The task's test objects whose files are copies of a training object's, each with that object."""
         return {}

@@ -82,6 +82,9 @@ class KittiDataset(InPlaceDataset):
                 yield self._pcn.shape_of(car)
                 progress.advance()
 
+    def trains_elsewhere(self) -> set[str]:
+        return set(map(self._pcn.file_hash, self._pcn.ids("supervised", "trainval")))
+
     def require_files(self, ids: Collection[str]) -> None:
         scans, boxes = ([name_of(object_id) + suffix for object_id in ids] for suffix in (".pcd", ".txt"))
         refuse_missing(self._root, {self._root / "cars": scans, self._root / "bboxes": boxes})

@@ -1,11 +1,13 @@
 """The ways in which loaders bring a partial cloud to a fixed number of rows."""
 
 import numpy as np
+import torch
 
 from mpc_bench.geometry.sampling import repeat_in_place
 from mpc_bench.kernels.fps import farthest_points
+from mpc_bench.ops.authors_fps import authors_fps
 from mpc_bench.protocol import Padding
-from mpc_bench.protocol.draws import uniform
+from mpc_bench.protocol.draws import draw, uniform
 
 _VIPC_STORED_POINTS = 3500
 
@@ -15,8 +17,12 @@ def padded(partial: np.ndarray, count: int, padding: Padding, seed: int) -> np.n
     match padding:
         case "cyclic":
             return np.resize(some_points(partial, count, seed), (count, 3))
-        case "repeat":  # as SnowflakeNet and SeedFormer do: every point as often as fits, and some once more
-            return np.resize(_shuffled(partial, seed)[:count], (count, 3))
+        case "repeat":  # as SeedFormer does, which keeps only the first rows of a longer cloud
+            return np.resize(partial, (count, 3))
+        case "resampled":  # as SnowflakeNet does: a quarter to a half of `count` farthest points, from a random row
+            size = max(1, count // 4 + draw("resampled", seed) % (count // 4 + 1))
+            shuffled = _shuffled(partial, seed)
+            return np.resize(shuffled[farthest_points(shuffled, min(size, len(partial)))], (count, 3))
         case "zeros":  # as PoinTr and GRNet do
             kept = _shuffled(partial, seed)[:count]
             return np.concatenate([kept, np.zeros((count - len(kept), 3), kept.dtype)])
@@ -25,19 +31,25 @@ def padded(partial: np.ndarray, count: int, padding: Padding, seed: int) -> np.n
         case "farthest":
             return _as_duinnet_gets_it(partial, count)
         case "vipc":
-            stored = max(_VIPC_STORED_POINTS, count)
-            if len(partial) < stored:
-                partial = repeat_in_place(partial, stored)
-            return partial[farthest_points(partial, count)]
+            rows = _as_vipc_stores_it(partial, count)
+            return rows[farthest_points(rows, count)]
+        case "vipc_kernel":  # as XMFNet and EGIInet do, whose kernel repeats one point once the distinct ones run out
+            rows = _as_vipc_stores_it(partial, count)
+            return rows[authors_fps(torch.from_numpy(rows)[None], count, "pointnet2_batch")[0].numpy()]
 
 
 def some_points(cloud: np.ndarray, most: int, seed: int) -> np.ndarray:
-    """A random choice, if it has too many. One seed gives the points that the `repeat` and `zeros` paddings keep."""
+    """A random choice, if it has too many. One seed gives the points that the `zeros` padding keeps."""
     return cloud if len(cloud) <= most else _shuffled(cloud, seed)[:most]
 
 
 def _shuffled(cloud: np.ndarray, seed: int) -> np.ndarray:
     return cloud[np.argsort(uniform(seed, len(cloud)))]  # no two draws are equal, so any sort gives one order
+
+
+def _as_vipc_stores_it(partial: np.ndarray, count: int) -> np.ndarray:
+    stored = max(_VIPC_STORED_POINTS, count)
+    return repeat_in_place(partial, stored) if len(partial) < stored else partial
 
 
 def _as_duinnet_gets_it(partial: np.ndarray, count: int) -> np.ndarray:

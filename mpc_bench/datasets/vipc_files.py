@@ -7,11 +7,10 @@ from pathlib import Path
 
 from mpc_bench.errors import UserError
 from mpc_bench.protocol.catalogue import category_of, name_of
-from mpc_bench.protocol.synsets import CATEGORY_OF_SYNSET
+from mpc_bench.protocol.synsets import CATEGORY_OF_SYNSET, PCN_CATEGORIES
 
 # The eight categories that papers score. Lines of the other five are skipped.
-_SCORED = "airplane", "cabinet", "car", "chair", "lamp", "sofa", "table", "watercraft"
-SYNSETS = {category: synset for synset, category in CATEGORY_OF_SYNSET.items() if category in _SCORED}
+SYNSETS = {category: synset for synset, category in CATEGORY_OF_SYNSET.items() if category in PCN_CATEGORIES}
 VIEWS = 24
 METADATA = "rendering_metadata.txt"
 CLOUDS = tuple(f"{view:02d}.dat" for view in range(VIEWS))

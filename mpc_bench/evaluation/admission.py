@@ -20,6 +20,7 @@ from mpc_bench.loading.designs import measure_design, measure_run
 from mpc_bench.loading.model import Model, Needs
 from mpc_bench.loading.modes import evaluating
 from mpc_bench.loading.networks import sources_of, spare_copy
+from mpc_bench.loading.per_category import require_runs_for
 from mpc_bench.loading.stored_runs import StoredRun, distinct, noting_loaded_runs, runs_within
 from mpc_bench.records.leaks import Scoring, refuse_leaks
 from mpc_bench.records.models import ModelInfo
@@ -73,6 +74,7 @@ def _fitted(predictor: Predictor, info: ModelInfo) -> Predictor:
 def identify(model: Model, samples: Samples, device: torch.device, batch_size: int = 2) -> ModelInfo:
     """All that a result says of the model. Raises UserError if a run within it has seen these samples."""
     require_inputs(model.info.model, model.needs, samples.dataset)
+    require_runs_for(model.info, samples.ids)
     if model.run:
         _require_like_data(model.run, model, samples.dataset)
     # One call shows which Modules it runs, and lets it load or set itself up.
@@ -109,7 +111,7 @@ def _of_a_run(model: Model, run: StoredRun, inner_runs: Sequence[StoredRun], sam
     outside_objects = max(_count_outside_objects(each, samples) for each in (run, *unrecorded))
     started_from = (*info.started_from, *(inner.as_start() for inner in unrecorded))
     design, spare = info.design, None if info.design else spare_copy(model)
-    if spare and info.source:  # it has recorded none, or its code has changed since
+    if spare and info.source and run.record.train_ids:  # it has recorded none, or its code has changed since
         design = measure_run(spare, run.record, info.source)
     return info.model_copy(update={"outside_objects": outside_objects, "started_from": started_from, "design": design})
 
@@ -122,6 +124,8 @@ def _of_a_callable(model: Model, runs: Sequence[StoredRun], samples: Samples, de
         known = {field: getattr(run.info, field) or getattr(info, field) for field in _OF_A_RUN}
         outside_objects = max(info.outside_objects, _count_outside_objects(run, samples))
         info = info.model_copy(update=known | {"outside_objects": outside_objects})
+        if run.info.authors_dataset and (info.categories_with_runs or len(runs) == 1):
+            info = info.model_copy(update={"authors_dataset": run.info.authors_dataset})
 
     modules = [model.bare(), *model.outside_modules]
     tensors = weight_hashes.digest_of_modules(modules)

@@ -123,9 +123,9 @@ class Independence:
         return [own if row in kept else other for row, (own, other) in pairs]
 
     def _call(self, rows: _Rows, seed: int = 0) -> _Output:
-        batch, truth, _, _ = read_batch(self._samples, rows, self._device)
+        batch, truth, ids, _ = read_batch(self._samples, rows, self._device)
         with seeded(seed, self._device):
-            points = check_prediction(self._model(batch), rows, truth, self._samples.format.output_points)
+            points = check_prediction(self._model.complete(batch, ids), rows, truth, self._samples.format.output_points)
             self._draws.add(next_draws(self._device))
         return _Output(points, truth)
 

@@ -73,7 +73,7 @@ class Predictor:
     def _complete(self, part: Part, labelled: Labelled) -> Completed:
         with seeded(draw("batch", self.seed, part.positions[0]), self.world.device):
             began = time.perf_counter()
-            output = self.model(labelled.batch)
+            output = self.model.complete(labelled.batch, labelled.ids)
             self.world.synchronize()
             seconds = time.perf_counter() - began
         prediction = check_prediction(output, part.choices, labelled.complete, self.samples.format.output_points)

@@ -13,6 +13,7 @@ from mpc_bench.evaluation.metrics import Extra
 from mpc_bench.evaluation.tally import Scored
 from mpc_bench.protocol import METRICS
 from mpc_bench.protocol.datasets import ScoringRules
+from mpc_bench.protocol.training_sets import TRAINING_SETS
 from mpc_bench.records.averaging import Averages, ModelAverages, ObjectTotals, average_without, combine, within_range
 from mpc_bench.records.datasets import SampleFormat
 from mpc_bench.records.results import TURNING_ALONE, ExtraScore, Result, Setup
@@ -80,6 +81,14 @@ def _averages(setup: Setup, ids: np.ndarray, values: np.ndarray, duplicates: dic
 
 def _notes_on_the_model(setup: Setup, usual: SampleFormat) -> list[str]:
     notes = []
+    if setup.authors_dataset:
+        title = TRAINING_SETS[setup.authors_dataset].title
+        notes.append(
+            f"{setup.model} has the weights that its authors released for {title}. "
+            "They may have chosen that checkpoint on the test objects."
+        )
+    if setup.categories_with_runs:
+        notes.append(f"{setup.model} is one network for each category.")
     if setup.output_points:
         notes.append(
             f"{setup.model} makes {setup.output_points:,} points, not the {usual.output_points:,} of this dataset. "

@@ -41,7 +41,8 @@ def normalisation(points: np.ndarray) -> tuple[np.ndarray, float]:
 
 def box_of(points: np.ndarray) -> tuple[np.ndarray, float]:
     """The middle of the bounding box, and the length of its diagonal."""
-    low, high = points.min(axis=0), points.max(axis=0)
+    columns = np.ascontiguousarray(points.T)  # which NumPy reduces several times as fast
+    low, high = columns.min(axis=1), columns.max(axis=1)
     return (low + high) / 2, math.hypot(*(high - low))
 
 

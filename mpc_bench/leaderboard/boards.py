@@ -39,6 +39,8 @@ class Row(NamedTuple):
     def advantages(self) -> list[str]:
         """What it had beyond the task's training objects."""
         found = []
+        if self.entry and self.entry.authors_weights:
+            found.append("authors' weights")
         if self.entry and self.entry.declarations.has_extra_data:
             found.append("extra data")
         if self.entry and self.entry.declarations.has_pretraining:
@@ -165,6 +167,8 @@ def _details(entry: Entry) -> str:
     details = [", ".join(entry.authors)]
     if len(entry.runs) > 1:
         details.append(f"{len(entry.runs)} seeds")
+    if entry.authors_weights:
+        details.append("the authors' weights")
     if declared.models == "per-category":
         details.append("one model per category")
     if declared.has_extra_data:

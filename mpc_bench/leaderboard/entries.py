@@ -73,6 +73,7 @@ class Entry(Document):
     task: Task
     control: str | None = None
     trained_for: Task | None = None  # if that is another task
+    authors_weights: bool = False  # whether they are those that the network's authors released
     parameters: NonNegativeInt | None
     dataset: DatasetInfo
     test_set: dict[str, PositiveInt]

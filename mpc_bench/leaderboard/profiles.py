@@ -80,6 +80,8 @@ def _notes_on_reproducing(entry: Entry) -> list[str]:
         return ["It needs no training."]
     if first.training is None:
         return ["It was not trained by mpc-bench train, so only its authors' code can make its files again."]
+    if first.training.authors_dataset:
+        return ["CHECKPOINT is the file that the network's authors released."]
     notes = ["Every setting is given, because presets can change."]
     if len(entry.runs) > 1:
         notes.append("Repeat this for each of its seeds, with another --seed and --out.")
@@ -93,6 +95,10 @@ def _notes_on_reproducing(entry: Entry) -> list[str]:
 
 
 def _train(settings: TrainSettings, stopped_at: int | None, data: str, run: str) -> str:
+    if settings.authors_dataset:
+        words: list[object] = ["CHECKPOINT", "--model", settings.model, "--trained-on", settings.authors_dataset]
+        words += option("--category", ",".join(settings.categories)) + option("--padding", settings.padding)
+        return command("import-checkpoint", *words, "--out", run)
     model = _OWN_CODE if names_code(settings.model) else settings.model
     words = ["--model", model, "--task", settings.task, "--preset", settings.preset, "--seed", settings.seed]
     recipe = settings.model_dump(exclude={"model", "task", "preset", "seed", "name", *EXECUTION})

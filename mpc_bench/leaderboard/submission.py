@@ -49,6 +49,7 @@ def make_entry(submission: Submission, evidence: Sequence[Evidence]) -> Entry:
     entry = Entry.from_settings(
         submission._asdict()
         | {"task": first.task, "trained_for": _other_task(evidence), "parameters": first.parameters}
+        | {"authors_weights": any(result.authors_dataset for result in results)}
         | {"dataset": first.dataset, "test_set": first.test_set, "mean": mean, "spread": spread, "runs": runs}
     )
     problems = list(dict.fromkeys(entry_problems(entry)))
@@ -94,6 +95,8 @@ def _check_result(result: Result, first: Result, declarations: Declarations) -> 
         raise UserError(f"{title} was scored on the {result.split} set. Submit a result on the test set.")
     if result.task != first.task or not result.dataset.is_same(first.dataset):
         raise UserError("An entry is for one task on one dataset. Submit the others separately.")
+    if result.categories_with_runs and declarations.models == "one":
+        raise UserError(f"{title} is one network for each category. Say so with --models per-category.")
     start = result.started_from[0].model if result.started_from else result.pretrained
     if start and not declarations.has_pretraining:
         raise UserError(f"{title} started from the weights {start!r}. Say so with --pretraining.")

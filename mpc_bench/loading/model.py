@@ -83,6 +83,10 @@ class Model(nn.Module):
             return output  # for the caller to refuse, with the cause
         return output * radius + center
 
+    def complete(self, batch: Batch, ids: Sequence[str]) -> Any:
+        """As `forward`, for the samples of those objects. No network learns their ids."""
+        return self(batch)
+
     def loss(self, labelled: Labelled, progress: Tensor | float) -> dict[str, Tensor]:
         """Scalar terms, which the trainer logs and sums. `progress` runs from 0 to 1 over the schedule."""
         batch, complete, ids, transform = labelled

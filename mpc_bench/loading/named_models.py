@@ -19,12 +19,13 @@ from mpc_bench.errors import UserError, unknown
 from mpc_bench.loading.model import Model
 from mpc_bench.loading.modes import evaluating
 from mpc_bench.loading.networks import call_maker, find_maker, refuse_class, sources_of, told_to
+from mpc_bench.loading.per_category import PerCategory
 from mpc_bench.loading.stored_runs import TrainedModel, noting_loaded_runs, open_run, run_behind
 from mpc_bench.loading.weight_hashes import named_weights_digest
 from mpc_bench.records.datasets import SampleFormat
 from mpc_bench.records.models import ModelInfo, arguments_text
 from mpc_bench.records.names import PRETRAINED, TRAINING_FREE, Kind, kind_of, short_name
-from mpc_bench.records.runs import folder_of, is_run, read_run
+from mpc_bench.records.runs import folder_of, is_run, read_run, runs_by_category
 from mpc_bench.runtime.seeding import seeded
 
 ModelLike = Callable[..., Any] | str | os.PathLike[str]
@@ -53,7 +54,8 @@ class NamedModel:
         if callable(self.model):
             return None
         name, folder = os.fspath(self.model), folder_of(self.model)
-        return read_run(folder).settings.task if kind_of(name) is Kind.RUN and is_run(folder) else None
+        runs = [folder] if is_run(folder) else runs_by_category(folder)
+        return read_run(runs[0]).settings.task if kind_of(name) is Kind.RUN and runs else None
 
 
 def open_model(named: NamedModel, device: torch.device, samples: Samples | None = None) -> Model:
@@ -88,6 +90,8 @@ def _open(named: NamedModel, device: torch.device, samples: Samples | None) -> M
     sample_format = samples.format if samples else SampleFormat()
     if kind is Kind.CODE:
         return _open_code(name, named.arguments, sample_format)
+    if kind is Kind.RUN and samples and (inner := runs_by_category(folder_of(name))):
+        return PerCategory([open_named_run(named, folder, device) for folder in inner], folder_of(name).resolve().name)
     if kind is Kind.RUN:
         return open_named_run(named, folder_of(name), device)
     if named.arguments:

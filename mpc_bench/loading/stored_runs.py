@@ -230,13 +230,14 @@ def remember_run(
         model_arguments=plain_settings(arguments or {}),
         output_points=settings.output_points,
         padding=settings.padding,
+        authors_dataset=settings.authors_dataset,
         pretrained=record.pretrained,
         training=settings.model_copy(update={"model": short_name(settings.model)}),
         training_steps=step,
         split_to_fit=max((split.accumulate for split in record.splits if split.to_fit), default=None),
         stopped_at=record.stopped_at(step),
         trained_task=settings.task,
-        trained_on=record.benchmark_key,
+        trained_on=record.benchmark_key or None,
         started_from=tuple(ancestor.start for ancestor in record.inherited),
     )
     signature = (

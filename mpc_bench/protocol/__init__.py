@@ -16,7 +16,7 @@ METRICS: tuple[Metric, ...] = get_args(Metric)
 # `cd_l2` on the samples of one of ShapeNet-55's levels: simple, moderate and hard.
 LEVELS: tuple[Metric, ...] = ("cd_s", "cd_m", "cd_h")
 
-Padding = Literal["cyclic", "repeat", "zeros", "in_place", "farthest", "vipc"]
+Padding = Literal["cyclic", "repeat", "resampled", "zeros", "in_place", "farthest", "vipc", "vipc_kernel"]
 Augmentation = Literal["flip", "roll", "zoom", "mirror"]
 IN_THE_PICTURE: tuple[Augmentation, ...] = ("flip", "roll", "zoom")  # those that change the image too
 MOST_POINTS = 2**17  # in an input, an output or a ground truth

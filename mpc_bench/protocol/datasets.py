@@ -61,7 +61,6 @@ PCN = Protocol(
         average="categories",
         ignores_zeros=True,
     ),
-    padding="repeat",
     augment=("mirror",),
 )
 SHAPENET_55 = Protocol(
@@ -84,7 +83,7 @@ KITTI = Protocol(
     padding="zeros",
 )
 # Nothing says which way is up, so nothing is mirrored. And points on a lattice may well sum to 0.
-OWN_PAIRS = Protocol(rules=PCN.rules.model_copy(update={"ignores_zeros": False}), padding="repeat")
+OWN_PAIRS = Protocol(rules=PCN.rules.model_copy(update={"ignores_zeros": False}))
 PROTOCOLS = {
     "vipc": SHAPENET_VIPC,
     "pcn": PCN,

@@ -14,6 +14,11 @@ CATEGORY_OF_SYNSET = {
     "04330267": "stove", "04379243": "table", "04401088": "telephone", "04460130": "tower", "04468005": "train",
     "04530566": "watercraft", "04554684": "washer",
 }  # fmt: skip
+PCN_CATEGORIES = "airplane", "cabinet", "car", "chair", "lamp", "sofa", "table", "watercraft"  # and ShapeNet-ViPC's
+UNSEEN_21 = (
+    "bag", "basket", "birdhouse", "bowl", "camera", "can", "cap", "dishwasher", "earphone", "helmet", "keyboard",
+    "mailbox", "microphone", "microwave", "pillow", "printer", "remote", "rocket", "skateboard", "tower", "washer",
+)  # fmt: skip
 
 
 def category_named(folder: str) -> str:

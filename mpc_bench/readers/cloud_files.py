@@ -62,10 +62,11 @@ def usable_points(array: ArrayLike) -> np.ndarray:
 def _measured(points: np.ndarray, quiet: bool = False) -> np.ndarray:
     """In float64, and without what sensors write where they measured nothing: NaN, or their own position."""
     points = np.asarray(points, np.float64)
-    finite = np.isfinite(points).all(axis=1)
+    x, y, z = points.T  # NumPy reduces along a short axis far more slowly
+    finite = np.isfinite(x) & np.isfinite(y) & np.isfinite(z)
     if not finite.all() and not quiet:
         say(f"Left out {np.count_nonzero(~finite):,} of {len(points):,} points, which are NaN or infinite.")
-    empty = ~points.any(axis=1)
+    empty = (x == 0) & (y == 0) & (z == 0)
     kept = finite & ~empty
     if np.count_nonzero(empty) == 1 and _surround_origin(points, kept):
         kept = finite  # a point of an object that was modelled at the origin

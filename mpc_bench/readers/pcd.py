@@ -50,12 +50,12 @@ def _read_body(content: bytes, start: int, encoding: str, header: dict[str, list
 
 
 def _read_text(text: bytes, start: int, count: int, columns: list[int]) -> np.ndarray:
-    found = rows.count_rows(text, start)
-    if found != count:
-        raise ValueError(f"{found:,} points, not {count:,}")
-    if min(columns) < 0 or max(columns) > len(text):
+    if count < 0 or min(columns) < 0 or max(columns) > len(text):
         raise ValueError("wrong counts")
-    return rows.read_points(text, start, count, [False] * (max(columns) + 1), columns)
+    points = rows.read_points(text, start, count + 1, [False] * (max(columns) + 1), columns)
+    if len(points) != count:
+        raise ValueError(f"{rows.count_rows(text, start):,} points, not {count:,}")
+    return points
 
 
 @compiled

@@ -149,4 +149,6 @@ def _shrunk(image: Image.Image, side: int) -> Image.Image:
 
 
 def _on_white(image: Image.Image, mode: str) -> Image.Image:
+    if image.mode in ("L", "RGB"):
+        return image.convert(mode)
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert(mode)

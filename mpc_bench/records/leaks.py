@@ -9,8 +9,10 @@ from mpc_bench.errors import UserError, some_of
 from mpc_bench.protocol.cameras import about_x
 from mpc_bench.protocol.catalogue import category_of
 from mpc_bench.protocol.tasks import withheld
+from mpc_bench.protocol.training_sets import TRAINING_SETS
 from mpc_bench.records.datasets import DatasetInfo
 from mpc_bench.records.runs import Exposure, Run
+from mpc_bench.records.settings import TrainSettings
 from mpc_bench.records.shapes import Sketch, find_duplicates, find_likenesses, sketch
 from mpc_bench.shards.manifest import Manifest
 
@@ -25,6 +27,7 @@ class Objects(Protocol):
 
     def members(self, task: str, split: str) -> dict[str, Sequence[int]]: ...
     def file_hash(self, object_id: str) -> str: ...
+    def trains_elsewhere(self) -> set[str]: ...
     def shape(self, object_id: str) -> np.ndarray | None: ...
 
 
@@ -60,6 +63,7 @@ def refuse_leaks_by_id(run: Run, name: str, info: DatasetInfo, scoring: Scoring)
         return
     tested = view_masks(scoring.members)
     for exposure in run.exposures:
+        _refuse_authors_leaks(exposure.settings, name, info, scoring)
         seen = _seen(exposure, scoring.split)
         unseen = sorted({category_of(object_id) for object_id in seen} & set(withheld(scoring.task, info.unseen) or ()))
         if unseen and scoring.split == "test":
@@ -82,7 +86,7 @@ def refuse_leaks(run: Run, sketches: Mapping[str, Sketch], name: str, dataset: O
     if scoring.split not in ("test", "val"):
         return 0
     allowed = dataset.members(scoring.task, "trainval" if scoring.split == "test" else "train")
-    allowed_files = {dataset.file_hash(object_id) or object_id for object_id in allowed}
+    allowed_files = {dataset.file_hash(object_id) or object_id for object_id in allowed} | dataset.trains_elsewhere()
     outside = {
         shape_key(object_id, file_hash): file_hash
         for exposure in run.exposures
@@ -97,7 +101,31 @@ def refuse_leaks(run: Run, sketches: Mapping[str, Sketch], name: str, dataset: O
     suspects = [item for row, item in enumerate(suspects) if row not in converted]
     leaked = sorted({object_id for object_id, _ in _likenesses(suspects, dataset, scoring.members)})
     _refuse(leaked, name, scoring.split)
-    return len(outside) - len(converted)
+    return len(outside) - len(converted) + _authors_objects_outside(run, dataset.info, scoring.task)
+
+
+def _refuse_authors_leaks(settings: TrainSettings, name: str, info: DatasetInfo, scoring: Scoring) -> None:
+    """Authors' weights have seen most of ShapeNet's objects of their categories, but for their own test list."""
+    if not settings.authors_dataset or info.origin not in {each.origin for each in TRAINING_SETS.values()}:
+        return
+    trained = TRAINING_SETS[settings.authors_dataset]
+    is_their_own = (info.origin, scoring.task) == (trained.origin, trained.task)
+    if is_their_own and (scoring.split == "test" or trained.origin == "pcn"):  # only PCN has a validation list
+        return
+    seen = sorted(set(map(category_of, scoring.members)).intersection(settings.categories or trained.categories))
+    if seen:
+        raise UserError(
+            f"{name} has the authors' weights for {trained.title}, or started from them. Those trained on many of "
+            f"these {scoring.split} objects, in {some_of(seen)}.\nEvaluate it on the test objects of {trained.title}."
+        )
+
+
+def _authors_objects_outside(run: Run, info: DatasetInfo, task: str) -> int:
+    """A model for KITTI is meant to train on PCN."""
+    own = "pcn" if info.origin == "kitti" else info.origin, task
+    names = {exposure.settings.authors_dataset for exposure in run.exposures}
+    trained = [TRAINING_SETS[name] for name in names if name]
+    return max((each.objects for each in trained if (each.origin, each.task) != own), default=0)
 
 
 def duplicates_in(

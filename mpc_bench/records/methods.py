@@ -39,7 +39,7 @@ METHODS = {
     "frustum": Method("Frustum", "mpc-bench's own"),
 }
 # A title shows the task that a run trained for. The budget and the network's settings are compared on their own.
-_NOT_COMPARED = {*FREE_AMONG_SEEDS, *EXECUTION, *BUDGETS, "task", "network"}
+_NOT_COMPARED = {*FREE_AMONG_SEEDS, *EXECUTION, *BUDGETS, "task", "network", "authors_dataset"}
 
 
 class RowNames(NamedTuple):
@@ -81,7 +81,7 @@ def method_name(model: str) -> str:
 
 def row_names(results: Sequence[Setup]) -> RowNames:
     """Each method's name, with only those settings in which the trained ones differ. No two rows get one name."""
-    trainings = [result.training for result in results if result.training]
+    trainings = [result.training for result in results if result.training and not result.authors_dataset]
     labels = {result.title(): _taken_apart(result) for result in results}
     for result in results:  # a copy of a built-in network has its class's name
         label, training = labels[result.title()], result.training
@@ -109,7 +109,7 @@ def unshown_settings(results: Sequence[Setup], names: Mapping[str, str]) -> list
     trainings: dict[_Run, dict[str, _Setting]] = {}
     networks: dict[str, dict[_Run, dict[str, Any]]] = {}
     for result in results:
-        if training := result.training:
+        if (training := result.training) and not result.authors_dataset:
             run = _Run(names[result.title()], result.task)
             trainings[run] = _training_settings(result, training)
             networks.setdefault(short_name(training.model), {})[run] = dict(flattened(training.network))

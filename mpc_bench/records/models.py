@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeInt, model_validator
 
 from mpc_bench.documents import Record, json_digest
 from mpc_bench.protocol import Padding
+from mpc_bench.protocol.training_sets import AuthorsDataset
 from mpc_bench.records.code import CodeChange, Design, Source
 from mpc_bench.records.migrations import StoredSettings, stopped_at_in_version_1
 
@@ -33,6 +34,8 @@ class ModelInfo(Record):
     model_arguments: dict[str, Any] = Field(default_factory=dict)  # that changed a run's network for scoring
     output_points: int | None = None  # None for as many as the dataset asks for
     padding: Padding | None = None  # of its inputs; None for the dataset's own
+    authors_dataset: AuthorsDataset | None = None  # if the weights are those that a network's authors released
+    categories_with_runs: tuple[str, ...] = ()  # if it is a folder with a run for each of these
     pretrained: str | None = None
     training: StoredSettings | None = None
     training_steps: int | None = None

@@ -136,7 +136,7 @@ class Run(Exposure, Document):
         return self.ancestors + self.inner_runs
 
     @property
-    def exposures(self) -> list[Exposure]:
+    def exposures(self) -> list["Run | Ancestor"]:
         return [self, *self.inherited]
 
 
@@ -152,6 +152,8 @@ def is_run(folder: Path) -> bool:
 
 def read_run(folder: Path) -> Run:
     if not is_run(folder):
+        if inner := runs_by_category(folder):
+            raise UserError(f"{folder} has a run for each category. Name one of them here, such as {inner[0]}.")
         raise UserError(f"{folder} is not a run: it has no {RECORD}. Make one with `mpc-bench train`.")
     return Run.read(folder / RECORD)
 
@@ -161,6 +163,24 @@ def spare_folder(within: Path) -> Path:
     folder = next(path for number in count(1) if not (path := within / f"{REPLACED}{number}").exists())
     folder.mkdir()
     return folder
+
+
+def set_run_aside(folder: Path) -> Path:
+    """Moves all that a run keeps into a spare folder within its own, and returns that."""
+    kept = spare_folder(folder)
+    for name in RESUME, WEIGHTS, ASIDE, SHAPES, SOURCE, CURVES, TENSORBOARD, RECORD:
+        if (folder / name).exists():
+            (folder / name).rename(kept / name)
+    return kept
+
+
+def runs_by_category(folder: Path) -> list[Path]:
+    """Its folders, if it is no run itself, and they are runs of one task that are each for only some categories."""
+    if is_run(folder):
+        return []
+    inner = [path.parent for path in sorted(folder.glob(f"*/{RECORD}")) if not path.parent.name.startswith(REPLACED)]
+    settings = [read_run(path).settings for path in inner]
+    return inner if all(each.categories and each.task == settings[0].task for each in settings) else []
 
 
 def stored_runs(root: Path = RUNS) -> dict[Path, Run]:

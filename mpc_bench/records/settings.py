@@ -21,6 +21,7 @@ from pydantic import (
 from mpc_bench import defaults
 from mpc_bench.documents import Difference, Record, differences, flattened, overlay, plain_settings
 from mpc_bench.protocol import IN_THE_PICTURE, MOST_POINTS, Augmentation, Padding
+from mpc_bench.protocol.training_sets import AuthorsDataset
 from mpc_bench.records.names import names_code, short_name
 
 _Share = Annotated[float, Field(ge=0, le=1)]
@@ -66,6 +67,8 @@ class TrainSettings(Record):
     normalise: Literal["truth", "partial"] = "truth"
     padding: Padding | None = None  # of the input. None is the dataset's own, also when the run is scored
     output_points: Annotated[int, Field(ge=1, le=MOST_POINTS)] | None = None  # None for as many as the ground truth has
+    # Set by `import-checkpoint` alone. The weights are then their authors', and the recipe above says nothing of them.
+    authors_dataset: AuthorsDataset | None = None
     network: dict[str, Any] = Field(default_factory=dict)
 
     @field_validator("clip", "ema", "validate_every", mode="before")

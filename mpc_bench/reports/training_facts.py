@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from mpc_bench.documents import flattened
+from mpc_bench.protocol.training_sets import TRAINING_SETS
 from mpc_bench.records.settings import EXECUTION, TrainSettings
 from mpc_bench.reports.commands import setting_text
 
@@ -15,6 +16,10 @@ class TrainingFacts(NamedTuple):
 
 def training_facts(settings: TrainSettings) -> TrainingFacts:
     """The seed is left out, since the pages show a model's seeds together."""
+    if settings.authors_dataset:
+        trained_on = TRAINING_SETS[settings.authors_dataset].title
+        summary = f"{settings.model} with the weights that its authors released for {trained_on}."
+        return TrainingFacts(summary, _as_text({"padding": settings.padding}), _as_text(settings.network))
     summary = (
         f"{settings.model} with the {settings.preset} preset, trained on {settings.task} for "
         f"{settings.budget_text()}, in batches of {settings.batch_size}."

@@ -22,17 +22,16 @@ from mpc_bench.records.leaks import sketch_objects, view_masks
 from mpc_bench.records.names import public_name
 from mpc_bench.records.runs import (
     ASIDE,
-    CURVES,
     RECORD,
     RESUME,
     SHAPES,
     SOURCE,
-    TENSORBOARD,
     WEIGHTS,
     Run,
     Split,
     is_run,
     read_run,
+    set_run_aside,
     spare_folder,
 )
 from mpc_bench.records.shapes import read_sketches, write_sketches
@@ -210,11 +209,7 @@ class RunFolder:
         if not self._world.leads:
             return Position()
         if cause:
-            kept = spare_folder(self.path)
-            for name in *_WITH_WEIGHTS, SHAPES, SOURCE, CURVES, TENSORBOARD, RECORD:
-                if (self.path / name).exists():
-                    (self.path / name).rename(kept / name)
-            say(f"Moved the run that was in {self.path} to {kept}: {cause}.")
+            say(f"Moved the run that was in {self.path} to {set_run_aside(self.path)}: {cause}.")
         (self.path / SHAPES).unlink(missing_ok=True)
         return Position()
 

@@ -81,6 +81,8 @@ class Trials:
 
     def _refuse_what_cannot_train(self, model: Model, batch_size: int) -> None:
         settings, dataset, needs = self._settings, self._samples.dataset, model.needs
+        if settings.authors_dataset:
+            raise UserError("Only `import-checkpoint` sets authors_dataset. To go on from its run, use --init.")
         require_inputs(settings.model, needs, dataset, to_train=True)
         parts = self._world.size * settings.accumulate
         if batch_size < parts * needs.smallest_batch:

@@ -25,7 +25,7 @@ from mpc_bench.protocol.catalogue import category_of, name_of
 from mpc_bench.readers.cloud_files import encode_cloud
 from mpc_bench.records.models import ModelInfo
 from mpc_bench.records.names import Kind, kind_of, names_code, short_name
-from mpc_bench.records.runs import folder_of, read_run
+from mpc_bench.records.runs import folder_of, read_run, runs_by_category
 from mpc_bench.reports.figures import FigureRow, completions_figure, encode_figure
 from mpc_bench.runtime.world import World
 from mpc_bench.shards.row_files import open_predictions
@@ -140,7 +140,8 @@ def choose_samples(samples: Samples, names: Sequence[str], count: int) -> list[C
 
 def _codes_by_run(models: Sequence[str], networks: Sequence[str]) -> Mapping[str, str]:
     """A run of a user's network gets the code of the same name. Where names do not settle it, they go in order."""
-    trained = {model: read_run(folder_of(model)).settings.model for model in models if kind_of(model) is Kind.RUN}
+    folders = {model: folder_of(model) for model in models if kind_of(model) is Kind.RUN}
+    trained = {model: read_run((runs_by_category(path) or [path])[0]).settings.model for model, path in folders.items()}
     own = {model: code for model, code in trained.items() if names_code(code)}
     codes = {}
     for place, (model, code) in enumerate(own.items()):

@@ -1,7 +1,7 @@
 """Rows of text whose columns a header has declared, as in PLY and PCD.
 
 `is_list` says of each column whether it is a count followed by that many words. The text is as the scanner needs it.
-Count its rows first: the readers here trust that they are there.
+Count its rows before `read_lists`, which trusts that they are there.
 """
 
 import numpy as np
@@ -18,14 +18,16 @@ def skip_rows(text: bytes, at: int, count: int) -> int:
     return _pass_rows(np.frombuffer(text, np.uint8), at, count)[1]
 
 
-def read_points(text: bytes, at: int, count: int, is_list: list[bool], columns: list[int]) -> np.ndarray:
-    """(count, 3) float64 from three columns. Text has all its digits, whatever type its header declares."""
-    letters = np.frombuffer(text, np.uint8)
-    points, positions = np.empty((count, 3)), np.empty((min(count, scan.BLOCK), 3), np.int64)
-    for first in range(0, count, scan.BLOCK):
+def read_points(text: bytes, at: int, most: int, is_list: list[bool], columns: list[int]) -> np.ndarray:
+    """(rows, 3) float64 from three columns. Text has all its digits, whatever type its header declares."""
+    letters, most = np.frombuffer(text, np.uint8), min(most, len(text) // 2)
+    points, positions = np.empty((most, 3)), np.empty((min(most, scan.BLOCK), 3), np.int64)
+    for first in range(0, most, scan.BLOCK):
         block = points[first : first + scan.BLOCK]
-        at = _read_points(letters, at, np.array(is_list), np.array(columns), block, positions)
-        scan.finish_vertices(text, block, positions[: len(block)])
+        count, at = _read_points(letters, at, np.array(is_list), np.array(columns), block, positions)
+        scan.finish_vertices(text, block[:count], positions[:count])
+        if count < len(block):
+            return points[: first + count]
     return points
 
 
@@ -65,14 +67,21 @@ def _find_column(text: np.ndarray, at: int, is_list: np.ndarray, column: int) ->
 @compiled
 def _read_points(
     text: np.ndarray, at: int, is_list: np.ndarray, columns: np.ndarray, points: np.ndarray, positions: np.ndarray
-) -> int:
+) -> tuple[int, int]:
+    """How many rows were read, and where the next starts."""
     for row in range(len(points)):
         start = scan.next_content(text, at)
+        if start == len(text):
+            return row, start
         for axis in range(3):
-            at = positions[row, axis] = _find_column(text, start, is_list, columns[axis])
+            if axis and columns[axis] == columns[axis - 1] + 1:
+                at = scan.skip_spaces(text, at)
+            else:
+                at = _find_column(text, start, is_list, columns[axis])
+            positions[row, axis] = at
             points[row, axis], at = scan.read_float(text, at)
         at = scan.skip_line(text, at)
-    return at
+    return len(points), at
 
 
 @compiled

@@ -22,7 +22,7 @@ from mpc_bench.loading.presets import label_of, resolve_settings, stack_layers
 from mpc_bench.progress import say
 from mpc_bench.protocol.tasks import check_task
 from mpc_bench.records.names import TRAINING_FREE, names_code, short_name
-from mpc_bench.records.runs import folder_of, is_run
+from mpc_bench.records.runs import folder_of, is_run, runs_by_category
 from mpc_bench.records.settings import TrainSettings
 from mpc_bench.shipped import find_config, shipped_folder
 from mpc_bench.workflows.train import config_settings
@@ -98,7 +98,7 @@ class Grid:
             raise MissingInputError("retrieval searches among images, and this dataset has none.")
         if entry in NETWORKS or names_code(entry):
             stem, own = short_name(entry), {"model": entry}
-        elif entry in TRAINING_FREE or is_run(folder_of(entry)):
+        elif entry in TRAINING_FREE or is_run(folder_of(entry)) or runs_by_category(folder_of(entry)):
             yield from (Job(entry, _name(short_name(os.path.normpath(entry)), task), entry, task) for task in tasks)
             return
         else:

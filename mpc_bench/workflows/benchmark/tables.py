@@ -111,7 +111,7 @@ class Tabulator:
         def measure(job: Job) -> Cost:
             samples = self._selections[job.task].samples
             batch = read_batch(samples, samples.interleaved(1), self._world.device).batch
-            return measure_cost(open_model(self._scored_model(job), self._world.device), batch, self._world)
+            return measure_cost(open_model(self._scored_model(job), self._world.device, samples), batch, self._world)
 
         with_weights = [(job, result) for job, result in scored if result.parameters]
         costs = self._for_each_row(with_weights, comparison.names, measure, "the efficiency table")
