@@ -33,9 +33,7 @@ def trial_samples(model: Model, ids: Iterable[str], sample_format: SampleFormat,
     """Made-up clouds under the first of the training objects' `ids`, which a loss may look up."""
     count = max(2, model.needs.smallest_batch)
     transform = torch.eye(4, device=device).repeat(count, 1, 1)
-    return specimens(count, sample_format, device)._replace(
-        ids=tuple(islice(cycle(ids), count)), transform=transform
-    )
+    return specimens(count, sample_format, device)._replace(ids=tuple(islice(cycle(ids), count)), transform=transform)
 
 
 def measure_design(model: Model, source: Source, labelled: Labelled, of_training: bool = False) -> Design:
