@@ -8,13 +8,14 @@ from helpers import batch, format_of, run_cli, turn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import mpc_bench
-from mpc_bench.baselines.frustum import pictures
+from mpc_bench.baselines.frustum import Frustum, pictures
 from mpc_bench.baselines.frustum.frames import candidate_frames, facing_the_partial, frame_scores
 from mpc_bench.baselines.frustum.grid import Grid
 from mpc_bench.baselines.frustum.partials import distinct_points, likely_viewpoint, normal_projections
 from mpc_bench.blocks import mps
 from mpc_bench.blocks.cells import splat
 from mpc_bench.datasets.batches import Batch, Labelled, read_batch
+from mpc_bench.errors import UserError
 from mpc_bench.loading.networks import make_model
 from mpc_bench.loading.presets import resolve_settings
 from mpc_bench.protocol.cameras import camera_matrix, rotation_at
@@ -178,3 +179,46 @@ def test_what_apples_gpus_lack_goes_by_the_cpu(image, monkeypatch):
         sum(terms.values()).backward()
     assert (record.seen, terms) == ([], expected)
     assert network.network.volume.up.weight.grad.any()
+
+
+def without_a_camera(points):
+    return Frustum(points, **Frustum.presets["small"]["network"], has_camera=False)
+
+
+def test_without_a_camera_it_reads_the_partial_alone_however_that_is_padded():
+    network, given = without_a_camera(1000).eval(), torch.rand(1, 100, 3) - 0.5
+    assert not network.uses_image and not network.uses_camera
+    zeros = torch.zeros(1, 78, 3)
+    with torch.no_grad():
+        repeated, padded = (
+            network(torch.cat(parts, dim=1)) for parts in ([given, given, given[:, :56]], [zeros, given, zeros])
+        )
+    assert torch.equal(repeated, padded)
+    assert len(padded[0].unique(dim=0)) == 1000
+    assert (padded[0, :, None] == given).all(dim=2).sum() == 100
+    assert network(zeros).isfinite().all()
+    with pytest.raises(UserError, match="needs a camera"):
+        Frustum(side=24)(given)
+
+
+def test_without_a_camera_it_learns_the_half_of_a_box_that_it_is_not_shown():
+    complete = torch.tensor(trimesh.sample.sample_surface(trimesh.creation.box(), 512, seed=0)[0]).float()
+    complete = complete * (0.4 + 0.5 * torch.rand(4, 1, 3))
+    partial = complete[:, complete[0, :, 0] > 0][:, :128]
+    network = Frustum(512, side=24, width=16, depth=1, point_width=16, point_depth=1, has_camera=False)
+    optimiser = torch.optim.Adam(network.parameters(), 1e-2)
+    for _ in range(25):
+        optimiser.zero_grad()
+        sum(network.loss(partial, complete=complete).values()).backward()
+        optimiser.step()
+    assert all(weight.grad.any() for weight in network.parameters())
+    assert mpc_bench.chamfer(network(partial), complete).mean() < 0.2 * mpc_bench.chamfer(partial, complete).mean()
+
+
+def test_without_a_camera_its_loss_is_one_graph():
+    network, (inputs, complete) = without_a_camera(256), batch(2, 256)
+    losses = []
+    for loss in network.loss, torch.compile(network.loss, backend="eager", fullgraph=True):
+        torch.manual_seed(0)
+        losses.append(loss(inputs.partial[:, :64], complete=complete))
+    torch.testing.assert_close(*losses)

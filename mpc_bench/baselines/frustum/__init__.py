@@ -17,6 +17,7 @@ from mpc_bench.baselines.frustum.partials import (
     filled_up,
     likely_viewpoint,
     normal_projections,
+    without_zero_rows,
 )
 from mpc_bench.baselines.frustum.surface import SurfaceNet
 from mpc_bench.baselines.frustum.volume import VolumeNet
@@ -62,6 +63,7 @@ class Frustum(nn.Module):
         mirrors: Whether patches and seeds see their mirror images.
         l2_weight: Of `cd_l2` in the loss.
         miss_weight: Of a smooth count of the points that the F-score takes for misses.
+        has_camera: If false, it reads the partial alone, which must be in the object's own frame, with y up.
 
     Parts:
         grid: The voxels, cut into P = (side / 4) ** 3 patches of 64. It has no weights.
@@ -97,6 +99,7 @@ class Frustum(nn.Module):
         mirrors: bool = True,
         l2_weight: float = 10.0,
         miss_weight: float = 0.0,
+        has_camera: bool = True,
     ) -> None:
         super().__init__()
         # Below 24 the coarse level is 2 x 2 x 2, where torch's CPU convolution gives wrong gradients in bfloat16.
@@ -105,10 +108,11 @@ class Frustum(nn.Module):
         blocks.require(point_width >= 16, "point_width must be at least 16")
         blocks.require(l2_weight >= 0, "l2_weight must be at least 0")
         blocks.require(miss_weight >= 0, "miss_weight must be at least 0")
-        self.points, self.uses_image, self.keep_input, self.own_frame = points, image, keep_input, own_frame
+        self.points, self.keep_input, self.own_frame = points, keep_input, own_frame
+        self.uses_image, self.uses_camera = image and has_camera, has_camera
         self.l2_weight, self.miss_weight = l2_weight, miss_weight
 
-        channels = 1 + (pictures.IMAGE_CHANNELS if image else pictures.DEPTH_CHANNELS)
+        channels = 1 + (pictures.IMAGE_CHANNELS if self.uses_image else pictures.DEPTH_CHANNELS)
         self.grid = Grid(side, seeds=math.ceil(points / children))
         self.volume = VolumeNet(side // PATCH, channels, CONDITIONING_WIDTH, width, depth, mirrors)
         seed_inputs = width + 3 + 2 * 27  # its patch's features, its position, and two neighbourhoods of voxels
@@ -120,11 +124,11 @@ class Frustum(nn.Module):
         partial: Tensor,
         image: Tensor | None = None,
         *,
-        camera: Tensor,
+        camera: Tensor | None = None,
         is_scan: bool = False,
         is_centred: bool = True,
     ) -> Tensor:
-        """`image` may be None if the network reads none.
+        """`image` and `camera` may be None if the network reads none.
 
         `is_scan` says that the camera also saw the partial, as a depth camera does. `is_centred` says that the clouds
         are centred and scaled by their ground truth, as in the benchmark.
@@ -136,14 +140,14 @@ class Frustum(nn.Module):
         partial: Tensor,
         image: Tensor | None = None,
         *,
-        camera: Tensor,
+        camera: Tensor | None = None,
         complete: Tensor,
         is_scan: bool = False,
         is_centred: bool = True,
     ) -> dict[str, Tensor]:
         scene = self.scene(partial, image, camera, is_scan, is_centred)
         whole, log_probabilities = self.generate(scene)
-        likelihood = (self.missing_surface(scene, complete) * log_probabilities).sum(dim=1)
+        likelihood = (self.missing_surface(scene, complete, partial.shape[1]) * log_probabilities).sum(dim=1)
         distances = torch.linalg.vector_norm(torch.cat(blocks.nearest_offsets(whole, complete), dim=1), dim=2)
         squared = distances.square()
         terms = {
@@ -156,20 +160,31 @@ class Frustum(nn.Module):
         return terms
 
     @torch.no_grad()
-    def scene(self, partial: Tensor, image: Tensor | None, camera: Tensor, is_scan: bool, is_centred: bool) -> Scene:
+    def scene(
+        self, partial: Tensor, image: Tensor | None, camera: Tensor | None, is_scan: bool, is_centred: bool
+    ) -> Scene:
         with blocks.full_precision(partial):
+            if not self.uses_camera:  # the cloud's own axes, which are the object's, stand in for a camera's
+                partial, is_scan = without_zero_rows(partial), False
+                camera_axes = torch.eye(3, device=partial.device).expand(len(partial), 3, 3)
+            elif camera is None:
+                raise UserError("This Frustum needs a camera. Only one made with has_camera=False does without.")
+            else:
+                camera_axes = pictures.camera_axes(camera)
             visible = distinct_points(partial, math.ceil(MAX_SHARE * self.points))
-            normals, camera_axes = normal_projections(visible), pictures.camera_axes(camera)
+            normals = normal_projections(visible)
             sensor = camera_axes[:, 2:] if is_scan else likely_viewpoint(visible, normals)
             if self.uses_image:
-                if image is None:
+                if image is None or camera is None:
                     raise UserError("This Frustum needs an image. Only one made with image=False does without.")
                 picture = pictures.from_image(image, camera, 7 * self.grid.side // PATCH)
             else:
                 picture = pictures.from_depths(visible.points, sensor[:, 0], camera_axes[:, 1])
 
             axes = camera_axes
-            if self.own_frame:
+            if self.own_frame and not self.uses_camera:
+                axes = facing_the_partial(axes, sensor)
+            elif self.own_frame:
                 frames = self.candidates @ camera_axes[:, None]
                 scores = frame_scores(frames, visible.points, normals, picture, is_centred)
                 best = (scores + LEVEL_BONUS * self.candidates[:, 1, 1]).argmax(dim=1)
@@ -210,12 +225,14 @@ class Frustum(nn.Module):
         return scene.box.local_from_grid(in_grid), features, places
 
     @torch.no_grad()
-    def missing_surface(self, scene: Scene, complete: Tensor) -> Tensor:
+    def missing_surface(self, scene: Scene, complete: Tensor, partial_points: int) -> Tensor:
         """(B, cells) shares of the ground-truth points that the output does not have from its input."""
         with blocks.full_precision(complete):
             missing = torch.ones_like(complete[..., 0])
             if self.keep_input:
                 gaps = blocks.nearest_offsets(complete, scene.visible.points)[0]
-                missing = (gaps.square().sum(dim=2) / COVERED**2).clamp(max=1)
+                # A denser output needs new points among the input's too.
+                covered_area = COVERED**2 * min(1, partial_points / self.points)
+                missing = (gaps.square().sum(dim=2) / covered_area).clamp(max=1)
             shares = missing / missing.sum(dim=1, keepdim=True).clamp(min=1)
             return splat(scene.box.to_grid(complete), shares, self.grid.side)

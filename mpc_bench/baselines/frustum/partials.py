@@ -32,6 +32,12 @@ class VisiblePoints(NamedTuple):
         return (self.points * self.is_distinct()[..., None]).sum(dim=1, keepdim=True) / self.distinct[..., None]
 
 
+def without_zero_rows(partial: Tensor) -> Tensor:
+    """Each row of zeros, with which some datasets pad, becomes a repeat of the first real point."""
+    is_real = (partial != 0).any(dim=2, keepdim=True)
+    return torch.where(is_real, partial, ops.gather(partial, is_real.float().argmax(dim=1)))
+
+
 def distinct_points(partial: Tensor, most: int) -> VisiblePoints:
     points = farthest(partial, most, in_order=True)
     # All copies of a point have the same nearest point, which is one of them.
