@@ -37,9 +37,9 @@ def is_mended(run):
 
 
 @pytest.mark.parametrize("model", NETWORKS_BEFORE_MENDS)
-def test_each_listed_setting_is_one_that_a_new_run_records_with_another_value(model):
-    today = resolve_settings({"model": model, "preset": "paper"}).network
-    assert all(today[key] != value for key, value in NETWORKS_BEFORE_MENDS[model].items())
+def test_a_new_run_records_each_listed_setting(model):
+    """Or it would be read as one from before the mend."""
+    assert resolve_settings({"model": model}).network.keys() >= NETWORKS_BEFORE_MENDS[model].keys()
 
 
 @pytest.mark.parametrize("model", RECIPES_BEFORE_MENDS)

@@ -48,8 +48,8 @@ COUNTS = {
     "xmfnet": (10_039_130, 10_022_490),
     "egiinet": (9_471_016, 9_452_760),
     "csdn": (17_667_265, 17_656_789),
-    # The release's 18,131,129, with the refiner's 3013-1024-128 in place of its 2880-3072 and 2056-128.
-    "vipc": (18_131_129 - 2881 * 3072 - 2057 * 128 + 3014 * 1024 + 1025 * 128, 12_232_249),
+    # The release's, with the smaller refiner of CSDN's repository.
+    "vipc": (18_131_129 - 4_848_672, 13_279_769),
 }
 
 

@@ -15,6 +15,7 @@ GRAPH_NEIGHBOURS = 4  # in a patch generator's kNN graph
 STYLE_GENERATORS = 3  # in each patch generator
 ALPHAS = {0: 1.0, 50 / 150: 0.5}  # the coarse cloud's weight, by the progress at which each starts
 ETA, LAMBDA, XI = 0.1, 0.1, 0.01
+AUCTION_POINTS = 2048  # an output with more than this, and than its input, is paired in parts
 
 
 class CoarseDecoder(nn.Module):
@@ -295,18 +296,25 @@ class CDPNet(nn.Module):
         dense = patches.flatten(1, 2)[:, : self.points]
         return ops.merge(partial, dense, count=self.points) if self.merge_input else dense
 
+    def emd(self, cloud: Tensor, target: Tensor, parts: int = 1) -> Tensor:
+        """An auction pairs clouds of one size, and costs the square of that, so dense ones go in interleaved parts."""
+        target = blocks.exactly(target, cloud.shape[1])
+        pairs = [(cloud[:, first::parts], target[:, first::parts]) for first in range(parts)]
+        return torch.cat([blocks.auction_emd(*pair, rounds=self.emd_rounds) for pair in pairs]).mean()
+
     def loss(self, partial: Tensor, image: Tensor | None, complete: Tensor, progress: Tensor) -> dict[str, Tensor]:
         """Eqs. 6 to 8."""
         patches, coarse, key_points = self.generate(partial, image)
         dense = patches.flatten(1, 2)[:, : self.points]
-        terms = {"dense": blocks.auction_emd(dense, complete, rounds=self.emd_rounds).mean()}
+        parts = math.ceil(self.points / max(AUCTION_POINTS, partial.shape[1]))
+        terms = {"dense": self.emd(dense, complete, parts)}
         if coarse is None or key_points is None:
             return terms
         target = blocks.farthest(complete, coarse.shape[1], in_order=True)
         alpha = blocks.stepwise(progress, ALPHAS)
         return {
             **terms,
-            "coarse": alpha * blocks.auction_emd(coarse, target, rounds=self.emd_rounds).mean(),
+            "coarse": alpha * self.emd(coarse, target),
             "key_points": ETA * chamfer_l1(key_points, target).mean(),
             "consistency": LAMBDA * rmse(key_points - patches.mean(dim=2)).mean(),
             "expansion": XI * blocks.expansion_penalty(blocks.tree_edges(patches)).mean(),

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from mpc_bench import blocks, chamfer_l1
 from mpc_bench.blocks import Count
 
-GRID = [[-0.05, -0.05], [-0.05, 0.05], [0.05, -0.05], [0.05, 0.05]]
+GRID_SIDE, DENSE_GRID_SIDE = 2, 4  # the latter as published, for 1,024 x 16 points
+GRID_HALF_WIDTH = 0.05
 FINE_WEIGHTS = {
     0: 0.01,
     1 / 30: 0.1,
@@ -26,6 +27,7 @@ class PCN(nn.Module):
         points: How many points it makes.
         width: The channels of the first layer. The others have 2 or 4 times as many.
         code_width: The size of the global feature.
+        partial_points: How many points its input has. For a denser output the grids are 4 x 4, and otherwise 2 x 2.
 
     Parts:
         local, overall, to_code: The encoder's two PointNet layers. Override `encode` to replace all of it.
@@ -37,18 +39,22 @@ class PCN(nn.Module):
     patch: Tensor
 
     @blocks.checked
-    def __init__(self, points: Count = 2048, width: Count = 128, code_width: Count = 1024) -> None:
+    def __init__(
+        self, points: Count = 2048, width: Count = 128, code_width: Count = 1024, partial_points: Count | None = None
+    ) -> None:
         super().__init__()
         self.points = points
         self.local, self.overall, self.to_code = blocks.stacked_pointnets(width, code_width)
-        coarse_points = math.ceil(points / len(GRID))
+        side = DENSE_GRID_SIDE if points > (partial_points or points) else GRID_SIDE
+        coarse_points = math.ceil(points / side**2)
         self.coarse = blocks.mlp(code_width, code_width, code_width, 3 * coarse_points, norm=False, exact=True)
         # The folding's first layer, on (global feature, coarse point, grid), in three parts so that none is repeated.
         self.from_code = nn.Linear(code_width, 4 * width)
         self.from_seed = nn.Linear(3, 4 * width, bias=False)
         self.from_patch = nn.Linear(2, 4 * width, bias=False)
         self.fold = nn.Sequential(nn.ReLU(), *blocks.mlp(4 * width, 4 * width, 3, norm=False, exact=True))
-        self.register_buffer("patch", torch.tensor(GRID), persistent=False)
+        ticks = torch.linspace(-GRID_HALF_WIDTH, GRID_HALF_WIDTH, side)
+        self.register_buffer("patch", torch.cartesian_prod(ticks, ticks), persistent=False)
 
     def encode(self, partial: Tensor) -> Tensor:
         """The (B, code_width) global feature."""

@@ -8,10 +8,13 @@ from torch import Tensor, nn
 from mpc_bench import blocks, chamfer, ops
 from mpc_bench.blocks import Count
 
-GRID = [[-0.2, 0.2], [0.2, -0.2]]
+GRID = [[-0.2, -0.2], [0.2, -0.2]]  # coarse points take these in turn
+PAIR_GRID = [[-0.2, 0.2], [0.2, -0.2]]
+MOST_COARSE_POINTS = 1024  # as published. The layer across points grows with the square of this
 MOST_SHIFT = 0.02  # of a point that the partial confirms
 EMD_WEIGHT = 0.2  # the published 1e-4 on a sum over 2,048 points
 AUCTION_EPS = 0.005
+AUCTION_POINTS = 2048  # an output with more than this, and than its input, is paired in parts
 
 
 class ModalityTransfer(nn.Module):
@@ -46,31 +49,58 @@ class PartFilter(nn.Module):
         return blocks.nearest_offsets(coarse, partial)[0].square().sum(dim=2, keepdim=True) <= spacing
 
 
+def offset_layers(width: int, hidden: int, children: int) -> nn.Sequential:
+    """As published, with no activation between them."""
+    return nn.Sequential(nn.Linear(width, hidden), nn.Linear(hidden, hidden), blocks.ExactLinear(hidden, 3 * children))
+
+
 class DynamicOffsetPredictor(nn.Module):
-    """Gives two offsets for each of an even number of points."""
+    """The authors' refiner, as czvvd/CSDN has it. It has a single ReLU, and needs an even number of points."""
 
     grid: Tensor
 
-    def __init__(self, inputs: int, width: int, hidden: int) -> None:
+    def __init__(self, inputs: int, width: int, hidden: int, points: int, children: int) -> None:
+        super().__init__()
+        self.across_points = nn.Linear(points, points)
+        self.embed = nn.Sequential(
+            nn.Linear(2 + inputs, hidden), nn.Linear(hidden, 2 * width), nn.Linear(2 * width, width)
+        )
+        self.contract = nn.Sequential(nn.Linear(2 * width, width), nn.Linear(width, 2 * width))
+        self.expand = nn.Linear(width, width // 2)
+        self.to_offsets = offset_layers(width, hidden // 2, children)
+        self.register_buffer("grid", torch.tensor(GRID).repeat(points // 2, 1), persistent=False)
+
+    def forward(self, point_features: Tensor, global_feature: Tensor) -> Tensor:
+        """(B, N, 3 + C) points beside their pixels' features, and (B, inputs - 3 - C), to (B, N, children, 3)."""
+        coarse, pixels = point_features[..., :3], self.across_points(point_features[..., 3:].mT).mT
+        features = blocks.on_joined(self.embed, pixels, coarse, self.grid, global_feature[:, None]).relu()
+        halves = self.contract(features.repeat(1, 1, 2)).unflatten(2, (2, -1))
+        features = features + self.expand(halves).mT.flatten(2)
+        return self.to_offsets(features).unflatten(2, (3, -1)).mT
+
+
+class PairOffsetPredictor(nn.Module):
+    """Our variant, which is called alike. It has six ReLUs, and mixes each point with the next and not with all."""
+
+    grid: Tensor
+
+    def __init__(self, inputs: int, width: int, hidden: int, children: int) -> None:
         super().__init__()
         self.embed = blocks.mlp(2 + inputs, hidden, 2 * width, width, norm=False)
         self.contract = blocks.mlp(2 * width, width, 2 * width, norm=False)
         self.expand = nn.Linear(width, width)
-        self.to_offsets = nn.Sequential(
-            nn.Linear(width, hidden // 2), nn.Linear(hidden // 2, hidden // 2), blocks.ExactLinear(hidden // 2, 6)
-        )
-        self.register_buffer("grid", torch.tensor(GRID), persistent=False)
+        self.to_offsets = offset_layers(width, hidden // 2, children)
+        self.register_buffer("grid", torch.tensor(PAIR_GRID), persistent=False)
 
     def forward(self, point_features: Tensor, global_feature: Tensor) -> Tensor:
-        """(B, N, C) and (B, inputs - C) to (B, N, 2, 3)."""
         pairs = point_features.unflatten(1, (-1, 2))
         features = blocks.on_joined(self.embed, pairs, self.grid, global_feature[:, None, None]).relu()
         mixed = self.contract(features.flatten(2)).relu().view(features.shape)
-        return self.to_offsets(features + self.expand(mixed).relu()).flatten(1, 2).unflatten(2, (2, 3))
+        return self.to_offsets(features + self.expand(mixed).relu()).flatten(1, 2).unflatten(2, (-1, 3))
 
 
 class ViPC(nn.Module):
-    """A cloud that is reconstructed from the image fills the partial in, and part refinement doubles the result.
+    """A cloud that is reconstructed from the image fills the partial in, and part refinement makes the result denser.
 
     Zhang et al., "View-Guided Point Cloud Completion", CVPR 2021.
 
@@ -81,6 +111,8 @@ class ViPC(nn.Module):
         image_width: The channels of the image encoder's first layer.
         image_size: The side that images are resized to.
         emd_rounds: Of the auction that pairs points for the loss.
+        authors_refiner: Whether the refiner is the authors' `DynamicOffsetPredictor`, or our `PairOffsetPredictor`.
+        partial_points: How many points its input has. The coarse cloud has at most half as many.
 
     Parts:
         image_to_points: The modality transfer, from (B, 3, H, W) to a (B, M, 3) cloud and a list of feature maps,
@@ -88,7 +120,7 @@ class ViPC(nn.Module):
         part_filter: The (B, N, 3) coarse cloud and the partial to a (B, N, 1) mask of the points to hold in place.
         partial_encoder, guess_encoder: PointNets of the partial and of the reconstruction, each to (B, code_width).
         refiner: The dynamic offset predictor, from (B, N, 3 + 60 * image_width) point features and both global
-            features, (B, 2 * code_width), to (B, N, 2, 3).
+            features, (B, 2 * code_width), to (B, N, children, 3), with enough children to make `points`.
     """
 
     presets = {
@@ -104,6 +136,8 @@ class ViPC(nn.Module):
         image_width: Count = 16,
         image_size: Count = 224,
         emd_rounds: Count = 50,
+        authors_refiner: bool = True,
+        partial_points: Count | None = None,
     ) -> None:
         super().__init__()
         blocks.require(width >= 16 and width % 4 == 0, "width must be a multiple of 4, and at least 16")
@@ -116,27 +150,44 @@ class ViPC(nn.Module):
         self.partial_encoder = blocks.PointNet(width, width, width, 2 * width, code_width)
         self.guess_encoder = blocks.PointNet(width, width, width, 2 * width, code_width)
         image_channels = sum(self.image_to_points.pyramid.channels)
-        self.refiner = DynamicOffsetPredictor(3 + image_channels + 2 * code_width, width, code_width)
+        inputs = 3 + image_channels + 2 * code_width
+        self.coarse_points = 2 * math.ceil(min(points, partial_points or points) / 4)
+        if authors_refiner:
+            self.coarse_points = min(self.coarse_points, MOST_COARSE_POINTS)
+        children = max(2, math.ceil(points / self.coarse_points))
+        self.refiner: nn.Module = (
+            DynamicOffsetPredictor(inputs, width, code_width, self.coarse_points, children)
+            if authors_refiner
+            else PairOffsetPredictor(inputs, width, code_width, children)
+        )
 
     def generate(self, partial: Tensor, image: Tensor, camera: Tensor) -> tuple[Tensor, Tensor]:
         """The cloud that is reconstructed from the image, and the output."""
         reconstructed, maps = self.image_to_points(image)
         # The authors train the modality transfer first and then freeze it, so nothing that follows may teach it.
         frozen, maps = reconstructed.detach(), [each.detach() for each in maps]
-        coarse = ops.merge(frozen, partial, count=2 * math.ceil(self.points / 4))
+        coarse = ops.merge(frozen, partial, count=self.coarse_points)
 
         point_features = torch.cat([coarse, blocks.features_at(maps, coarse, camera, image)], dim=2)
         global_feature = torch.cat([self.partial_encoder(partial), self.guess_encoder(frozen)], dim=1)
-        first, second = self.refiner(point_features, global_feature).unbind(dim=2)
+        first, *others = self.refiner(point_features, global_feature).unbind(dim=2)
         first = torch.where(self.part_filter(coarse, partial), first.clamp(-MOST_SHIFT, MOST_SHIFT), first)
-        return reconstructed, torch.cat([coarse + first, coarse + second], dim=1)[:, : self.points]
+        return reconstructed, torch.cat([coarse + offsets for offsets in (first, *others)], dim=1)[:, : self.points]
 
     def forward(self, partial: Tensor, image: Tensor, camera: Tensor) -> Tensor:
         return self.generate(partial, image, camera)[1]
 
+    def partners(self, output: Tensor, complete: Tensor, parts: int) -> Tensor:
+        """The ground-truth point that is paired with each of the output. An auction costs the square of its size."""
+        target, found = blocks.exactly(complete, self.points), []
+        for number, part in enumerate(output.tensor_split(parts, dim=1)):  # each has children of every coarse point
+            theirs = target[:, number::parts]
+            found.append(ops.gather(theirs, ops.match(part, theirs, AUCTION_EPS, self.emd_rounds)))
+        return torch.cat(found, dim=1)
+
     def loss(self, partial: Tensor, image: Tensor, camera: Tensor, complete: Tensor) -> dict[str, Tensor]:
         reconstructed, output = self.generate(partial, image, camera)
-        partners = ops.gather(complete, ops.match(output, complete, AUCTION_EPS, self.emd_rounds))
+        partners = self.partners(output, complete, math.ceil(self.points / max(AUCTION_POINTS, partial.shape[1])))
         return {
             "from_image": chamfer(reconstructed, complete).mean(),
             "cd_l2": chamfer(output, complete).mean(),

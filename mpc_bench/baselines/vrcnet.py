@@ -12,6 +12,7 @@ from mpc_bench.blocks import Count
 
 LEVELS = 4  # of RENet
 POOLED_NEIGHBOURS = 10
+EXPANSION_NEIGHBOURS = 4
 CHANNELS_PER_WEIGHT = 8  # in self-attention
 COARSE_WEIGHT, DENSE_WEIGHT, KL_WEIGHT = 10, 0.5, 20
 # By the progress of the published epoch at which each starts.
@@ -77,10 +78,28 @@ class ResidualPointSelectiveKernel(nn.Module):
         return (self.last(self.attention(points, self.first(features)).relu()) + self.shortcut(features)).relu()
 
 
-class RENet(nn.Module):
-    """The Relational Enhancement Network, a U-Net: (B, N, 4) points, flagged if of the input, to (B, N, 3) new ones."""
+class EdgeAwareFeatureExpansion(nn.Module):
+    """EFE: (B, N, inputs) to (B, N * ratio, width), from the edges to each point's neighbours among the features."""
 
-    def __init__(self, width: int, neighbours: int, thinning: int) -> None:
+    def __init__(self, inputs: int, width: int, ratio: int) -> None:
+        super().__init__()
+        self.ratio = ratio
+        self.first, self.second = nn.Linear(2 * inputs, width), nn.Linear(width + 2 * inputs, ratio * width)
+        self.last = nn.Linear(width, width)
+
+    def forward(self, features: Tensor) -> Tensor:
+        near = blocks.feature_neighbours(features, EXPANSION_NEIGHBOURS)
+        own, theirs = features[:, :, None], ops.gather(features, near)
+        hidden = blocks.joined_linear(self.first, own, theirs)
+        edges = blocks.joined_linear(self.second, hidden.relu(), own.relu(), theirs.relu()).relu()
+        children = self.last(edges.unflatten(3, (self.ratio, -1))).flatten(3)
+        return blocks.max_over_neighbours(children).unflatten(2, (self.ratio, -1)).flatten(1, 2)
+
+
+class RENet(nn.Module):
+    """The Relational Enhancement Network, a U-Net: (B, N, 4) points, flagged if of the input, to (B, N * ratio, 3)."""
+
+    def __init__(self, width: int, neighbours: int, thinning: int, ratio: int = 1) -> None:
         super().__init__()
         self.thinning = thinning
         widths = [width * 2**level for level in range(LEVELS)]
@@ -101,7 +120,8 @@ class RENet(nn.Module):
         self.from_skip = nn.ModuleList(nn.Linear(each, each) for each in widths)
         self.from_coarser = nn.ModuleList(nn.Linear(2 * each, each, bias=False) for each in widths)
         self.widen = nn.Linear(width, 4 * width)
-        self.to_points = blocks.mlp(4 * width, width, 3, norm=False, exact=True)
+        self.expand = EdgeAwareFeatureExpansion(4 * width, width, ratio) if ratio > 1 else nn.Identity()
+        self.to_points = blocks.mlp(width if ratio > 1 else 4 * width, width, 3, norm=False, exact=True)
 
     def forward(self, points: Tensor) -> Tensor:
         clouds = [points[..., :3]]
@@ -123,7 +143,7 @@ class RENet(nn.Module):
             if level < LEVELS - 1:
                 features = blocks.interpolated(clouds[level], clouds[level + 1], features, power=1)
             features = (self.from_skip[level](skips[level]) + features).relu()
-        return self.to_points(self.widen(features))
+        return self.to_points(self.expand(self.widen(features)))
 
 
 class VRCNet(nn.Module):
@@ -139,17 +159,18 @@ class VRCNet(nn.Module):
         latent_width: The size of the latent vector.
         relation_width: The channels of RENet's first level. Each later level has twice as many.
         neighbours: How many points each point attends to.
-        input_share: RENet gets this many times `points` of the input, by farthest-point sampling. From 0.5 to 1.
+        input_share: RENet gets this share of the input, by farthest-point sampling. From 0.5 to 1.
         thinning: Each level of RENet has this many times fewer points than the one before.
         rectify_feature: Whether the decoder gets the global feature after a ReLU, as in the authors' code.
+        partial_points: How many points its input has. For a denser output, RENet expands each point's features.
 
     Parts:
         local, overall, to_code: PMNet's encoder, which both paths share. Override `encode` to replace all of it.
         deepen, from_partial: The completion path, (B, code_width) to the prior's (B, 2 * latent_width).
         from_truth: The reconstruction path, (B, code_width) to the posterior's (B, 2 * latent_width).
         from_latent: A (B, latent_width) latent vector to (B, code_width), which is added to the global feature.
-        to_coarse: PMNet's decoder, from that sum to the (B, 3 * points / 2) coordinates of the coarse cloud.
-        relations: RENet, (B, N, 4) to (B, N, 3).
+        to_coarse: PMNet's decoder, from that sum to the coordinates of a coarse cloud of half the input's size.
+        relations: RENet, (B, N, 4) to (B, M, 3), with M at least `points`.
     """
 
     presets = {
@@ -178,19 +199,22 @@ class VRCNet(nn.Module):
         input_share: float = 1.0,
         thinning: Count = 2,
         rectify_feature: bool = True,
+        partial_points: Count | None = None,
     ) -> None:
         super().__init__()
         blocks.require(0.5 <= input_share <= 1, "input_share must be from 0.5 to 1")
-        self.points, self.kept_points = points, math.ceil(input_share * points)
+        sparse_points = min(points, partial_points or points)
+        self.points, self.kept_points = points, math.ceil(input_share * sparse_points)
         self.rectify_feature = rectify_feature
         self.local, self.overall, self.to_code = blocks.stacked_pointnets(width, code_width, norm=False)
         self.deepen = blocks.Residual(code_width, code_width, code_width)
         self.from_partial = blocks.Residual(code_width, code_width, 2 * latent_width)
         self.from_truth = blocks.Residual(code_width, code_width, 2 * latent_width)
         self.from_latent = blocks.Residual(latent_width, latent_width, code_width)
-        coarse_points = math.ceil(points / 2)
+        coarse_points = math.ceil(sparse_points / 2)
         self.to_coarse = blocks.mlp(code_width, code_width, code_width, 3 * coarse_points, norm=False, exact=True)
-        self.relations = RENet(relation_width, neighbours, thinning)
+        ratio = math.ceil(points / (coarse_points + self.kept_points))
+        self.relations = RENet(relation_width, neighbours, thinning, ratio)
         # With no norms, torch's usual first weights let the cloud fade out, and the draws' noise drown what is left.
         for part in self.local, self.overall, self.to_code, self.relations:
             for layer in part.modules():
@@ -226,7 +250,8 @@ class VRCNet(nn.Module):
     def loss(self, partial: Tensor, complete: Tensor, progress: Tensor) -> dict[str, Tensor]:
         """A latent vector is drawn on each path, and both are decoded as one batch."""
         feature = self.encode(partial)
-        prior, posterior = self.prior(feature), self.posterior(self.encode(complete))
+        prior = self.prior(feature)
+        posterior = self.posterior(self.encode(blocks.farthest(complete, partial.shape[1])))
         latents = torch.cat([prior.sample(), posterior.sample()])
         coarse, dense, output = self.decode(feature.repeat(2, 1), latents, partial)
         ground_truth = complete.repeat(2, 1, 1)

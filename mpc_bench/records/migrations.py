@@ -14,6 +14,8 @@ from mpc_bench.shipped import shipped_folder
 # The settings that a mend gave a built-in network, each with the value that does what the network did without it.
 # A run records every setting of its network, so one that lacks a setting trained before that mend. Only add to this.
 NETWORKS_BEFORE_MENDS: dict[str, dict[str, Any]] = {
+    "msn": {"authors_penalty": False, "part_points": None},
+    "vipc": {"authors_refiner": False},
     "vrcnet": {"rectify_feature": False},
     "grnet": {"children": None, "lattice": "cells", "first_weights": "ours"},
     "pointr": {"position_width": None, "sampling": "distinct", "first_weights": "ours"},
