@@ -20,6 +20,7 @@ from mpc_bench.datasets.samples import Samples
 from mpc_bench.errors import Stopped
 from mpc_bench.files import exclusive
 from mpc_bench.loading.weights import load_tensors
+from mpc_bench.records.averaging import Scores
 from mpc_bench.records.results import Result
 from mpc_bench.records.runs import read_run
 
@@ -99,7 +100,7 @@ def test_long_labels_get_folders_of_their_own(data):
 def test_max_steps_does_not_change_the_weights_that_a_run_ends_with(data, monkeypatch, every):
     def best_at_step_3(trainer, workers):
         steps = next(iter(trainer.optimiser.state.values()))["step"]
-        return np.full(3, 0.1 if steps == 3 else float(steps))
+        return Scores(cd_l2=0.1 if steps == 3 else float(steps))
 
     monkeypatch.setattr("mpc_bench.training.trainer.Trainer.validate", best_at_step_3)
     train(own_network(), data, "alone", validate_every=every)
