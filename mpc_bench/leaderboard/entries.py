@@ -13,7 +13,7 @@ from mpc_bench.protocol import Task
 from mpc_bench.protocol.tasks import withheld
 from mpc_bench.records.averaging import Averages, Scores
 from mpc_bench.records.datasets import DatasetInfo
-from mpc_bench.records.migrations import StoredSettings, unmended
+from mpc_bench.records.migrations import ALWAYS_STORED, StoredSettings, unmended
 
 
 def _printable(text: str) -> str:
@@ -107,7 +107,8 @@ class Entry(Document):
         dumped = [artifact for run in content["runs"] for artifact in run["artifacts"]]
         for artifact, values in zip(self.artifacts, dumped, strict=True):
             for key in unmended(artifact.training) if artifact.training else ():  # which an older file leaves out
-                del values["training"]["network"][key]
+                if key not in ALWAYS_STORED:
+                    del values["training"]["network"][key]
         return json_digest(content)
 
 

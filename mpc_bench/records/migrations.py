@@ -18,13 +18,15 @@ NETWORKS_BEFORE_MENDS: dict[str, dict[str, Any]] = {
     "vipc": {"authors_refiner": False},
     "vrcnet": {"rectify_feature": False},
     "grnet": {"children": None, "lattice": "cells", "first_weights": "ours"},
-    "pointr": {"position_width": None, "sampling": "distinct", "first_weights": "ours"},
+    "pointr": {"queries": 128, "position_width": None, "sampling": "distinct", "first_weights": "ours"},
     "adapointr": {"position_width": None, "hidden_width": None, "sampling": "distinct", "first_weights": "ours"},
-    "snowflakenet": {"sampling": "distinct"},
-    "seedformer": {"sampling": "distinct"},
+    "snowflakenet": {"factors": [1, 2, 2], "squared_loss": True, "sampling": "distinct"},
+    "seedformer": {"factors": [1, 2, 2], "sampling": "distinct"},
     "xmfnet": {"raw_pixels": False, "sampling": "distinct", "first_weights": "ours"},
     "egiinet": {"block_eps": 1e-6, "sampling": "distinct", "first_weights": "ours"},
 }
+# These among them are older, so every file has them. Only their default changed, to one that follows from the sizes.
+ALWAYS_STORED = {"queries", "factors", "squared_loss"}
 # The training settings that a mend changed in a network's `recipe` config, each with the value that it had.
 RECIPES_BEFORE_MENDS: dict[str, dict[str, Any]] = {
     "pfnet": {"adam_eps": 1e-8},
