@@ -52,10 +52,14 @@ def _read_body(content: bytes, start: int, encoding: str, header: dict[str, list
 def _read_text(text: bytes, start: int, count: int, columns: list[int]) -> np.ndarray:
     if count < 0 or min(columns) < 0 or max(columns) > len(text):
         raise ValueError("wrong counts")
-    points = rows.read_points(text, start, count + 1, [False] * (max(columns) + 1), columns)
-    if len(points) != count:
-        raise ValueError(f"{rows.count_rows(text, start):,} points, not {count:,}")
-    return points
+    try:
+        points = rows.read_points(text, start, count + 1, [False] * (max(columns) + 1), columns)
+        if len(points) == count:
+            return points
+    except ContentError:
+        if rows.count_rows(text, start) == count:  # or else the broken row is where the file was cut
+            raise
+    raise ValueError(f"{rows.count_rows(text, start):,} points, not {count:,}")
 
 
 @compiled
