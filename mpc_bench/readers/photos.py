@@ -134,8 +134,8 @@ def _squared(flat: Image.Image, wanted: ImageFormat) -> np.ndarray:
     fitted = flat.resize([max(1, round(wanted.size * length / side)) for length in flat.size], Image.Resampling.LANCZOS)
     square = Image.new(flat.mode, (wanted.size, wanted.size), "white")
     square.paste(fitted, ((wanted.size - fitted.width) // 2, (wanted.size - fitted.height) // 2))
-    pixels = np.atleast_3d(np.asarray(square)).transpose(2, 0, 1)
-    return np.where(pixels == 255, np.uint8(wanted.background), pixels)
+    pixels = np.stack([np.asarray(channel) for channel in square.split()])
+    return pixels if wanted.background == 255 else np.where(pixels == 255, np.uint8(wanted.background), pixels)
 
 
 def _shrunk(image: Image.Image, side: int) -> Image.Image:
