@@ -22,7 +22,7 @@ from mpc_bench.protocol.catalogue import name_of
 from mpc_bench.protocol.splits import catalogue_split
 from mpc_bench.records.runs import read_run
 from mpc_bench.scans import viewpoints
-from mpc_bench.scans.depth_images import Intrinsics, read_depth_view
+from mpc_bench.scans.capture import Capture
 from mpc_bench.scans.outliers import without_outliers
 from mpc_bench.shipped import PRETRAINED_RUN
 
@@ -101,7 +101,7 @@ def test_up_is_found_from_a_tilted_sensor_and_the_sensor_from_up(azimuth, elevat
     assert guess.rotation()[2] @ rotation_at(azimuth, elevation)[2] > np.cos(np.radians(35))
 
 
-def test_flying_pixels_change_nothing_and_keep_scan_keeps_them(view, model):
+def test_flying_pixels_change_nothing_and_keep_scan_leaves_them_out(view, model):
     random = np.random.default_rng(0)
     flying = view.points[random.choice(len(view.points), 12)] * random.uniform(1.9, 3, (12, 1))
     wall = view.points[:400] * 4  # where a mask spills over
@@ -110,9 +110,14 @@ def test_flying_pixels_change_nothing_and_keep_scan_keeps_them(view, model):
     assert true_scores(mpc_bench.complete(both, model=model, frame="opencv"), clean)[1] < 1e-3
 
     kept = mpc_bench.complete(both, model=model, frame="opencv", keep_scan=True)
-    assert np.array_equal(kept[: len(both)], both)
-    assert 600 < len(kept) - len(both) < 1300
-    assert KDTree(view.points).query(kept[len(both) :])[0].min() > 0.02
+    assert np.array_equal(kept[: len(view.points)], view.points)
+    assert 600 < len(kept) - len(view.points) < 1300
+    assert KDTree(view.points).query(kept[len(view.points) :])[0].min() > 0.02
+
+    dense = np.concatenate([view.points + random.normal(0, 0.002, view.points.shape) for _ in range(5)])
+    assert len(dense) > 20_000  # of which only a sample is searched for outliers
+    kept = mpc_bench.complete(np.concatenate([flying, wall, dense]), model=model, frame="opencv", keep_scan=True)
+    assert np.array_equal(kept[: len(dense)], dense)
 
 
 def test_thin_parts_are_no_strays():
@@ -168,7 +173,8 @@ def test_depths_and_masks_as_people_save_them(view):
         (np.where(inside, millimetres, 65535).astype(np.uint16), 1000, None),
     ]
     for depth, scale, mask in cases:
-        assert read_depth_view(depth, Intrinsics(*LENS), scale, mask).points == pytest.approx(view.points, abs=1e-3)
+        points = Capture(intrinsics=LENS, depth_scale=scale, mask=mask).read(depth).measured
+        np.testing.assert_allclose(points, view.points, atol=1e-3)
 
 
 @pytest.mark.parametrize(

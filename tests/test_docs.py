@@ -1,5 +1,6 @@
 """The commands in the README and the manual, on small stand-ins for the data and with training cut short."""
 
+import json
 import os
 import re
 import shlex
@@ -29,6 +30,24 @@ from mpc_bench.shards.manifest import read_manifest
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+def write_depth_scans(root):
+    """Two slopes side by side, in the files that docs/scans.md names, and as the zip of real scans has them."""
+    slope, margins = np.arange(1000, 1800, dtype=np.uint16).reshape(20, 40), ((230, 230), (300, 300))
+    labels = np.pad(np.ones((20, 1), np.uint8) * np.repeat(np.uint8([1, 2]), 20), margins)
+    images = {"depth.png": np.pad(slope // 10 + 900, margins), "labels.png": labels, "mask.png": labels == 1}
+    for name, pixels in images.items():
+        Image.fromarray(pixels).save(root / name)
+    (root / "camera.json").write_text(json.dumps({"cam_K": [525, 0, 319.5, 0, 525, 239.5, 0, 0, 1], "depth_scale": 1}))
+    copies = {"depth/0.png": "depth.png", "masks/0.png": "mask.png", "scene_camera.json": "camera.json"}
+    copies |= {"my-scans/a.ply": "scan.ply", "real/truth-1.ply": "scan.ply"}
+    copies |= {f"real/{name}": name for name in ("depth.png", "labels.png", "camera.json")}
+    for copy, source in copies.items():
+        (root / copy).parent.mkdir(exist_ok=True)
+        shutil.copy(root / source, root / copy)
+    (root / "real/objects.json").write_text(json.dumps([{"label": 1, "name": "slope", "occluded": False}]))
+    shutil.make_archive(root / "real-scans", "zip", root, "real")
+
+
 @pytest.fixture(scope="module")
 def stand_ins(tmp_path_factory):
     root = tmp_path_factory.mktemp("stand-ins")
@@ -49,8 +68,7 @@ def stand_ins(tmp_path_factory):
     write_shapes(root / "my-meshes", "chair", 0, 1)
     trimesh.PointCloud(trimesh.Trimesh(*make_shape("chair", 9)).sample(3000)).export(root / "scan.ply")
     Image.new("RGB", (640, 480), "grey").save(root / "photo.jpg")
-    Image.fromarray(np.pad(np.arange(1000, 1400, dtype=np.uint16).reshape(20, 20), 5)).save(root / "depth.png")
-    Image.new("1", (30, 30), 1).save(root / "mask.png")
+    write_depth_scans(root)
     np.save(root / "sensor.npy", trimesh.load(root / "scan.ply").vertices + np.array([0, 0, 3]))
     write_furniture_package(root / "furniture-package")
     run_cli("build", root / "ModelNet40.zip", "--views 2 --out", root / "modelnet-mpc")

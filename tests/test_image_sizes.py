@@ -14,14 +14,15 @@ from PIL import Image
 from mpc_bench.errors import UserError
 from mpc_bench.readers.photos import fit_photo
 from mpc_bench.records.datasets import ImageFormat
-from mpc_bench.scans.depth_images import Intrinsics, read_depth_view
+from mpc_bench.scans.depth_images import read_depth_image
+from mpc_bench.scans.masks import read_mask
 
 SIDE = 30_000
-LENS = Intrinsics(20, 20, 8, 8)
+LENS = 20, 20, 8, 8
 READERS = {
     "photo": lambda path: fit_photo(path, ImageFormat()),
-    "depth": lambda path: read_depth_view(path, LENS, 1, None),
-    "mask": lambda path: read_depth_view(np.ones((16, 16)), LENS, 1, path),
+    "depth": lambda path: read_depth_image(path, LENS).view(),
+    "mask": lambda path: read_mask(path, (16, 16)),
 }
 
 

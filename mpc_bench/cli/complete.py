@@ -5,21 +5,74 @@ import click
 
 from mpc_bench.cli import options
 
-_OF_THE_CAPTURE = "camera", "up", "frame", "intrinsics", "depth_scale", "mask"
+_OF_THE_CAPTURE = "camera", "up", "frame", "intrinsics", "depth_scale", "mask", "label", "ray_depth"
+_FILE_OR_FOLDER = click.Path(path_type=Path, exists=True)
 
 
-@click.command("complete")
-@click.argument("scan", type=options.FILE)
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """--intrinsics takes four numbers or one file, and click's options take a fixed count. So join the numbers."""
+        words: list[str] = []
+        for word in args:
+            if word.startswith("--intrinsics="):
+                words += word.split("=", 1)
+            elif words[-2:-1] == ["--intrinsics"] and _numbers(f"{words[-1]} {word}"):
+                words[-1] += f" {word}"
+            else:
+                words.append(word)
+        return super().parse_args(ctx, words)
+
+
+def _numbers(text: str) -> list[float] | None:
+    """Up to four of them."""
+    try:
+        numbers = [float(word) for word in text.split()]
+    except ValueError:
+        return None
+    return numbers if len(numbers) <= 4 else None
+
+
+def _read_intrinsics(context: click.Context, parameter: click.Parameter, value: str | None) -> object:
+    if value is None:
+        return None
+    numbers = _numbers(value)
+    if numbers is not None and len(numbers) == 4:
+        return numbers
+    if not Path(value).exists():
+        raise click.BadParameter(f"{value!r} is neither the four numbers FX FY CX CY nor a file.")
+    return Path(value)
+
+
+def _read_label(context: click.Context, parameter: click.Parameter, value: str | None) -> int | str | None:
+    return int(value) if value is not None and value.isdecimal() else value
+
+
+@click.command("complete", cls=_Command)
+@click.argument("scans", type=options.PATH, nargs=-1, required=True, metavar="SCAN...")
 @click.option(
-    "--out", type=options.PATH, required=True, help="A PLY, PCD, XYZ, CSV or NPY file. A picture goes beside it."
+    "--out",
+    type=options.PATH,
+    required=True,
+    help="A PLY, PCD, XYZ, CSV or NPY file, or a folder for several scans. A picture goes beside each result.",
 )
-@click.option("--keep-scan", is_flag=True, help="Write every measured point, and add only what was hidden.")
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(["ply", "pcd", "xyz", "csv", "npy"]),
+    help="Of the files in that folder.  [default: ply]",
+)
+@click.option("--keep-scan", is_flag=True, help="Write the measured points, less outliers, and add what was hidden.")
 @click.option("--frame", type=click.Choice(["opencv", "opengl"]), help="The cloud is in its sensor's frame.")
 @click.option(
-    "--intrinsics", type=(float,) * 4, metavar="FX FY CX CY", help="SCAN is a depth image, with these intrinsics."
+    "--intrinsics",
+    callback=_read_intrinsics,
+    metavar="FX FY CX CY|FILE",
+    help="SCAN is a depth image, with these intrinsics. The file is the JSON of BOP, Open3D or RealSense.",
 )
 @click.option("--depth-scale", type=float, help="Such as 1000, for depths in millimetres and a cloud in metres.")
-@click.option("--mask", type=options.FILE, help="An image that is bright on the object, for a depth image.")
+@click.option("--ray-depth", is_flag=True, help="Depths are measured along each pixel's ray, not the sensor's axis.")
+@click.option("--mask", type=_FILE_OR_FOLDER, help="An image that marks the object in a depth image, or a folder.")
+@click.option("--label", callback=_read_label, metavar="K|all", help="One object of a mask that has several, or each.")
 @click.option("--up", type=click.Choice(["z", "y"]), help="The upward axis of world coordinates.  [default: z]")
 @click.option(
     "--camera",
@@ -27,28 +80,42 @@ _OF_THE_CAPTURE = "camera", "up", "frame", "intrinsics", "depth_scale", "mask"
     metavar="AZIMUTH ELEVATION",
     help="Where in world coordinates it was taken from, in degrees.  [default: a guess]",
 )
-@click.option("--image", type=options.FILE, help="A photo of the object. It is drawn, and some models need it.")
+@click.option(
+    "--image", type=_FILE_OR_FOLDER, help="A photo of the object, or a folder. It is drawn, and some models need it."
+)
 @click.option("--model", help=f"{options.MODEL_HELP}  [default: pretrained]")
 @options.model_arguments
 @options.network
 @options.device
 @options.overwrite
 @options.accept_code_change
-def command(scan: Path, out: Path, device: str | None, overwrite: bool, **given: Any) -> None:
-    """Complete a scan of one object, in its own coordinates. SCAN is a cloud or a depth image.
+def command(
+    scans: tuple[Path, ...], out: Path, kind: str | None, device: str | None, overwrite: bool, **given: Any
+) -> None:
+    """Complete scans of objects, in their own coordinates. SCAN is a cloud, a depth image, or a folder of either.
 
     \b
     Examples:
       mpc-bench complete scan.ply --out whole.ply
       mpc-bench complete depth.png --intrinsics 525 525 319.5 239.5 --depth-scale 1000 --mask mask.png --out whole.ply
+      mpc-bench complete depth.png --intrinsics camera.json --mask labels.png --label all --out scene.ply
+      mpc-bench complete my-scans --out completed
     """
     from mpc_bench.readers.cloud_files import SUFFIXES
     from mpc_bench.runtime.world import pick_device
     from mpc_bench.scans.capture import Capture
     from mpc_bench.workflows.complete import ScanJob
+    from mpc_bench.workflows.complete_files import FileJob
 
     capture = Capture(**{key: given.pop(key) for key in _OF_THE_CAPTURE})
-    count, picture = ScanJob(capture=capture, **given).complete_file(
-        scan, options.with_suffix(out, *SUFFIXES), pick_device(device), overwrite
-    )
-    click.echo(f"Wrote {count:,} points to {out}, and a picture to {picture}.")
+    files = FileJob(ScanJob(capture=capture, **given), pick_device(device), overwrite, click.echo)
+    is_one_scan = len(scans) == 1 and not scans[0].is_dir()
+    names_a_cloud = out.suffix.lower() in SUFFIXES
+    if is_one_scan and (names_a_cloud or (out.suffix and not out.is_dir())):
+        if kind and out.suffix.lower() != f".{kind}":
+            raise click.ClickException(f"--format is for a folder. The format of {out} follows from its name.")
+        files.into_file(options.FILE(scans[0]), options.with_suffix(out, *SUFFIXES))
+    elif names_a_cloud or out.is_file():
+        raise click.ClickException("These scans need a folder as --out. --format chooses the kind of its files.")
+    else:
+        files.into_folder(scans, out, f".{kind or 'ply'}")

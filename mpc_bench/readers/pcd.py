@@ -9,21 +9,38 @@ from mpc_bench.geometry.formats import rows
 from mpc_bench.geometry.formats.scanner import with_last_break
 from mpc_bench.kernels import compiled
 
+LONGEST_HEADER = 10_000  # bytes
+
 
 def read_pcd(content: bytes) -> np.ndarray:
-    end = re.search(rb"(?m)^DATA[ \t]+(\w+)[ \t]*\r?\n", content[:10_000])
-    if not end:
-        raise ContentError("it has no PCD header that ends in a DATA line")
-    lines = (line.split() for line in content[: end.start()].decode("utf-8-sig", "replace").splitlines())
-    header = {words[0]: words[1:] for words in lines if words}
+    header, encoding, start = _read_header(content)
     try:
-        return _read_body(content, end.end(), end[1].decode(), header)
+        return _read_body(content, start, encoding, header)
     except ContentError:
         raise
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise ContentError(
             f"it is cut short, or does not match its PCD header, or has no x, y and z ({error})"
         ) from None
+
+
+def pcd_width(content: bytes) -> int | None:
+    """The length of an organised cloud's rows, and None for any other cloud. Only the header is needed."""
+    try:
+        header = _read_header(content)[0]
+        width, height = int(header["WIDTH"][0]), int(header["HEIGHT"][0])
+    except (KeyError, IndexError, ValueError):
+        return None
+    return width if min(width, height) > 1 else None
+
+
+def _read_header(content: bytes) -> tuple[dict[str, list[str]], str, int]:
+    """Its lines by their first words, the data's encoding, and where the data starts."""
+    end = re.search(rb"(?m)^DATA[ \t]+(\w+)[ \t]*\r?\n", content[:LONGEST_HEADER])
+    if not end:
+        raise ContentError("it has no PCD header that ends in a DATA line")
+    lines = (line.split() for line in content[: end.start()].decode("utf-8-sig", "replace").splitlines())
+    return {words[0]: words[1:] for words in lines if words}, end[1].decode(), end.end()
 
 
 def _read_body(content: bytes, start: int, encoding: str, header: dict[str, list[str]]) -> np.ndarray:

@@ -29,6 +29,17 @@ def without_outliers(scan: np.ndarray) -> np.ndarray:
     return kept
 
 
+def inliers(scan: np.ndarray, surface: np.ndarray) -> np.ndarray:
+    """All of the scan's points that are no outliers, given the sample of them that `without_outliers` kept."""
+    if len(scan) <= _MOST_POINTS:
+        return surface
+    center = np.median(surface, axis=0)
+    radius = np.linalg.norm(surface - center, axis=1).max()
+    distinct = np.unique((surface - center) / radius, axis=0)
+    distances = KDTree(distinct).query((scan - center) / radius, distance_upper_bound=_lonely_from(_spacing(distinct)))
+    return scan[np.isfinite(distances[0])]
+
+
 def _radius_of_the_bulk(ascending: np.ndarray) -> float:
     radius = ascending[-1]
     for share, gap in _FAR_OFF:
@@ -40,6 +51,14 @@ def _radius_of_the_bulk(ascending: np.ndarray) -> float:
 
 def _have_company(points: np.ndarray) -> np.ndarray:
     distinct, places = np.unique(points, axis=0, return_inverse=True)  # a point's copies are no neighbours
-    spacing = KDTree(distinct).query(distinct, [min(_NEIGHBOURS + 1, len(distinct))])[0][:, 0]
+    spacing = _spacing(distinct)
+    return (spacing <= _lonely_from(spacing))[places.ravel()]
+
+
+def _spacing(distinct: np.ndarray) -> np.ndarray:
+    return KDTree(distinct).query(distinct, [min(_NEIGHBOURS + 1, len(distinct))])[0][:, 0]
+
+
+def _lonely_from(spacing: np.ndarray) -> float:
     usual, coarse = np.quantile(spacing, [0.5, 1 - _MOST_LONELY])
-    return (spacing <= max(_LONELY * usual, 1.5 * coarse, _NEVER_LONELY))[places.ravel()]
+    return max(_LONELY * usual, 1.5 * coarse, _NEVER_LONELY)

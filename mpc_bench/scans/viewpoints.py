@@ -1,5 +1,6 @@
 """Where a scan was seen from: as its user says, as its sensor's frame implies, or as its shape suggests."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,12 +51,27 @@ def of_a_sensor(scan: np.ndarray, frame: str) -> Viewpoint:
         other = next(name for name in SENSOR_FRAMES if name != frame)
         cure = f"Try --frame {other}" if in_front < 0.01 else "If it is in world coordinates, give --up instead"
         raise UserError(f"In the {frame} frame, {1 - in_front:.0%} of this scan lies behind the sensor. {cure}.")
-    back = _unit(-(scan.min(axis=0) + scan.max(axis=0)))
-    right = _unit(np.cross(up, back))
-    aimed = np.stack([right, np.cross(back, right), back])
+    aimed = _aimed_at(scan, up)
     roll, elevation = _roll_and_elevation(_visible(scan @ aimed.T, _FOR_FRAMES))
     upright = rotation_at(0, elevation).T @ about_z(roll) @ aimed
     return Viewpoint(upright, 0, elevation, is_sensor=True, position=np.zeros(3))
+
+
+def shared_viewpoint(viewpoints: Sequence[Viewpoint], scans: Sequence[np.ndarray]) -> Viewpoint:
+    """For several objects in one sensor's frame: towards their middle, with the up that most points agree on."""
+    ups = np.stack([viewpoint.upright[2] for viewpoint in viewpoints])
+    disagreement = np.linalg.norm(ups[:, None] - ups, axis=2) @ [len(scan) for scan in scans]
+    up = ups[disagreement.argmin()]
+    aimed = _aimed_at(np.concatenate(scans), up)
+    elevation = float(np.degrees(np.arcsin(aimed[2] @ up)))
+    return Viewpoint(rotation_at(0, elevation).T @ aimed, 0, elevation, is_sensor=True, position=np.zeros(3))
+
+
+def _aimed_at(scan: np.ndarray, up: np.ndarray) -> np.ndarray:
+    """The right, up and back of a camera at the origin that looks at the scan's middle."""
+    back = _unit(-(scan.min(axis=0) + scan.max(axis=0)))
+    right = _unit(np.cross(up, back))
+    return np.stack([right, np.cross(back, right), back])
 
 
 def guessed(scan: np.ndarray, up: str) -> Viewpoint:

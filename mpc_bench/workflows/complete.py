@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,19 +14,18 @@ from PIL import Image
 from torch import nn
 
 from mpc_bench.errors import UserError
-from mpc_bench.files import refuse_existing, require_writable, write_atomically
 from mpc_bench.loading.named_models import ModelLike, NamedModel, device_of, open_model
 from mpc_bench.loading.stored_runs import TrainedModel
-from mpc_bench.ops.library import using_twins
 from mpc_bench.progress import say
 from mpc_bench.protocol.recipe import Recipe
-from mpc_bench.readers.cloud_files import encode_cloud
 from mpc_bench.readers.photos import fit_photo, flat_photo
 from mpc_bench.records.datasets import ImageFormat, Lens, SampleFormat
 from mpc_bench.runtime.world import pick_device
-from mpc_bench.scans.capture import Capture, Scan
+from mpc_bench.scans.capture import Capture, Scan, object_in
 from mpc_bench.scans.completion import Completer, Placed, hidden_part, thinned
-from mpc_bench.scans.registered_photos import reframed
+from mpc_bench.scans.outliers import inliers
+from mpc_bench.scans.registered_photos import reframed, whole_image_camera
+from mpc_bench.scans.viewpoints import shared_viewpoint
 from mpc_bench.shipped import PRETRAINED_RUN
 from mpc_bench.workflows.arguments import PathLike, as_array
 
@@ -43,40 +43,64 @@ def complete(
     camera: tuple[float, float] | None = None,
     up: str | None = None,
     frame: str | None = None,
-    intrinsics: ArrayLike | None = None,
+    intrinsics: ArrayLike | PathLike | Mapping[str, Any] | None = None,
     depth_scale: float | None = None,
+    ray_depth: bool = False,
     mask: Values | None = None,
+    label: int | str | None = None,
     keep_scan: bool = False,
     network: str | nn.Module | None = None,
     device: str | torch.device | None = None,
     accept_code_change: bool = False,
-) -> np.ndarray:
+) -> np.ndarray | dict[int, np.ndarray]:
     """Complete an (N, 3) scan, or the one in a file. Returns a float64 array in the scan's own coordinates.
 
     `model` is anything that `evaluate` takes, by default `pretrained`. Say how the scan lies in one of three ways:
 
     - `frame`, "opencv" or "opengl", for a cloud in its sensor's frame;
-    - `intrinsics`, as (fx, fy, cx, cy) or the matrix, if `points` is a depth image, with its `mask` and `depth_scale`;
+    - `intrinsics`, as (fx, fy, cx, cy), the matrix, or a JSON file or its content, if `points` is a depth image, with
+      its `mask` and `depth_scale`, and `ray_depth` if its depths are measured along each pixel's ray;
     - `up`, "z" or "y", for world coordinates, and `camera`, the azimuth and elevation that it was taken from, if known.
 
-    With `keep_scan` the result is every measured point, and then the points that were hidden.
+    `label` picks one object of a mask that marks several. With "all", the result is a dict from each label to its
+    array, and an object that cannot be completed is left out with a note.
+
+    With `keep_scan` the result is the measured points without their outliers, and then the points that were hidden.
     """
     if device is None:  # it stays where the caller has it
         device = device_of(model)
-    capture = Capture(camera, up, frame, intrinsics, depth_scale, None if mask is None else _path_or_array(mask))
+    capture = Capture(
+        camera=camera,
+        up=up,
+        frame=frame,
+        intrinsics=Path(intrinsics) if isinstance(intrinsics, str | os.PathLike) else intrinsics,
+        depth_scale=depth_scale,
+        mask=None if mask is None else _path_or_array(mask),
+        label=int(label) if isinstance(label, Integral) else label,
+        ray_depth=ray_depth,
+    )
     job = ScanJob(
         model, network=network, image=image, capture=capture, keep_scan=keep_scan, accept_code_change=accept_code_change
     )
-    scan, completer = capture.read(_path_or_array(points)), job.completer(pick_device(device))
+    completer = job.completer(pick_device(device))
     if completer.reads_image and image is None:
         say("This model uses a picture of the object, and gets a blank one. With `image=` it does better.")
-    return job.run(scan, completer).points
+    if label == "all":
+        scene = job.run_scene(_path_or_array(points), completer)
+        return {number: completion.points for number, completion in scene.objects.items()}
+    return job.run(capture.read(_path_or_array(points)), completer).points
 
 
 class Completion(NamedTuple):
     points: np.ndarray  # what the user gets
     made: np.ndarray  # what the model gave
     placed: Placed
+    scan: Scan
+
+
+class Scene(NamedTuple):
+    objects: dict[int, Completion]  # by their labels
+    failed: list[int]
 
 
 @dataclass(frozen=True)
@@ -88,22 +112,6 @@ class ScanJob:
     capture: Capture = field(default_factory=Capture)
     keep_scan: bool = False
     accept_code_change: bool = False
-
-    def complete_file(self, path: Path, out: Path, device: torch.device, overwrite: bool) -> tuple[int, Path]:
-        """Returns how many points were written, and where their picture is."""
-        picture = out.with_name(f"{out.name}.png")
-        for written in out, picture:
-            refuse_existing(written, overwrite)
-            require_writable(written)
-        with using_twins():
-            scan, completer = self.capture.read(path), self.completer(device)
-            if completer.reads_image and self.image is None:
-                raise UserError("This model needs a picture of the object. Give --image, or leave out --model.")
-            completion = self.run(scan, completer)
-            drawn = self._picture(scan, completion, completer.images.lens or _PROTOCOL_LENS)
-        write_atomically(out, encode_cloud(completion.points, out.suffix))
-        write_atomically(picture, drawn)
-        return len(completion.points), picture
 
     def completer(self, device: torch.device) -> Completer:
         model = PRETRAINED_RUN if self.model is None else self.model
@@ -119,10 +127,10 @@ class ScanJob:
         needs, capture = completer.model.needs, self.capture
         uses_photo = completer.reads_image and self.image is not None
         is_object_frame = completer.images.is_object_frame
-        if uses_photo and not is_object_frame and capture.camera is None and not capture.sensor_frame:
+        if uses_photo and not is_object_frame and capture.camera is None and not scan.frame:
             say("No camera is given, so azimuth 0 and elevation 0 are assumed. A wrong one harms the result.")
         wants_sensor = needs.sensor and not uses_photo and not is_object_frame
-        viewpoint = capture.viewpoint(scan.surface, wants_sensor, "y" if is_object_frame else "z")
+        viewpoint = capture.viewpoint(scan, wants_sensor, "y" if is_object_frame else "z")
         if completer.lies_as_in_training(scan.surface, viewpoint):
             say("The scan is taken to have the position and size that objects had in training.")
         elif completer.model.run and completer.model.normalise == "truth":
@@ -135,28 +143,71 @@ class ScanJob:
         if completer.model.outside_modules:  # which only that call has shown, too late for all of their eval mode
             made = completer.complete(placed, pixels)
         if not self.keep_scan:
-            return Completion(made, made, placed)
-        return Completion(np.concatenate([scan.measured, hidden_part(made, scan.surface, placed)]), made, placed)
+            return Completion(made, made, placed, scan)
+        kept = inliers(scan.measured, scan.surface)
+        return Completion(np.concatenate([kept, hidden_part(made, scan.surface, placed)]), made, placed, scan)
+
+    def run_scene(self, depth: Path | np.ndarray, completer: Completer) -> Scene:
+        """Each object of the mask. One that cannot be completed is named, and costs none of the others."""
+        image, mask = self.capture.read_scene(depth)
+        assert mask is not None
+        scene = Scene({}, [])
+        for label in mask.objects():
+            say(f"Label {mask.name(label)}")
+            try:
+                scan = object_in(image, mask.of(label))
+            except UserError as error:
+                say(f"Left out label {label}. {error}")
+                scene.failed.append(label)
+            else:
+                scene.objects[label] = self.run(scan, completer)
+        if not scene.objects:
+            raise UserError("The mask marks no object that can be completed.")
+        return scene
 
     def _photo(self, scan: Scan, placed: Placed, wanted: ImageFormat, masked: bool) -> np.ndarray:
         """(C, H, W) uint8. One that goes with a depth image is framed around the object."""
-        assert self.image is not None
-        image = self.image if isinstance(self.image, Image.Image) else _path_or_array(self.image)
+        image = self._given_photo()
         if scan.depth is None:
             return fit_photo(image, wanted)
         camera = placed.camera(wanted.size, wanted.lens or _PROTOCOL_LENS)
         return fit_photo(reframed(flat_photo(image, wanted), scan.depth, camera, wanted.size, masked), wanted)
 
-    def _picture(self, scan: Scan, completion: Completion, lens: Lens) -> bytes:
+    def picture(self, completion: Completion, completer: Completer) -> bytes:
         from mpc_bench.reports.drawing import png_bytes
         from mpc_bench.reports.scan_picture import Overlay, scan_picture
 
-        placed, viewpoint, overlay = completion.placed, completion.placed.viewpoint, None
+        scan, placed, viewpoint = completion.scan, completion.placed, completion.placed.viewpoint
+        lens, overlay = completer.images.lens or _PROTOCOL_LENS, None
         if self.image is not None:
             photo = self._photo(scan, placed, ImageFormat(size=_SHOWN_SIZE, channels=3, lens=lens), masked=False)
             overlay = Overlay(photo, placed.camera(_SHOWN_SIZE, lens))
         shown = thinned(scan.surface, _SHOWN_POINTS)
         return png_bytes(scan_picture(shown, completion.made, viewpoint.rotation(), viewpoint.upright, overlay))
+
+    def picture_of_a_scene(self, scene: Scene) -> bytes:
+        from mpc_bench.reports.drawing import png_bytes
+        from mpc_bench.reports.scan_picture import Overlay, scene_picture
+
+        completions, overlay = list(scene.objects.values()), None
+        if self.image is not None:
+            view = completions[0].scan.depth
+            assert view is not None
+            camera = whole_image_camera(view, 2 * _SHOWN_SIZE)
+            photo = flat_photo(self._given_photo(), ImageFormat(size=2 * _SHOWN_SIZE, channels=3))
+            framed = reframed(photo, view, camera, 2 * _SHOWN_SIZE, masked=False)
+            overlay = Overlay(np.asarray(framed).transpose(2, 0, 1), camera)
+        objects = {
+            label: (thinned(completion.scan.surface, _SHOWN_POINTS), completion.made)
+            for label, completion in scene.objects.items()
+        }
+        viewpoints = [completion.placed.viewpoint for completion in completions]
+        viewpoint = shared_viewpoint(viewpoints, [completion.scan.surface for completion in completions])
+        return png_bytes(scene_picture(objects, viewpoint.rotation(), viewpoint.upright, overlay))
+
+    def _given_photo(self) -> Image.Image | Path | np.ndarray:
+        assert self.image is not None
+        return self.image if isinstance(self.image, Image.Image) else _path_or_array(self.image)
 
 
 def _path_or_array(given: Values) -> Path | np.ndarray:
