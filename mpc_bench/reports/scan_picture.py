@@ -88,7 +88,7 @@ def _labelled(layers: Layers, labels: Sequence[int]) -> Image.Image:
     """With dots that suit the objects' size. Each is shaded by its own depth, which the scene's would drown."""
     fine, reach = 2 * _SCENE_TILE, 1.12
     tile = Image.new("RGB", (fine, fine), "white")
-    pen, font = ImageDraw.Draw(tile), ImageFont.load_default(34)
+    pen, font = ImageDraw.Draw(tile), ImageFont.load_default(44)
     points = np.concatenate([cloud for cloud, _ in layers])
     places = fine / 2 * (1 + points[:, :2] * (1, -1) / reach)
     radius = max(1.5, fine / 250 * np.median([np.ptp(cloud, axis=0).max() for cloud, _ in layers]))
@@ -97,10 +97,10 @@ def _labelled(layers: Layers, labels: Sequence[int]) -> Image.Image:
     order = points[:, 2].argsort()
     for (x, y), fill in zip(places[order].tolist(), fills[order].clip(0, 255).astype(int).tolist(), strict=True):
         pen.ellipse((x - radius, y - radius, x + radius, y + radius), tuple(fill))
-    for label, (cloud, _) in zip(labels, layers, strict=True):
+    for label, (cloud, colour) in zip(labels, layers, strict=True):
         x, y = np.median(cloud[:, 0]) / reach, np.quantile(cloud[:, 1], 0.99) / reach
         top = fine / 2 * (1 + x), fine / 2 * (1 - y) - 10
-        pen.text(top, str(label), "black", font, anchor="ms", stroke_width=4, stroke_fill="white")
+        pen.text(top, str(label), colour, font, anchor="ms", stroke_width=5, stroke_fill="white")
     return tile.reduce(2)
 
 
