@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 from cloud_trees import SYNSETS, surface, write_kitti_tree, write_pcd, write_pcn_tree, write_shapenet_tree
-from helpers import run_cli, train, true_scores
+from helpers import OWN_NETWORK, run_cli, train, true_scores
 from scipy.spatial import KDTree
 
 import mpc_bench
@@ -88,7 +88,7 @@ def test_shapenet_crops_are_pointrs(fixtures):
     assert len(samples) == 24
     for level, name in enumerate(["easy", "median", "hard"]):
         for corner, rows in zip(known["corners"], known[name], strict=True):
-            sample = samples[8 * level + CORNERS.tolist().index(corner.tolist())]
+            sample = samples[level + 3 * CORNERS.tolist().index(corner.tolist())]
             np.testing.assert_allclose(sample["complete"], known["truth"], atol=1e-5)
             np.testing.assert_array_equal(sample["partial"], sample["complete"][rows.astype(int)])
 
@@ -192,7 +192,10 @@ def test_the_key_follows_the_clouds_and_not_their_encoding(trees):
     Path("text").mkdir()
     assert open_dataset(write_pcn_tree(Path("text"), encoding="ascii")).info.benchmark_key == key
     write_pcd(Path(f"text/test/complete/{SYNSETS['car']}/m0.pcd"), surface("car", 99, 256))
-    assert open_dataset("text").info.benchmark_key != key
+    keys = {key, open_dataset("text").info.benchmark_key}
+    write_pcd(Path(f"text/test/partial/{SYNSETS['car']}/m0/00.pcd"), surface("car", 99, 50))
+    assert len(keys | {open_dataset("text").info.benchmark_key}) == 3
+    assert "Did you mean text?" in run_cli("evaluate --data text/test", fails=True)
 
 
 def test_an_epoch_of_pcn_has_each_object_once_with_any_of_its_partials(trees):
@@ -238,7 +241,7 @@ def test_shapenet_levels_and_means(trees):
     result, scores = mpc_bench.evaluate("input", root, out="a.json"), {}
     for sample in mpc_bench.load(root):
         complete = sample["complete"].numpy()
-        level, corner = divmod(sample["view"], 8)
+        corner, level = divmod(sample["view"], 3)
         farthest = np.argsort(np.linalg.norm(complete - CORNERS[corner], axis=1))[64 * (level + 1) :]
         assert rows_of(sample["partial"]) <= rows_of(complete[farthest])
         scores.setdefault(sample["category"], [[], [], []])[level].append(true_scores(sample["partial"], complete)[0])
@@ -249,6 +252,7 @@ def test_shapenet_levels_and_means(trees):
     assert result.at("sample_mean").cd_l2 == pytest.approx(pooled) != result.mean.cd_l2
     assert Result.read(Path("a.json")).mean == result.mean
 
+    assert Counter((mpc_bench.evaluate("input", root, limit=3).arrays["view"] % 3).tolist()) == {0: 1, 1: 1, 2: 1}
     few = run_cli("evaluate --limit 2 --model input --out few.json --data", root)  # too few for every level
     assert all(heading in few for heading in ("CD-S", "CD-M", "CD-H", "CD-L2", "F-Score@1%"))
     run_cli("evaluate --limit 2 --model mirror --out other.json --data", root)
@@ -386,3 +390,16 @@ def test_a_scan_in_pcns_frame_is_completed_where_it_lies(trees, pcn_run):
     np.testing.assert_allclose(far / 1000, near / 10, atol=1e-4)
     turned = mpc_bench.complete(10 * scan[:, [0, 2, 1]] * (1, -1, 1) + 9, model=pcn_run, up="z") - 9
     np.testing.assert_allclose(turned[:, [0, 2, 1]] * (1, 1, -1), near, atol=1e-3)
+
+
+def test_a_scan_does_not_get_the_padding_of_a_network_that_keeps_its_input(trees):
+    run, scan = train("pointr", trees / "PCN", padding="zeros", steps=1), surface("chair", 0, 100)
+    assert mpc_bench.complete(scan, model=run).any(axis=1).all()
+
+
+def test_a_run_of_ones_own_network_is_scored_on_kitti_in_a_benchmark(trees):
+    Path("net.py").write_text(OWN_NETWORK.replace("partial, image", "partial"))
+    train("net.py:Net", trees / "PCN")
+    assert "MMD" in run_cli("benchmark --models run --network net.py:Net --data", trees / "KITTI")
+    shutil.copytree("run", "copy")
+    assert "would have one name" in run_cli("benchmark --models run,copy --data", trees / "KITTI", fails=True)

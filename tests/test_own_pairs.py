@@ -52,6 +52,64 @@ def test_a_pcn_tree_without_its_list_scores_the_same():
     listed = mpc_bench.evaluate("mirror", write_pcn_tree(Path("PCN")))
     Path("PCN/PCN.json").unlink()
     assert mpc_bench.evaluate("mirror", "PCN").categories == listed.categories
+    assert "put that list into it" in run_cli("evaluate --model mirror --data PCN")
+
+
+def test_zero_padding_is_not_scored_as_geometry(pairs):
+    def with_zeros(partial):
+        return torch.cat([partial[:, :128], torch.zeros_like(partial[:, :128])], dim=1)
+
+    padded, plain = (
+        mpc_bench.evaluate(model, pairs).mean for model in (with_zeros, lambda p: p[:, :128].repeat(1, 2, 1))
+    )
+    assert padded.cd_l1 == pytest.approx(plain.cd_l1)
+
+
+def test_a_mesh_as_the_ground_truth_gives_its_surface(pairs):
+    for path in list(pairs.glob("*/complete/*/*.npy")):
+        path.unlink()
+        trimesh.creation.box([0.6, 0.4, 0.2]).export(path.with_suffix(".ply"))
+    complete = mpc_bench.load(pairs)[0]["complete"].numpy()
+    assert len(np.unique(complete, axis=0)) == 16_384
+    np.testing.assert_allclose(np.abs(complete / [0.3, 0.2, 0.1]).max(axis=1), 1, atol=1e-6)
+    assert (np.abs(complete[:, 2]) > 0.0999).mean() == pytest.approx(0.24 / (0.24 + 0.12 + 0.08), abs=0.01)
+
+
+def test_an_edited_training_file_makes_other_data(pairs):
+    train("pcn", pairs)
+    np.save(pairs / "train/partial/chair/0/1.npy", np.load(pairs / "train/partial/chair/0/1.npy")[:, ::-1])
+    with pytest.raises(UserError, match="it trained on other data"):
+        train("pcn", pairs)
+
+
+def test_objects_are_told_by_their_files_and_shapes_and_not_their_numbers():
+    def write(folder, split, number, suffix, count=3000):
+        cloud = surface("chair", number, count)
+        for part, points in ("complete", cloud), ("partial", cloud[:200]):
+            Path(folder, split, part).mkdir(parents=True, exist_ok=True)
+            SAVERS[suffix](Path(folder, split, part, f"0{suffix}"), points)
+        Path(folder, "protocol.toml").write_text("points = 128")
+
+    write("a", "train", 0, ".npy")
+    run = train("pcn", "a", batch_size=2, steps=1)
+    write("b", "test", 1, ".npy")
+    assert mpc_bench.evaluate(run, "b").samples == 1
+    write("c", "test", 0, ".xyz")
+    with pytest.raises(UserError, match="1 of these test objects"):
+        mpc_bench.evaluate(run, "c")
+    write("a", "test", 0, ".xyz")
+    assert mpc_bench.evaluate("input", "a").duplicates == {"object/test-0": "object/0"}
+
+
+def test_a_scan_in_the_frame_of_pairs_that_are_not_normalised_stays_where_it_is():
+    far = write_pairs(Path("far"), place=lambda cloud: 800 * cloud + 500)
+    (far / "protocol.toml").write_text("normalise = false")
+    model, inputs = mpc_bench.load_model(train("pcn", far)), []
+    model.network.register_forward_pre_hook(lambda _, given: inputs.append(given[0][0].numpy()))
+    scan = np.load(far / "test/complete/chair/0.npy")
+    for given in scan, scan / 1000:  # the second is brought there
+        mpc_bench.complete(given, model=model)
+        assert np.abs(inputs[-1].mean(axis=0) - scan.mean(axis=0)).max() < (5 if given is scan else 100)
 
 
 def test_validation_objects_are_held_out_and_copies_are_counted(pairs):
@@ -59,8 +117,8 @@ def test_validation_objects_are_held_out_and_copies_are_counted(pairs):
     run = train("pcn", pairs)
     assert (len(read_run(run).train_ids), len(read_run(run).val_ids)) == (7, 1)
     result = mpc_bench.evaluate(run, pairs)
-    assert result.duplicates == {"chair/test-1": "chair/2"}
-    assert result.samples_at("without_duplicates/mean") == 6
+    assert (result.duplicates["chair/test-1"], result.copied_objects) == ("chair/2", 1)
+    assert result.samples_at("without_duplicates/mean") == 8 - 2 * len(result.duplicates)
 
     # The training objects become another dataset's test objects, under other names.
     shutil.copytree(pairs / "train/complete/table", "moved/test/complete/desk")
@@ -88,7 +146,8 @@ def test_pairs_in_any_unit_and_place_are_normalised_and_their_run_completes_such
     assert "diagonal 1" in " ".join(result.notes)
 
     run, sample = train("pcn", far), mpc_bench.load(far)[0]
-    assert read_run(run).settings.normalise == "partial"
+    child = train(None, far, "child", init=train("pcn", pairs, "parent", padding="zeros"))
+    assert read_run(run).settings.normalise == read_run(child).settings.normalise == "partial"
     inside = mpc_bench.load_model(run)(sample["partial"][None])[0].detach().double().numpy()
     completed = mpc_bench.complete(far / "test/partial/chair/0/0.npy", model=run)
     assert true_scores((completed - [4e6, 0, 30]) / 800, inside)[1] < 1e-4

@@ -21,6 +21,7 @@ from mpc_bench.cli import options
 @click.option(
     "--seeds", multiple=True, callback=options.split_numbers, metavar="0,1", help=f"[default: {defaults.SEED}]"
 )
+@options.networks
 @options.preset
 @options.settings
 @options.data

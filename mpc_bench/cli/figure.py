@@ -25,13 +25,7 @@ from mpc_bench.cli import options
 )
 @click.option("--out", type=options.PATH, default="figure.pdf", help="A PDF or PNG file.")
 @click.option("--ply", type=options.PATH, help="Also write every cloud to this folder.")
-@click.option(
-    "--network",
-    "networks",
-    multiple=True,
-    metavar="FILE.py:NAME",
-    help="The code of each network of your own among the runs.",
-)
+@options.networks
 @options.device
 @options.overwrite
 @options.accept_code_change

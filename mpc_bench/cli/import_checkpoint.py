@@ -13,6 +13,7 @@ from mpc_bench.cli import options
 @click.option("--trained-on", required=True, help="pcn, shapenet55, shapenet34 or vipc.")
 @click.option("--out", type=options.PATH, required=True, help="The run's folder.")
 @click.option("--category", help="For one vipc file whose name does not say it.")
+@click.option("--name", help="What tables call it, to tell two files of one network apart.")
 @click.option("--padding", help="Such as zeros or repeat.  [default: that of the authors' test loader]")
 @options.overwrite
 def command(file: Path, model: str, trained_on: str, **given: Any) -> None:

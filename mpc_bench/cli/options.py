@@ -69,6 +69,13 @@ accept_code_change = click.option(
 )
 workers = click.option("--workers", type=POSITIVE, help="Processes.  [default: one for each core]")
 network = click.option("--network", metavar="FILE.py:NAME", help="The code of a run that trained your own network.")
+networks = click.option(
+    "--network",
+    "networks",
+    multiple=True,
+    metavar="FILE.py:NAME",
+    help="The code of each network of your own among the runs.",
+)
 model_arguments = click.option(
     "--model-arg",
     "arguments",

@@ -38,7 +38,7 @@ class KittiDataset(InPlaceDataset):
     why_empty = "KITTI is only for testing. Train on PCN, and then give that run to `evaluate` or `benchmark`."
 
     def __init__(self, root: Path) -> None:
-        self._root, self._pcn = root, _find_pcn(root)
+        self._root, self._pcn = root.absolute(), _find_pcn(root.absolute())
         scans = sorted({f"car/{name}" for name in _scan_names(root)})
         self.lists = {"supervised": TaskLists(train=[], val=[], test=scans)}
         models = self._pcn.ids("supervised", "trainval") + self._pcn.ids("supervised", "test")

@@ -2,6 +2,8 @@
 
 import statistics
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -14,17 +16,21 @@ from mpc_bench.datasets.in_place import PARTIAL_POINTS, InPlaceDataset, witnesse
 from mpc_bench.datasets.padding import some_points
 from mpc_bench.datasets.pair_files import SPLIT_OF_FOLDER, Pair, find_pairs
 from mpc_bench.documents import Record, read_config
-from mpc_bench.errors import UserError
+from mpc_bench.errors import ContentError, UserError
 from mpc_bench.files import file_digest
-from mpc_bench.geometry.sampling import box_of, is_normalised
+from mpc_bench.geometry.formats import ply, read_mesh
+from mpc_bench.geometry.sampling import box_of, normalisation, surface_points, thinned_evenly
+from mpc_bench.progress import Progress, say
 from mpc_bench.protocol import MOST_POINTS
 from mpc_bench.protocol.datasets import OWN_PAIRS, Protocol
 from mpc_bench.protocol.draws import draw
 from mpc_bench.protocol.recipe import Recipe
+from mpc_bench.protocol.synsets import CATEGORY_OF_SYNSET
 from mpc_bench.protocol.tasks import TaskLists, hold_out
-from mpc_bench.readers.cloud_files import read_cloud
+from mpc_bench.readers.cloud_files import MAX_BYTES, read_cloud
 from mpc_bench.readers.photos import fit_photo
-from mpc_bench.records.datasets import ImageFormat, SampleFormat
+from mpc_bench.records.datasets import Extent, ImageFormat, SampleFormat
+from mpc_bench.records.shapes import SHAPE_POINTS, find_duplicates
 
 SETTINGS = "protocol.toml"
 _Count = Annotated[int, Field(ge=1, le=MOST_POINTS)]
@@ -59,8 +65,9 @@ class OwnPairs(InPlaceDataset):
     is_scanned = True  # an image goes with its own partial
 
     def __init__(self, root: Path) -> None:
-        self._root, self._pairs = root, find_pairs(root)
-        self._hashes: dict[str, str] = {}
+        self._root, self._pairs = root.absolute(), find_pairs(root)
+        if {pair.complete.split("/")[2] for pair in self._pairs.values()} <= CATEGORY_OF_SYNSET.keys():
+            say(f"{root} has no PCN.json, so it is read as your own pairs. If it is PCN, put that list into it.")
         train, val, test = (
             sorted(object_id for object_id, pair in self._pairs.items() if pair.split == split)
             for split in ("train", "val", "test")
@@ -68,21 +75,25 @@ class OwnPairs(InPlaceDataset):
         lists = TaskLists(train=train, val=val, test=test) if val else hold_out(train, test, Recipe().validation_share)
         self.lists = {"supervised": lists}
 
-        settings = _read_settings(root / SETTINGS)
-        some = [self._read(self._pairs[object_id].complete) for object_id in witnesses(test or self._pairs)]
-        points = settings.points or min(statistics.median_low(map(len, some)), pcn.FORMAT.complete_points)
+        settings, most = _read_settings(root / SETTINGS), pcn.FORMAT.complete_points
+        some = [self._complete(object_id, most) for object_id in witnesses(test or self._pairs)]
+        points = settings.points or min(statistics.median_low(map(len, some)), most)
         partial_points = settings.partial_points or min(PARTIAL_POINTS, points)
-        self._normalises = not all(map(is_normalised, some)) if settings.normalise is None else settings.normalise
-        self._up = settings.up
-        self.protocol = settings.protocol(self._normalises)
-        has_images = any(pair.images for pair in self._pairs.values())
-        images = ImageFormat(channels=3 if has_images else 0, frame="own")
+        self._normalises = not all(map(_is_normalised, some)) if settings.normalise is None else settings.normalise
+        self._up, self.protocol = settings.up, settings.protocol(self._normalises)
+        images = ImageFormat(
+            channels=3 if any(pair.images for pair in self._pairs.values()) else 0,
+            frame="own",
+            extent=pcn.FORMAT.images.extent if self._normalises else _extent_of(some),
+        )
         self.format = SampleFormat(partial_points, points, points, images, self.protocol.padding)
 
         facts = {"points": points, "partial_points": partial_points} | ({"normalise": True} if self._normalises else {})
-        tested = {object_id: list(map(self._hash, _paths(self._pairs[object_id]))) for object_id in test}
-        # Hashing the training files too would take too long at each opening.
-        trained = [[path, self._size(path)] for i in train + val for path in _paths(self._pairs[i])]
+        self._hashes = _hashes_of(self._root, [path for pair in self._pairs.values() for path in _paths(pair)])
+        tested, trained = (
+            {object_id: [self._hashes[path] for path in _paths(self._pairs[object_id])] for object_id in ids}
+            for ids in (test, train + val)
+        )
         self.info = self.describe("pairs", [tested, facts], trained, recipe_changes=facts)
 
     def members(self, task: str, split: str) -> dict[str, Sequence[int]]:
@@ -96,9 +107,9 @@ class OwnPairs(InPlaceDataset):
 
     def geometry(self, choice: Choice, noisy: bool, training: bool) -> Geometry:
         pair, count = self._pairs[choice.id], self.format.complete_points
-        partial, complete = self._read(pair.partials[choice.view]), self._read(pair.complete)
+        partial, complete = self._read(pair.partials[choice.view]), self._complete(choice.id, count)
         if self._normalises:  # in float64, since the clouds may lie far from their origin
-            center, diagonal = self._box(choice.id, complete)
+            center, diagonal = box_of(complete)
             partial, complete = (partial - center) / diagonal, (complete - center) / diagonal
         complete = np.resize(some_points(complete, count, draw("complete", choice.id, choice.variant)), (count, 3))
         return Geometry(partial.astype(np.float32), complete.astype(np.float32), None)
@@ -109,7 +120,7 @@ class OwnPairs(InPlaceDataset):
     def pose(self, choice: Choice, training: bool = False) -> np.ndarray:
         pose = np.eye(4)
         if self._normalises:
-            center, diagonal = self._box(choice.id, self._read(self._pairs[choice.id].complete))
+            center, diagonal = box_of(self._complete(choice.id, self.format.complete_points))
             pose[:3] = np.column_stack([np.eye(3), -center]) / diagonal
         return pose
 
@@ -117,17 +128,40 @@ class OwnPairs(InPlaceDataset):
         return np.eye(3) if self._up == "z" else super().upright(choice)
 
     def file_hash(self, object_id: str) -> str:
-        return self._hash(self._pairs[object_id].complete)
+        return self._hashes[self._pairs[object_id].complete]
 
     def copies(self, task: str) -> dict[str, str]:
-        tested = self.ids(task, "test")
-        sizes = {self._size(self._pairs[object_id].complete) for object_id in tested}
-        alike = [i for i in self.ids(task, "trainval") if self._size(self._pairs[i].complete) in sizes]
-        originals = {self.file_hash(object_id): object_id for object_id in reversed(alike)}
-        return {i: originals[self.file_hash(i)] for i in tested if self.file_hash(i) in originals}
+        originals = {self.file_hash(object_id): object_id for object_id in reversed(self.ids(task, "trainval"))}
+        return {i: originals[self.file_hash(i)] for i in self.ids(task, "test") if self.file_hash(i) in originals}
 
     def duplicates(self, task: str, ids: Collection[str]) -> dict[str, str]:
-        return {object_id: original for object_id, original in self.copies(task).items() if object_id in ids}
+        found = {object_id: original for object_id, original in self.copies(task).items() if object_id in ids}
+        others = [object_id for object_id in sorted(ids) if object_id not in found]
+        return found | find_duplicates(self.ids(task, "trainval"), others, self.shape)
+
+    def shape(self, object_id: str) -> np.ndarray:
+        """As a built dataset would hold it."""
+        dense = some_points(self._complete(object_id, 4 * SHAPE_POINTS), 4 * SHAPE_POINTS, 0)
+        cloud = thinned_evenly(dense, SHAPE_POINTS)
+        center, radius = normalisation(cloud)
+        return ((cloud - center) / radius).astype(np.float32)
+
+    def _complete(self, object_id: str, count: int) -> np.ndarray:
+        """A mesh's vertices crowd where it has detail, so it gives `count` points of its surface instead."""
+        path = self._root / self._pairs[object_id].complete
+        try:
+            if (
+                path.suffix.lower() == ".ply"
+                and path.stat().st_size <= MAX_BYTES
+                and ply.has_faces(content := path.read_bytes())
+            ):
+                return surface_points(read_mesh(content, ".ply"), count, 0)
+        except ContentError as error:
+            raise UserError(f"Cannot read {path}: {error}.") from None
+        points = self._read(self._pairs[object_id].complete)
+        if (points[1:] == points[:-1]).all():
+            raise UserError(f"All the points of {path} are the same.")
+        return points
 
     def _read(self, path: str) -> np.ndarray:
         points = read_cloud(self._root / path, quiet=True)
@@ -135,27 +169,44 @@ class OwnPairs(InPlaceDataset):
             raise UserError(f"{self._root / path} holds no points.")
         return points
 
-    def _box(self, object_id: str, complete: np.ndarray) -> tuple[np.ndarray, float]:
-        center, diagonal = box_of(complete)
-        if not diagonal:
-            raise UserError(f"All the points of {self._root / self._pairs[object_id].complete} are the same.")
-        return center, diagonal
-
-    def _hash(self, path: str) -> str:
-        if path not in self._hashes:
-            self._hashes[path] = file_digest(self._root / path)
-        return self._hashes[path]
-
-    def _size(self, path: str) -> int:
-        return (self._root / path).stat().st_size
-
 
 def _paths(pair: Pair) -> list[str]:
     return [pair.complete, *pair.partials, *pair.images]
 
 
+def _is_normalised(cloud: np.ndarray) -> bool:
+    """Whether it lies about the origin, at about the size that the field's datasets give it."""
+    return bool(np.abs(cloud).max() <= 1.05 and box_of(cloud)[1] >= 0.25)
+
+
+def _extent_of(clouds: Sequence[np.ndarray]) -> Extent:
+    points = np.concatenate(clouds)
+    center, _ = box_of(points)
+    return Extent(center=center.tolist(), radius=np.linalg.norm(points - center, axis=1).max())
+
+
+def _hashes_of(root: Path, paths: Sequence[str]) -> dict[str, str]:
+    def hash_of(path: str) -> str:
+        status = (root / path).stat()
+        return _hash_of_version(root / path, status.st_size, status.st_ctime_ns, status.st_mtime_ns)
+
+    hashes = {}
+    with ThreadPoolExecutor() as pool, Progress("Hashing files", len(paths)) as progress:
+        for path, digest in zip(paths, pool.map(hash_of, paths), strict=True):
+            hashes[path] = digest
+            progress.advance()
+    return hashes
+
+
+@cache
+def _hash_of_version(path: Path, *version: int) -> str:
+    """A benchmark opens its dataset for every job."""
+    return file_digest(path)
+
+
 def _read_settings(path: Path) -> Settings:
+    values = read_config(path) if path.is_file() else {}
     try:
-        return Settings.from_settings(read_config(path) if path.is_file() else {})
+        return Settings.from_settings(values)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None

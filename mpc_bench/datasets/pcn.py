@@ -21,10 +21,11 @@ from mpc_bench.protocol.catalogue import name_of
 from mpc_bench.protocol.datasets import PCN
 from mpc_bench.protocol.synsets import category_named
 from mpc_bench.protocol.tasks import TaskLists
-from mpc_bench.records.datasets import ImageFormat, SampleFormat
+from mpc_bench.records.datasets import Extent, ImageFormat, SampleFormat
 
 LISTS = "PCN.json", "ShapeNet.json"
-FORMAT = SampleFormat(PARTIAL_POINTS, 16_384, 16_384, ImageFormat(channels=0, frame="pcn"), PCN.padding)
+_FRAME = ImageFormat(channels=0, frame="pcn", extent=Extent(radius=0.5))
+FORMAT = SampleFormat(PARTIAL_POINTS, 16_384, 16_384, _FRAME, PCN.padding)
 _SPLITS = "train", "val", "test"
 _TRAINING_PARTIALS = tuple(f"{view:02d}.pcd" for view in range(8))  # validation and test have only the first
 _OFFICIAL_LIST = "ae3fef7440d62e1d86977b22342b8629dc206ec57685188253813c801e495d6f"  # of its test ids
@@ -39,7 +40,7 @@ class PcnDataset(ShapeNetModels):
     protocol = PCN
 
     def __init__(self, root: Path) -> None:
-        self._root = root
+        self._root = root.absolute()
         self._places = _read_places(list_in(root) or root / LISTS[0])
         by_split = {split: sorted(i for i, place in self._places.items() if place[0] == split) for split in _SPLITS}
         self.lists = {"supervised": TaskLists(**by_split)}
@@ -50,9 +51,12 @@ class PcnDataset(ShapeNetModels):
         self.format = FORMAT._replace(
             partial_points=min(PARTIAL_POINTS, points), output_points=points, complete_points=points
         )
+        clouds = [
+            cloud for i in some for cloud in self.geometry(Choice(i, 0, 0), False, False)[:2] if cloud is not None
+        ]
         self.info = self.describe(
             "pcn",
-            [by_split["test"], digest_of_clouds(map(self.shape_of, some))],
+            [by_split["test"], digest_of_clouds(clouds)],
             [by_split["train"], by_split["val"]],
             is_official=json_digest(by_split["test"]) == _OFFICIAL_LIST and self.format == FORMAT,
         )

@@ -3,6 +3,7 @@
 ShapeNet-55 is the supervised task, and ShapeNet-34 with its 21 unseen categories is zeroshot.
 """
 
+import os
 import re
 from collections.abc import Collection, Sequence
 from itertools import product
@@ -33,7 +34,7 @@ from mpc_bench.protocol.tasks import TaskLists, hold_out
 from mpc_bench.records.datasets import ImageFormat, SampleFormat
 
 FORMAT = SampleFormat(2048, 8192, 8192, ImageFormat(channels=0, frame="shapenet"), SHAPENET_55.padding)
-# View v of a test object is level v // 8, cropped about corner v % 8. They are not brought to unit length.
+# View v of a test object is level v % 3, cropped about corner v // 3. They are not brought to unit length.
 CORNERS = np.array(list(product((1, -1), repeat=3)), np.float32)
 _CLOUDS = "shapenet_pc"
 _TASK_OF_FOLDER = {"ShapeNet-55": "supervised", "ShapeNet-34": "zeroshot", "ShapeNet-Unseen21": "zeroshot"}
@@ -42,7 +43,7 @@ _OFFICIAL_LISTS = "33fe75bc7428bb8a5033d8eff3d33c8ed242c76620b3ab1d0185107c357f9
 
 
 def is_shapenet(folder: Path) -> bool:
-    is_a_list_folder = folder.name in _TASK_OF_FOLDER and (folder / "test.txt").is_file()
+    is_a_list_folder = folder.absolute().name in _TASK_OF_FOLDER and (folder / "test.txt").is_file()
     return is_a_list_folder or any((folder / name).is_dir() for name in (_CLOUDS, *_TASK_OF_FOLDER))
 
 
@@ -51,6 +52,7 @@ class ShapeNetDataset(ShapeNetModels):
 
     def __init__(self, folder: Path) -> None:
         """`folder` holds the clouds and the lists. One of the lists' own folders gives only that one's task."""
+        folder = Path(os.path.abspath(folder))  # noqa: PTH100 - it may be "." or "..", and links must stay
         is_one_task = (folder / "test.txt").is_file() and folder.name in _TASK_OF_FOLDER
         self._root = folder.parent if is_one_task else folder
         self.title = folder.name if is_one_task else "ShapeNet-55/34"
@@ -76,22 +78,14 @@ class ShapeNetDataset(ShapeNetModels):
 
     def _read_lists(self) -> tuple[dict[str, TaskLists], tuple[str, ...]]:
         """Each task's lists, and the unseen categories."""
-        lists, unseen = {}, set[str]()
-        if (self._root / "ShapeNet-55").is_dir():
-            lists["supervised"] = self._split("ShapeNet-55", self._read_list("ShapeNet-55/test.txt"))
-        if (self._root / "ShapeNet-34").is_dir() or (self._root / "ShapeNet-Unseen21").is_dir():
-            others = self._read_list("ShapeNet-Unseen21/test.txt")
-            unseen = set(map(category_of, others))
-            lists["zeroshot"] = self._split("ShapeNet-34", self._read_list("ShapeNet-34/test.txt") | others)
-            if both := unseen.intersection(map(category_of, lists["zeroshot"].ids("trainval"))):
-                raise UserError(
-                    f"{self._root}/ShapeNet-34/train.txt has the unseen categories {some_of(sorted(both))}."
-                )
-        if not lists:
-            raise UserError(
-                f"{self._root} has no lists. Put ShapeNet-55, ShapeNet-34 and ShapeNet-Unseen21 beside {_CLOUDS}.\n"
-                "They are under data/ShapeNet55-34 in github.com/yuxumin/PoinTr."
-            )
+        others = self._read_list("ShapeNet-Unseen21/test.txt")
+        lists = {
+            "supervised": self._split("ShapeNet-55", self._read_list("ShapeNet-55/test.txt")),
+            "zeroshot": self._split("ShapeNet-34", self._read_list("ShapeNet-34/test.txt") | others),
+        }
+        unseen = set(map(category_of, others))
+        if both := unseen.intersection(map(category_of, lists["zeroshot"].ids("trainval"))):
+            raise UserError(f"{self._root}/ShapeNet-34/train.txt has the unseen categories {some_of(sorted(both))}.")
         return lists, tuple(sorted(unseen))
 
     def _split(self, name: str, test: set[str]) -> TaskLists:
@@ -103,7 +97,7 @@ class ShapeNetDataset(ShapeNetModels):
     def _read_list(self, name: str) -> set[str]:
         path, ids = self._root / name, set()
         if not path.is_file():
-            raise UserError(f"{path} is missing. It is under data/ShapeNet55-34 in github.com/yuxumin/PoinTr.")
+            raise UserError(f"{path} is missing. Copy all of data/ShapeNet55-34 from github.com/yuxumin/PoinTr.")
         for number, line in enumerate(read_list_file(path).decode("utf-8-sig", "replace").splitlines(), 1):
             match = re.fullmatch(r"(\w+)-([\w-]*)\.npy", line.strip())  # some ids have hyphens, and one is empty
             if match:
@@ -120,14 +114,14 @@ class ShapeNetDataset(ShapeNetModels):
         """A validation object has one corner at each level, so that validating takes a small part of an epoch."""
         ids, views = self.ids(task, split), range(len(LEVELS) * len(CORNERS))
         if split == "val":
-            return {i: views[draw("corner", i) % len(CORNERS) :: len(CORNERS)] for i in ids}
+            return {i: views[len(LEVELS) * (draw("corner", i) % len(CORNERS)) :][: len(LEVELS)] for i in ids}
         return dict.fromkeys(ids, views if split == "test" else (0,))
 
     def varied(self, choice: Choice, number: int) -> Choice:
         return choice._replace(variant=number)
 
     def level(self, choice: Choice) -> Metric:
-        return LEVELS[choice.view // len(CORNERS)]
+        return LEVELS[choice.view % len(LEVELS)]
 
     def geometry(self, choice: Choice, noisy: bool, training: bool) -> Geometry:
         complete, quarter = unit_sphere(self._stored(choice.id)), self.format.partial_points
@@ -136,7 +130,7 @@ class ShapeNetDataset(ShapeNetModels):
             center = direction / np.sqrt(np.square(direction).sum())
             removed = quarter + draw("removed", choice.variant) % (2 * quarter + 1)
         else:
-            level, corner = divmod(choice.view, len(CORNERS))
+            corner, level = divmod(choice.view, len(LEVELS))
             center, removed = CORNERS[corner], quarter * (level + 1)
         return Geometry(complete.take(crop(complete, center, removed, quarter), axis=0), complete, None)
 

@@ -14,6 +14,7 @@ from mpc_bench.protocol.catalogue import category_of
 from mpc_bench.protocol.tasks import withheld
 from mpc_bench.records.datasets import DatasetInfo, ImageFormat, Lens, SampleFormat
 from mpc_bench.records.leaks import duplicates_in
+from mpc_bench.records.shapes import SHAPE_POINTS
 from mpc_bench.shards.reader import Store
 
 
@@ -115,7 +116,9 @@ class ShardedDataset(Dataset):
         return duplicates_in(self.store.manifest, task, self.store.unchecked_complete, ids)
 
     def shape(self, object_id: str) -> np.ndarray:
-        return self.store.complete(object_id)
+        """Runs of builds with one size for both clouds have stored sketches of the whole cloud."""
+        cloud = self.store.complete(object_id)
+        return cloud if self.format.partial_points == len(cloud) else cloud[:SHAPE_POINTS]
 
     def resampled(self, object_id: str) -> np.ndarray | None:
         return self.store.resampled(object_id)

@@ -157,15 +157,19 @@ def _require_like_data(run: StoredRun, model: Model, dataset: Dataset) -> None:
             "its clouds in another frame or its images on another background.\n"
             "Train on this dataset, from nothing or with --init."
         )
-    if trained.output_points != given.output_points:
-        raise UserError(
-            f"{run.folder} makes {trained.output_points:,} points, and this dataset needs {given.output_points:,}.\n"
-            f"For scores that do not compare with others on it, give --output-points {trained.output_points}."
+    if trained[:2] == given[:2]:
+        return
+    cure = f"For scores that do not compare with others on it, give --output-points {trained.output_points}."
+    if given.images.frame == "own":
+        cure = (
+            f"Set partial_points = {trained.partial_points} and points = {trained.output_points} in its protocol.toml."
         )
-    if trained.partial_points != given.partial_points:
-        raise UserError(
-            f"{run.folder} takes {trained.partial_points:,} points, and this dataset gives {given.partial_points:,}."
-        )
+    elif trained.partial_points != given.partial_points:
+        cure = "Train on this dataset."
+    raise UserError(
+        f"{run.folder} makes {trained.output_points:,} points from {trained.partial_points:,}, and this dataset needs "
+        f"{given.output_points:,} from {given.partial_points:,}.\n{cure}"
+    )
 
 
 def _count_outside_objects(run: StoredRun, samples: Samples) -> int:

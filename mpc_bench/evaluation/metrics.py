@@ -75,8 +75,8 @@ def score_clouds(
     """(B, METRICS + extras) float64, with NaN for what the rules do not ask for, and outside an extra's subset."""
     squared = exact_squared_distances(prediction, truth)
     found = _distances(squared) | {"fscore": fscore_of(squared, rules.fscore_threshold)}
-    if rules.ignores_zeros:  # but not in the F-score
-        has_zeros = _is_zero(prediction).any(dim=1) | _is_zero(truth).any(dim=1)
+    if rules.ignored_points != "none":  # but not in the F-score
+        has_zeros = _is_ignored(prediction, rules).any(dim=1) | _is_ignored(truth, rules).any(dim=1)
         for row in has_zeros.nonzero().flatten().tolist():
             clouds = counted_points(prediction[row], rules), counted_points(truth[row], rules)
             for name, value in _distances(exact_squared_distances(*clouds)).items():
@@ -111,13 +111,13 @@ def _distances(squared: Squared) -> dict[str, Tensor]:
 
 def counted_points(cloud: Tensor, rules: ScoringRules) -> Tensor:
     """Those of one cloud that its distances are measured on. A cloud of nothing but zeros keeps them."""
-    kept = cloud[~_is_zero(cloud)] if rules.ignores_zeros else cloud
+    kept = cloud if rules.ignored_points == "none" else cloud[~_is_ignored(cloud, rules)]
     return kept if len(kept) else cloud
 
 
-def _is_zero(clouds: Tensor) -> Tensor:
+def _is_ignored(clouds: Tensor, rules: ScoringRules) -> Tensor:
     x, y, z = clouds.unbind(dim=-1)
-    return x + y + z == 0
+    return x + y + z == 0 if rules.ignored_points == "zero_sum" else (clouds == 0).all(dim=-1)
 
 
 def exact_emd(a: Tensor, b: Tensor) -> float:

@@ -17,8 +17,7 @@ from mpc_bench.protocol.training_sets import TRAINING_SETS
 from mpc_bench.records.averaging import Averages, ModelAverages, ObjectTotals, average_without, combine, within_range
 from mpc_bench.records.datasets import SampleFormat
 from mpc_bench.records.results import TURNING_ALONE, ExtraScore, Result, Setup
-
-_POINTS_TO_TELL_SHAPES = 2048
+from mpc_bench.records.shapes import SHAPE_POINTS
 
 
 def summarise(
@@ -120,7 +119,7 @@ def _notes_on_duplicates(setup: Setup, duplicates: int, objects: int, points: in
     if setup.copied_objects:
         note += f" ({setup.copied_objects:,} byte-for-byte)"
     note += ", which flatters any model that learns."
-    if points < _POINTS_TO_TELL_SHAPES and duplicates != setup.copied_objects:
+    if points < SHAPE_POINTS and duplicates != setup.copied_objects:
         note += f" Clouds of only {points:,} points also make similar shapes look the same."
     if duplicates == objects:
         note += " That leaves no score without duplicates."

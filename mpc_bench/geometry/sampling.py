@@ -15,11 +15,15 @@ def poisson_disk(mesh: Mesh, count: int, candidates_per_point: int, seed: int) -
 
     Unlike sample elimination this needs no radius, which doubled faces and thin walls would falsify.
     """
+    return _farthest(surface_points(mesh, count * candidates_per_point, seed), count)
+
+
+def surface_points(mesh: Mesh, count: int, seed: int) -> np.ndarray:
+    """(count, 3) float64, at random, with as many on each face as its area asks for."""
     area_so_far = np.cumsum(face_normals(*mesh)[1])
     if not area_so_far[-1] > 0:
         raise MeshError("its faces have no area")
-    draws = uniform(seed, 3 * count * candidates_per_point).reshape(-1, 3)
-    return _farthest(_scatter(mesh.vertices, mesh.faces, area_so_far, draws), count)
+    return _scatter(mesh.vertices, mesh.faces, area_so_far, uniform(seed, 3 * count).reshape(-1, 3))
 
 
 def thinned_evenly(points: np.ndarray, count: int) -> np.ndarray:
@@ -44,11 +48,6 @@ def box_of(points: np.ndarray) -> tuple[np.ndarray, float]:
     columns = np.ascontiguousarray(points.T)  # which NumPy reduces several times as fast
     low, high = columns.min(axis=1), columns.max(axis=1)
     return (low + high) / 2, math.hypot(*(high - low))
-
-
-def is_normalised(points: np.ndarray) -> bool:
-    """Whether a cloud lies about the origin, at about the size that the field's datasets give it."""
-    return bool(np.abs(points).max() <= 1.05 and box_of(points)[1] >= 0.25)
 
 
 def repeat_in_place(points: np.ndarray, count: int) -> np.ndarray:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from mpc_bench.errors import ContentError, UserError, some_of
 from mpc_bench.importing.checkpoint_files import Checkpoint
-from mpc_bench.importing.releases import RELEASES, AuthorsPadding, Release, TrainingSet
+from mpc_bench.importing.releases import RELEASES, AuthorsPadding, Config, Release
 from mpc_bench.importing.transfer import PARTIAL_POINTS, Transfer
 
 
@@ -31,14 +31,14 @@ def convert(path: Path | str, model: str, trained_on: str) -> Converted:
         raise UserError(
             f"The authors of {model} have no config for {trained_on!r}. Choose from {', '.join(release.trained_on)}."
         )
-    training_set = release.trained_on[trained_on]
+    config = release.trained_on[trained_on]
     try:
         transfer = Transfer(_weights_of(Checkpoint(Path(path)), model))
-        points, settings = transfer.run(release.converter, model, training_set.points, training_set.settings)
-        _refuse_another_dataset(points, release, training_set)
+        points, settings = transfer.run(release.converter, model, config.points, config.settings)
+        _refuse_another_dataset(points, release, config)
     except ContentError as error:
         raise UserError(f"Cannot import {path} as {model}: {error}") from None
-    return Converted(settings, points, PARTIAL_POINTS, transfer.ours, training_set.padding, sorted(transfer.dead))
+    return Converted(settings, points, PARTIAL_POINTS, transfer.ours, config.padding, sorted(transfer.dead))
 
 
 def _weights_of(checkpoint: Checkpoint, model: str) -> dict[str, Tensor]:
@@ -60,7 +60,7 @@ def _weights_of(checkpoint: Checkpoint, model: str) -> dict[str, Tensor]:
     raise ContentError(f"it lacks the key {RELEASES[model].own_key}, and holds {found}. Is it another network's?")
 
 
-def _refuse_another_dataset(points: int, release: Release, named: TrainingSet) -> None:
+def _refuse_another_dataset(points: int, release: Release, named: Config) -> None:
     others = [name for name, other in release.trained_on.items() if other.points == points != named.points]
     if others:
         raise ContentError(

@@ -19,7 +19,7 @@ AuthorsPadding = Literal[
 ]
 
 
-class TrainingSet(NamedTuple):
+class Config(NamedTuple):
     points: int  # of its ground truth
     padding: AuthorsPadding
     settings: Mapping[str, Any] = {}
@@ -29,15 +29,15 @@ class Release(NamedTuple):
     converter: Converter
     containers: tuple[str, ...]  # the keys under which the authors' code reads the state dict
     own_key: str  # one that no other network here has
-    trained_on: Mapping[str, TrainingSet]
+    trained_on: Mapping[str, Config]
 
 
-_CROPPED = dict.fromkeys(["shapenet55", "shapenet34"], TrainingSet(8192, None))
+_CROPPED = dict.fromkeys(["shapenet55", "shapenet34"], Config(8192, None))
 _PROJECTED = dict.fromkeys(
-    ["projected-shapenet55", "projected-shapenet34"], TrainingSet(8192, "zeros", {"centers": [256, 128]})
+    ["projected-shapenet55", "projected-shapenet34"], Config(8192, "zeros", {"centers": [256, 128]})
 )
-_PCN = {"pcn": TrainingSet(16384, "zeros")}
-_VIPC = {"vipc": TrainingSet(2048, "vipc_kernel")}
+_PCN = {"pcn": Config(16384, "zeros")}
+_VIPC = {"vipc": Config(2048, "vipc_kernel")}
 
 RELEASES = {
     "pointr": Release(POINTR, ("base_model", "model"), "base_model.encoder.0.attn.qkv.weight", _PCN | _CROPPED),
@@ -48,13 +48,13 @@ RELEASES = {
         SNOWFLAKENET,
         ("model",),
         "decoder.decoder_coarse.ps.weight",
-        {"pcn": TrainingSet(16384, "resampled")} | _CROPPED,
+        {"pcn": Config(16384, "resampled")} | _CROPPED,
     ),
     "seedformer": Release(
         SEEDFORMER,
         ("model",),
         "seed_generator.uptrans.conv_key.weight",
-        {"pcn": TrainingSet(16384, "repeat")} | _CROPPED,
+        {"pcn": Config(16384, "repeat")} | _CROPPED,
     ),
     "grnet": Release(GRNET, ("grnet",), "dconv10.0.weight", _PCN),
     "xmfnet": Release(XMFNET, ("model_state_dict", "model"), "pc_encoder.pool1.score_layer.weight", _VIPC),

@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,7 +24,7 @@ from mpc_bench.loading.stored_runs import TrainedModel, noting_loaded_runs, open
 from mpc_bench.loading.weight_hashes import named_weights_digest
 from mpc_bench.records.datasets import SampleFormat
 from mpc_bench.records.models import ModelInfo, arguments_text
-from mpc_bench.records.names import PRETRAINED, TRAINING_FREE, Kind, kind_of, short_name
+from mpc_bench.records.names import PRETRAINED, TRAINING_FREE, Kind, kind_of, names_code, short_name
 from mpc_bench.records.runs import folder_of, is_run, read_run, runs_by_category
 from mpc_bench.runtime.seeding import seeded
 
@@ -69,6 +69,25 @@ def open_model(named: NamedModel, device: torch.device, samples: Samples | None 
 def open_named_run(named: NamedModel, folder: Path, device: torch.device) -> Model:
     code = named.model.code if named.network is None and isinstance(named.model, RunPath) else named.network
     return open_run(folder, code, device, named.arguments, named.accept_code_change)
+
+
+def codes_by_run(models: Sequence[str], networks: Sequence[str]) -> Mapping[str, str]:
+    """A run of a user's network gets the code of the same name. Where names do not settle it, they go in order."""
+    folders = {model: folder_of(model) for model in models if kind_of(model) is Kind.RUN}
+    trained = {model: read_run((runs_by_category(path) or [path])[0]).settings.model for model, path in folders.items()}
+    own = {model: code for model, code in trained.items() if names_code(code)}
+    codes = {}
+    for place, (model, code) in enumerate(own.items()):
+        namesakes = {network for network in networks if short_name(network) == short_name(code)}
+        if code in networks:
+            codes[model] = code
+        elif len(namesakes) == 1:
+            codes[model] = namesakes.pop()
+        elif len(networks) == len(own):
+            codes[model] = networks[place]
+        elif len(networks) == 1 and len(set(own.values())) == 1:
+            codes[model] = networks[0]
+    return codes
 
 
 def device_of(given: ModelLike | None) -> torch.device | None:

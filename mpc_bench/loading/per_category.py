@@ -23,13 +23,14 @@ class PerCategory(Model):
         self._by_category: Mapping[str, Model] = {
             category: model for model in models for category in _categories_of(model)
         }
-        labels = {model.info.model for model in models}
+        labels, seeds = {model.info.model for model in models}, {model.info.seed_of_weights for model in models}
         if len(self._by_category) < sum(len(_categories_of(model)) for model in models):
             raise UserError(f"Two runs in {name} are for one category. Name one of them, or keep one for each.")
         if len({(model.needs, model.info.padding, model.info.output_points) for model in models}) > 1:
             raise UserError(f"The runs in {name} take different inputs or make different numbers of points.")
         self.info = ModelInfo(
             model=labels.pop() if len(labels) == 1 else name,
+            training_seed=seeds.pop() if len(seeds) == 1 else None,
             output_points=models[0].info.output_points,
             categories_with_runs=tuple(sorted(self._by_category)),
         )

@@ -22,7 +22,8 @@ class ScoringRules(Record):
     fscore_threshold: PositiveFloat = FSCORE_THRESHOLD  # on the squared distance
     scale: PositiveInt = 1000  # of distances, in tables
     average: Literal["samples", "categories"] = "samples"
-    ignores_zeros: bool = False  # whether distances leave out the points whose x + y + z is 0, as PoinTr's code does
+    # What distances leave out as padding: (0, 0, 0), or as in PoinTr's code any point whose x + y + z is 0.
+    ignored_points: Literal["none", "origin", "zero_sum"] = "none"
     has_intervals: bool = True  # which need objects that are independent of each other
 
     @model_validator(mode="after")
@@ -59,7 +60,7 @@ PCN = Protocol(
         ranking="cd_l1",
         fscore_threshold=ONE_PERCENT,
         average="categories",
-        ignores_zeros=True,
+        ignored_points="zero_sum",
     ),
     augment=("mirror",),
 )
@@ -69,7 +70,7 @@ SHAPENET_55 = Protocol(
         headings={"cd_s": "CD-S", "cd_m": "CD-M", "cd_h": "CD-H", "cd_l2": "CD-L2", "fscore": "F-Score@1%"},
         fscore_threshold=ONE_PERCENT,
         average="categories",
-        ignores_zeros=True,
+        ignored_points="zero_sum",
     ),
 )
 KITTI = Protocol(
@@ -77,13 +78,13 @@ KITTI = Protocol(
         metrics=("fidelity", "mmd"),
         headings={"fidelity": "Fidelity", "mmd": "MMD"},
         ranking="mmd",
-        ignores_zeros=True,
+        ignored_points="zero_sum",
         has_intervals=False,
     ),
     padding="zeros",
 )
 # Nothing says which way is up, so nothing is mirrored. And points on a lattice may well sum to 0.
-OWN_PAIRS = Protocol(rules=PCN.rules.model_copy(update={"ignores_zeros": False}))
+OWN_PAIRS = Protocol(rules=PCN.rules.model_copy(update={"ignored_points": "origin"}))
 PROTOCOLS = {
     "vipc": SHAPENET_VIPC,
     "pcn": PCN,

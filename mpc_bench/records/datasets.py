@@ -48,6 +48,13 @@ class Lens(Record):
     fov_degrees: float
 
 
+class Extent(Record):
+    """A sphere that holds a dataset's objects."""
+
+    center: tuple[float, float, float] = (0, 0, 0)
+    radius: float = 1
+
+
 class ImageFormat(Record):
     """A dataset's images as a model gets them, and the frame that its clouds are turned to."""
 
@@ -56,6 +63,7 @@ class ImageFormat(Record):
     background: int = 255
     frame: Literal["camera", "authors", "vipc", "pcn", "shapenet", "own"] = "camera"
     lens: Lens | None = None  # the usual camera, by which a scan's photo is taken to be framed
+    extent: Extent = Extent()
 
     @property
     def is_object_frame(self) -> bool:
@@ -144,7 +152,7 @@ class DatasetInfo(ScoringRules):
             return "ModelNet-MPC, the authors' own samples"
         if self.origin in _IN_PLACE:
             name, _ = _IN_PLACE[self.origin]
-            return name if self.is_official else f"{self.objects:,} test objects in the layout of {name}"
+            return name if self.is_official else f"Other objects in the layout of {name}"
         kind = {
             "modelnet40": "objects from the ModelNet40 archive",
             "demo": "procedural demo objects, not ModelNet",

@@ -17,6 +17,7 @@ from mpc_bench.records.shapes import Sketch, find_duplicates, find_likenesses, s
 from mpc_bench.shards.manifest import Manifest
 
 Members = Mapping[str, Sequence[int]]  # objects, each with the views of its partials
+_SHA256_LETTERS = 64
 _OTHER_UPS = about_x(90), about_x(-90)  # the same mesh, built with another --up
 
 
@@ -71,6 +72,8 @@ def refuse_leaks_by_id(run: Run, name: str, info: DatasetInfo, scoring: Scoring)
                 f"{name} trained on {some_of(unseen)}, which zeroshot keeps unseen.\n"
                 "Train a run for this task with `mpc-bench train --task zeroshot`."
             )
+        if info.origin == "pairs":  # people number each of their sets from 0, so files and shapes must tell
+            seen = {object_id: source for object_id, source in seen.items() if len(source) != _SHA256_LETTERS}
         views = exposure.seen_views if exposure.seen_views and info.split_by == "view" else {}
         leaked = [item for item, mask in tested.items() if item in seen and views.get(item, mask) & mask]
         _refuse(leaked, name, scoring.split)

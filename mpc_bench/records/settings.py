@@ -109,9 +109,11 @@ class TrainSettings(Record):
         return tuple(sorted(set(value)))
 
     @model_validator(mode="after")
-    def _check_budget(self) -> Self:
+    def _check_together(self) -> Self:
         if [self.epochs, self.steps, self.minutes].count(None) != 2:
             raise ValueError("give one of epochs, steps and minutes")
+        if self.padding == "zeros" and self.normalise == "partial":
+            raise ValueError("rows of zeros would show the ground truth's centre, which normalise=partial hides")
         return self
 
     @property

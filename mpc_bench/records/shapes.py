@@ -12,6 +12,7 @@ import numpy as np
 from mpc_bench.errors import UserError
 from mpc_bench.files import write_atomically
 
+SHAPE_POINTS = 2048  # to which a denser cloud is thinned, since only clouds of one spacing are found alike
 _SKETCH_POINTS = 256
 _STEPS = 32767  # to a unit, in int16
 _CANDIDATES = 4

@@ -11,18 +11,17 @@ from mpc_bench import ops
 from mpc_bench.datasets.batches import Batch, float_images
 from mpc_bench.datasets.padding import padded
 from mpc_bench.errors import UserError
-from mpc_bench.geometry.sampling import is_normalised
+from mpc_bench.geometry.sampling import box_of
 from mpc_bench.loading.model import Model, check_prediction, partial_frame
 from mpc_bench.loading.modes import evaluating
 from mpc_bench.protocol.cameras import camera_matrix
 from mpc_bench.protocol.recipe import MAX_SHARE
-from mpc_bench.records.datasets import ImageFormat, Lens, SampleFormat
+from mpc_bench.records.datasets import Extent, ImageFormat, Lens, SampleFormat
 from mpc_bench.runtime.seeding import seeded
 from mpc_bench.scans.viewpoints import Viewpoint, unitless
 
 FEWEST_POINTS = 16
 ESTIMATED_RADIUS = 0.97  # the median of a benchmark partial, about the middle of its bounding box
-_OBJECT_RADIUS = {"pcn": 0.5, "own": 0.5, "shapenet": 1}  # in a built dataset it is 1
 _HIDDEN = 0.03  # of the object's radius: a point that far from the scan is no part of it
 _NEAREST_SENSOR = 1.2  # radii
 
@@ -83,17 +82,17 @@ class Completer:
         # Float32 comes only after the offset and the unit are gone.
         turned = ((kept - scan[0]) / unit @ rotation.T).astype(np.float32)
         center, radius = (tensor[0, 0].numpy() for tensor in partial_frame(torch.from_numpy(turned)[None]))
-        scale = radius / np.float32(ESTIMATED_RADIUS * _OBJECT_RADIUS.get(frame, 1))
+        scale = radius / np.float32(ESTIMATED_RADIUS * self.images.extent.radius)
+        center = center - scale * np.array(self.images.extent.center, np.float32)
         partial = padded((turned - center) / scale, count, self.format.padding, 0)
         return Placed(partial, viewpoint, rotation, scan[0] + center @ rotation * unit, float(scale[0]) * unit)
 
     def lies_as_in_training(self, scan: np.ndarray, viewpoint: Viewpoint) -> bool:
         """Whether it is already placed as the clouds of PCN, ShapeNet-55 or the user's own pairs are."""
-        if not self.images.is_object_frame or viewpoint.position is not None or not is_normalised(scan):
+        if not self.images.is_object_frame or viewpoint.position is not None:
             return False
-        return (
-            self.images.frame == "own" or np.linalg.norm(scan, axis=1).max() <= 1.2 * _OBJECT_RADIUS[self.images.frame]
-        )
+        center, radius = self.images.extent.center, self.images.extent.radius
+        return np.linalg.norm(scan - center, axis=1).max() <= 1.2 * radius and box_of(scan)[1] >= radius / 4
 
     def complete(self, placed: Placed, pixels: np.ndarray | None) -> np.ndarray:
         """(points, 3) float64, in the scan's coordinates. Without `pixels` the image is blank."""
@@ -104,7 +103,10 @@ class Completer:
         batch = Batch(partial, image, self._camera(placed), is_scan=placed.viewpoint.is_sensor)
         with evaluating(self.model, self.device), seeded(0, self.device):
             prediction = check_prediction(self.model(batch), ["the scan"], partial, None)
-        return placed.outwards(prediction[0].cpu().numpy())
+        points = prediction[0].cpu().numpy()
+        if self.format.padding == "zeros" and points.any():  # a network that keeps its input keeps its padding too
+            points = points[points.any(axis=1)]
+        return placed.outwards(points)
 
     def _camera(self, placed: Placed) -> torch.Tensor | None:
         if self.images.lens is None:
@@ -121,9 +123,9 @@ def require_a_shape(scan: np.ndarray) -> np.ndarray:
     return scan
 
 
-def hidden_part(whole: np.ndarray, surface: np.ndarray, placed: Placed) -> np.ndarray:
+def hidden_part(whole: np.ndarray, surface: np.ndarray, placed: Placed, extent: Extent) -> np.ndarray:
     """The points of a completion that do not lie on the measured surface."""
-    return whole[KDTree(surface).query(whole)[0] > _HIDDEN * placed.radius]
+    return whole[KDTree(surface).query(whole)[0] > _HIDDEN * placed.radius * extent.radius]
 
 
 def thinned(scan: np.ndarray, most: int) -> np.ndarray:

@@ -203,4 +203,7 @@ def read_manifest(folder: Path) -> Manifest:
         return Manifest.read(folder / MANIFEST)
     if (folder / UNFINISHED).is_dir():
         raise UserError(f"The build of {folder} has not finished. Run the same `mpc-bench build` again to finish it.")
-    raise UserError(f"{folder} is not a dataset: it has no {MANIFEST}. Make one with `mpc-bench build`.")
+    raise UserError(
+        f"{folder} is not a dataset of mpc-bench's own format: it has no {MANIFEST}. Make one with `mpc-bench build`.\n"
+        "Datasets that are read in place, such as PCN, are for the commands that take --data."
+    )

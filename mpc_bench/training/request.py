@@ -86,6 +86,8 @@ class Request:
         maker = find_maker(name) if self.module is None else self.module
         implied = dataset.training_defaults()
         task = {"task": dataset.default_task(inherited.get("task", defaults.TASK))}
+        if implied.get("normalise") == "partial":  # which the dataset needs, whatever the parent did
+            inherited = {**inherited, **implied}
         settings = resolve_settings(implied, inherited, task, self.settings, maker=maker)
         if parent:
             implied |= {"network": unmended(parent.ancestors[0].settings)}

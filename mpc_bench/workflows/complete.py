@@ -145,7 +145,8 @@ class ScanJob:
         if not self.keep_scan:
             return Completion(made, made, placed, scan)
         kept = inliers(scan.measured, scan.surface)
-        return Completion(np.concatenate([kept, hidden_part(made, scan.surface, placed)]), made, placed, scan)
+        hidden = hidden_part(made, scan.surface, placed, completer.images.extent)
+        return Completion(np.concatenate([kept, hidden]), made, placed, scan)
 
     def run_scene(self, depth: Path | np.ndarray, completer: Completer) -> Scene:
         """Each object of the mask. One that cannot be completed is named, and costs none of the others."""

@@ -18,14 +18,13 @@ from mpc_bench.evaluation.metrics import counted_points, score_clouds
 from mpc_bench.evaluation.prediction_files import PredictionReader
 from mpc_bench.evaluation.predictor import Predictor
 from mpc_bench.files import require_writable, slug, write_new
-from mpc_bench.loading.named_models import NamedModel, open_model
+from mpc_bench.loading.named_models import NamedModel, codes_by_run, open_model
 from mpc_bench.protocol import METRICS
 from mpc_bench.protocol.cameras import rotation_at
 from mpc_bench.protocol.catalogue import category_of, name_of
 from mpc_bench.readers.cloud_files import encode_cloud
 from mpc_bench.records.models import ModelInfo
-from mpc_bench.records.names import Kind, kind_of, names_code, short_name
-from mpc_bench.records.runs import folder_of, read_run, runs_by_category
+from mpc_bench.records.names import Kind, kind_of
 from mpc_bench.reports.figures import FigureRow, completions_figure, encode_figure
 from mpc_bench.runtime.world import World
 from mpc_bench.shards.row_files import open_predictions
@@ -68,7 +67,7 @@ class Gallery:
 
     def _columns(self, samples: Samples, choices: Sequence[Choice], world: World) -> dict[str, np.ndarray]:
         """Each model's completions, by its heading."""
-        codes, columns = _codes_by_run(self.models, self.networks), {}
+        codes, columns = codes_by_run(self.models, self.networks), {}
         for number, model in enumerate(self.models):
             if kind_of(model) is Kind.PREDICTIONS:
                 with open_predictions(Path(model)) as file:
@@ -136,25 +135,6 @@ def choose_samples(samples: Samples, names: Sequence[str], count: int) -> list[C
         if name not in known:
             raise unknown(f"{samples.task} {samples.split} sample", name, samples.ids)
     return [known[name] for name in names]
-
-
-def _codes_by_run(models: Sequence[str], networks: Sequence[str]) -> Mapping[str, str]:
-    """A run of a user's network gets the code of the same name. Where names do not settle it, they go in order."""
-    folders = {model: folder_of(model) for model in models if kind_of(model) is Kind.RUN}
-    trained = {model: read_run((runs_by_category(path) or [path])[0]).settings.model for model, path in folders.items()}
-    own = {model: code for model, code in trained.items() if names_code(code)}
-    codes = {}
-    for place, (model, code) in enumerate(own.items()):
-        namesakes = {network for network in networks if short_name(network) == short_name(code)}
-        if code in networks:
-            codes[model] = code
-        elif len(namesakes) == 1:
-            codes[model] = namesakes.pop()
-        elif len(networks) == len(own):
-            codes[model] = networks[place]
-        elif len(networks) == 1 and len(set(own.values())) == 1:
-            codes[model] = networks[0]
-    return codes
 
 
 def _ply_files(choices: Sequence[Choice], rows: Sequence[FigureRow]) -> Iterator[tuple[Path, bytes]]:

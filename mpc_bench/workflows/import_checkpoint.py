@@ -38,6 +38,7 @@ def import_checkpoint(
     trained_on: str,
     out: PathLike,
     category: str | None = None,
+    name: str | None = None,
     padding: str | None = None,
     overwrite: bool = False,
 ) -> Path:
@@ -49,6 +50,7 @@ def import_checkpoint(
         trained_on: "pcn", "shapenet55", "shapenet34" or "vipc".
         out: The run's folder.
         category: For one `vipc` file whose name does not say it. "all" is for a model of every category.
+        name: What tables call it, in place of the network's own. They add that the weights are the authors'.
         padding: In place of that of the authors' test loader.
         overwrite: Whether another run in `out` is moved aside.
     """
@@ -59,29 +61,31 @@ def import_checkpoint(
         raise UserError(f"On {trained_on}, one checkpoint is for all categories. Name that file, and no category.")
     if not source.is_dir():
         own = _category_of(source, category) if trained_on == "vipc" else ()
-        _write(*_as_a_run(source, model, trained_on, own, padding), out, overwrite)
+        _write(*_as_a_run(source, model, trained_on, own, name, padding), out, overwrite)
         return out
 
     if category or is_run(out):
         raise UserError("A folder of checkpoints needs no category, and an --out that is not itself a run.")
-    runs = {name: _as_a_run(path, model, trained_on, (name,), padding) for name, path in _by_category(source).items()}
-    for name, run in runs.items():
-        _write(*run, out / name, overwrite)
+    runs = {
+        each: _as_a_run(path, model, trained_on, (each,), name, padding) for each, path in _by_category(source).items()
+    }
+    for each, run in runs.items():
+        _write(*run, out / each, overwrite)
     if lacking := sorted(set(_VIPC_CATEGORIES) - runs.keys()):
         say(f"{source} has no checkpoint for {', '.join(lacking)}. Score the others with --categories.")
     return out
 
 
 def _as_a_run(
-    path: Path, name: str, trained_on: str, categories: tuple[str, ...], padding: str | None
+    path: Path, network: str, trained_on: str, categories: tuple[str, ...], name: str | None, padding: str | None
 ) -> tuple[Run, Model]:
-    converted, training_set = convert(path, name, trained_on), TRAINING_SETS[trained_on]
+    converted, training_set = convert(path, network, trained_on), TRAINING_SETS[trained_on]
     usual = _FORMATS[training_set.origin]
     settings = resolve_settings(
         {
-            "model": name,
+            "model": network,
             "task": training_set.task,
-            "name": f"{method_name(name)} (authors' weights)",
+            "name": f"{name or method_name(network)} (authors' weights)",
             "authors_dataset": trained_on,
             "categories": categories,
             "padding": padding or converted.padding or usual.padding,
@@ -90,7 +94,7 @@ def _as_a_run(
         }
     )
     run = Run(
-        label=settings.name or name,
+        label=settings.name or network,
         settings=settings,
         points=converted.points,
         partial_points=converted.partial_points,

@@ -34,6 +34,7 @@ def benchmark(
     data: PathLike = DEFAULT_DATA,
     tasks: str | Iterable[str] | None = None,
     *,
+    networks: str | Iterable[str] = (),
     seeds: Iterable[int] = (),
     out: PathLike = defaults.BENCHMARK_FOLDER,
     preset: str | None = None,
@@ -58,6 +59,7 @@ def benchmark(
     grid = Grid(
         data=Path(data),
         models=[str(model) for model in named],
+        networks=as_list(networks),
         tasks=as_list(tasks),
         seeds=list(seeds),
         preset=preset,

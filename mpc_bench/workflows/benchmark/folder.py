@@ -30,7 +30,7 @@ class BenchmarkFolder:
     def model(self, job: Job, accept_code_change: bool = False) -> NamedModel:
         if job.settings:
             return NamedModel(str(self.run(job)), network=job.code, accept_code_change=accept_code_change)
-        return NamedModel(job.model, job.arguments, accept_code_change=accept_code_change)
+        return NamedModel(job.model, job.arguments, job.network, accept_code_change)
 
     def result(self, job: Job) -> Path:
         return self.results / f"{job.name}.json"

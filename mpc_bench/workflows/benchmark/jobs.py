@@ -17,12 +17,13 @@ from mpc_bench.evaluation.selection import Subset
 from mpc_bench.files import slug
 from mpc_bench.loading.model import Model
 from mpc_bench.loading.modes import weights_at
+from mpc_bench.loading.named_models import codes_by_run
 from mpc_bench.loading.networks import Maker, call_maker, find_maker, told_to
 from mpc_bench.loading.presets import label_of, resolve_settings, stack_layers
 from mpc_bench.progress import say
 from mpc_bench.protocol.tasks import check_task
 from mpc_bench.records.names import TRAINING_FREE, names_code, short_name
-from mpc_bench.records.runs import folder_of, is_run, runs_by_category
+from mpc_bench.records.runs import folder_of, is_run, read_run, runs_by_category
 from mpc_bench.records.settings import TrainSettings
 from mpc_bench.shipped import find_config, shipped_folder
 from mpc_bench.workflows.train import config_settings
@@ -44,6 +45,7 @@ class Job(NamedTuple):
     row: str | None = None  # a config's `name`
     label: str = ""  # of its run
     maker: Maker | None = None  # of one that trains; None if its code fails, so that its settings lack its presets
+    network: str | None = None  # the code of a stored run of the user's own network
     given: Mapping[str, Any] = {}  # those of its settings that the user or a config gave
 
     @property
@@ -60,6 +62,7 @@ class Job(NamedTuple):
 class Grid:
     data: Path
     models: Sequence[str] = ()
+    networks: Sequence[str] = ()  # the code of the users' own networks among the stored runs
     tasks: Sequence[str] = ()
     seeds: Sequence[int] = ()
     preset: str | None = None
@@ -98,8 +101,11 @@ class Grid:
             raise MissingInputError("retrieval searches among images, and this dataset has none.")
         if entry in NETWORKS or names_code(entry):
             stem, own = short_name(entry), {"model": entry}
-        elif entry in TRAINING_FREE or is_run(folder_of(entry)) or runs_by_category(folder_of(entry)):
-            yield from (Job(entry, _name(short_name(os.path.normpath(entry)), task), entry, task) for task in tasks)
+        elif entry in TRAINING_FREE or _is_stored(entry):
+            network = codes_by_run(list(filter(_is_stored, self.models)), self.networks).get(entry)
+            for task in tasks:
+                name = _name(short_name(os.path.normpath(entry)), task)
+                yield Job(entry, name, entry, task, label=_row_of_run(entry), network=network)
             return
         else:
             stem, own = _config_stem(entry), config_settings(entry)
@@ -124,6 +130,21 @@ class Grid:
             raise
         except UserError as error:
             raise UserError(f"{entry}: {error}") from None
+
+
+def _is_stored(entry: str) -> bool:
+    """Whether it is a run, or a folder with one for each category."""
+    if entry in (*NETWORKS, *TRAINING_FREE):
+        return False
+    return is_run(folder_of(entry)) or bool(runs_by_category(folder_of(entry)))
+
+
+def _row_of_run(entry: str) -> str:
+    """Two runs that agree in this could be neither told apart in a table nor averaged as seeds."""
+    if entry in TRAINING_FREE or not is_run(folder_of(entry)):
+        return ""
+    run = read_run(folder_of(entry))
+    return f"{run.label_at(run.steps)} for {run.settings.task} with seed {run.settings.seed}"
 
 
 def _name(*parts: str) -> str:
@@ -177,11 +198,11 @@ def _refuse_namesakes(jobs: Sequence[Job]) -> None:
     entries: dict[object, str] = {}
     for job in jobs:
         keys: list[object] = [job.name]
-        if job.settings:
+        if job.label:
             keys.append((job.label, job.task))
         for key in keys:
             if entries.setdefault(key, job.entry) != job.entry:
                 raise UserError(
                     f"{entries[key]} and {job.entry} would have one name. Drop one, or give each a config file with "
-                    "its own file name and `name`."
+                    "its own file name and `name`. An imported checkpoint takes --name."
                 )

@@ -20,6 +20,11 @@ def read_ply_points(content: bytes) -> np.ndarray:
     return _open_body(content, header).points("vertex")
 
 
+def has_faces(content: bytes) -> bool:
+    header = read_header(content)
+    return bool(header.count("face") or header.count("tristrips"))
+
+
 def read_ply(content: bytes) -> Mesh:
     header = read_header(content)
     if not header.count("vertex") or not (header.count("face") or header.count("tristrips")):
