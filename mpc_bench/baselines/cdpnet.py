@@ -297,10 +297,8 @@ class CDPNet(nn.Module):
         return ops.merge(partial, dense, count=self.points) if self.merge_input else dense
 
     def emd(self, cloud: Tensor, target: Tensor, parts: int = 1) -> Tensor:
-        """An auction pairs clouds of one size, and costs the square of that, so dense ones go in interleaved parts."""
-        target = blocks.exactly(target, cloud.shape[1])
-        pairs = [(cloud[:, first::parts], target[:, first::parts]) for first in range(parts)]
-        return torch.cat([blocks.auction_emd(*pair, rounds=self.emd_rounds) for pair in pairs]).mean()
+        target = blocks.exactly(target, cloud.shape[1])  # an auction pairs clouds of one size
+        return blocks.auction_emd(cloud, target, rounds=self.emd_rounds, parts=parts).mean()
 
     def loss(self, partial: Tensor, image: Tensor | None, complete: Tensor, progress: Tensor) -> dict[str, Tensor]:
         """Eqs. 6 to 8."""

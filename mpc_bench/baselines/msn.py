@@ -153,9 +153,7 @@ class MSN(nn.Module):
         return self.generate(partial)[-1]
 
     def emd(self, cloud: Tensor, target: Tensor) -> Tensor:
-        parts = [slice(first, None, self.parts) for first in range(self.parts)]
-        means = [blocks.auction_emd(cloud[:, part], target[:, part], rounds=self.emd_rounds) for part in parts]
-        return torch.cat(means).mean()
+        return blocks.auction_emd(cloud, target, rounds=self.emd_rounds, parts=self.parts).mean()
 
     def loss(self, partial: Tensor, complete: Tensor) -> dict[str, Tensor]:
         coarse, edges, output = self.generate(partial)

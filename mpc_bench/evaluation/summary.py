@@ -94,7 +94,7 @@ def _notes_on_the_model(setup: Setup, usual: SampleFormat) -> list[str]:
             "Scores depend on that number."
         )
     if setup.padding not in (None, usual.padding):
-        notes.append(f"{setup.model} gets its inputs with the padding `{setup.padding}`, as it did in training.")
+        notes.append(f"{setup.model} gets its inputs with padding={setup.padding}, as it did in training.")
     for change in setup.code_changes:
         when = "was scored" if change.step is None else f"went on from step {change.step:,}"
         where = f", in {some_of(change.files)}" if change.files else ""

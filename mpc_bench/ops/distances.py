@@ -50,8 +50,14 @@ def emd(a: Clouds, b: Clouds, tolerance: float = EMD_TOLERANCE) -> Tensor:
     return torch.linalg.vector_norm(a.to(torch.promote_types(a.dtype, torch.float32)) - partners, dim=-1).mean(dim=-1)
 
 
-def auction_emd(a: Tensor, b: Tensor, eps: float = AUCTION_EPS, rounds: int | None = 50) -> Tensor:
-    """MSN's loss: the mean distance under `ops.match`, for batches. It can read far below `emd`."""
+def auction_emd(a: Tensor, b: Tensor, eps: float = AUCTION_EPS, rounds: int | None = 50, parts: int = 1) -> Tensor:
+    """MSN's loss: the mean distance under `ops.match`, for batches. It can read far below `emd`.
+
+    An auction costs the square of its size, so dense clouds may be paired in several interleaved `parts`.
+    """
+    if parts > 1:
+        pairs = [(a[:, first::parts], b[:, first::parts]) for first in range(parts)]
+        return torch.stack([auction_emd(*pair, eps, rounds) for pair in pairs]).mean(dim=0)
     return torch.linalg.vector_norm(a - gather(b, match(a, b, eps, rounds)), dim=-1).mean(dim=-1)
 
 

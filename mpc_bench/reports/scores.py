@@ -38,20 +38,20 @@ class Shown(NamedTuple):
 # The heading of a score that a dataset's tables do not usually show, and what each distance is.
 _HEADINGS = {"cd_l2": "CD-L2", "cd_l1": "CD-L1"}
 _DISTANCES = {
-    "cd_l2": "cd_l2",
-    "cd_l1": "cd_l1",
-    "cd_s": "cd_l2 with 25% of the object removed",
-    "cd_m": "cd_l2 with 50% removed",
-    "cd_h": "cd_l2 with 75% removed",
-    "fidelity": "the mean squared distance from the input to the output",
-    "mmd": "the least cd_l2 from the output to any of PCN's cars",
+    "cd_l2": "cd_l2 × {scale}, lower is better",
+    "cd_l1": "cd_l1 × {scale}, lower is better",
+    "cd_s": "cd_l2 × {scale} with 25% of the object removed",
+    "cd_m": "cd_l2 × {scale} with 50% removed",
+    "cd_h": "cd_l2 × {scale} with 75% removed",
+    "fidelity": "the mean squared distance × {scale} from the input to the output",
+    "mmd": "the least cd_l2 × {scale} from the output to any of PCN's cars, lower is better",
 }
 
 
 def shown_as(metric: Metric, rules: ScoringRules) -> Shown:
     name, threshold = rules.headings.get(metric) or _HEADINGS.get(metric, metric), rules.fscore_threshold
     if metric != "fscore":
-        return Shown(name, metric, rules.scale, False, f"{_DISTANCES[metric]} × {rules.scale}, lower is better")
+        return Shown(name, metric, rules.scale, False, _DISTANCES[metric].format(scale=rules.scale))
     within = (
         f"a squared distance of {threshold:g}" if threshold == FSCORE_THRESHOLD else f"a distance of {threshold**0.5:g}"
     )
