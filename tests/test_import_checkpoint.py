@@ -75,7 +75,7 @@ def test_an_imported_run_scores_completes_fine_tunes_and_enters_tables(release):
     assert "epochs" not in table
     write_kitti_tree(Path("KITTI"), 1)
     assert mpc_bench.evaluate("run", "KITTI").mean.fidelity == 0
-    assert mpc_bench.complete(measured, model="run").shape == (16_384, 3)
+    assert len(mpc_bench.complete(measured, model="run")) == 16_384 - 2048 + len(measured)  # without the padding
 
     child = mpc_bench.train(data="PCN", init="run", out="child", steps=1, batch_size=2)
     settings = read_run(child).settings
