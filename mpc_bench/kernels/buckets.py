@@ -5,8 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mpc_bench.kernels import compiled, inlined
+from mpc_bench.kernels.lanes import LANES, Lanes, load, where
 
 LARGEST = np.int32(2**31 - 1)
+# Sizes of buckets are NumPy's integers. For each of Python's, Numba would compile `make_buckets` again.
+QUERY_BUCKET = np.int64(LANES)
 _CELLS = 64  # along each axis, which makes a Morton code of 18 bits
 _SPREAD_BITS = np.array([sum((cell >> bit & 1) << 3 * bit for bit in range(6)) for cell in range(_CELLS)], np.int32)
 
@@ -16,7 +19,7 @@ class Buckets(NamedTuple):
 
     xyz: np.ndarray  # (K, 3, S)
     source: np.ndarray  # (K, S): each point's row in the cloud
-    low: np.ndarray  # (3, K): the corners of each bucket's box
+    low: np.ndarray  # (3, K or more): the corners of each bucket's box, and then of empty ones, to fill the lanes
     high: np.ndarray
 
 
@@ -41,35 +44,79 @@ def morton_order(points: np.ndarray) -> np.ndarray:
     for row in range(count):
         order[row] = row
     for shift in (0, 9):  # radix sort
-        starts = np.zeros(513, np.int32)
+        starts, total = np.zeros(512, np.int32), 0
         for code in codes:
-            starts[(code >> shift & 511) + 1] += 1
+            starts[code >> shift & 511] += 1
         for digit in range(512):
-            starts[digit + 1] += starts[digit]
+            starts[digit], total = total, total + starts[digit]
         for row in order:
             digit = codes[row] >> shift & 511
-            spare[starts[digit]] = row
+            spare[np.uint32(starts[digit])] = row
             starts[digit] += 1
         order, spare = spare, order
     return order
 
 
 @compiled
+def _empty_boxes(count: int, like: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The low and high corners of at least `count` boxes, in whole lanes. Each is infinitely far from any point."""
+    shape = 3, (count + LANES - 1) // LANES * LANES
+    low, high = np.empty(shape, like.dtype), np.empty(shape, like.dtype)
+    for axis in range(3):
+        for box in range(shape[1]):
+            low[axis, box], high[axis, box] = np.inf, -np.inf
+    return low, high
+
+
+@compiled
 def make_buckets(points: np.ndarray, size: int) -> Buckets:
+    """A coordinate that is NaN widens no box."""
     order = morton_order(points)
     count = (len(points) + size - 1) // size
     xyz, source = np.empty((count, 3, size), points.dtype), np.empty((count, size), np.int32)
-    low, high = np.empty((3, count), points.dtype), np.empty((3, count), points.dtype)
+    low, high = _empty_boxes(count, points)
     for bucket in range(count):
         for slot in range(size):
             source[bucket, slot] = order[min(bucket * size + slot, len(points) - 1)]
         for axis in range(3):
-            least = most = points[source[bucket, 0], axis]
+            least, most = low[axis, bucket], high[axis, bucket]
             for slot in range(size):
                 value = xyz[bucket, axis, slot] = points[source[bucket, slot], axis]
                 least, most = min(least, value), max(most, value)
             low[axis, bucket], high[axis, bucket] = least, most
     return Buckets(xyz, source, low, high)
+
+
+@compiled
+def group_boxes(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A box around each group of `LANES` buckets, by which a search skips them all at once."""
+    groups = low.shape[1] // LANES
+    group_low, group_high = _empty_boxes(groups, low)
+    for axis in range(3):
+        for group in range(groups):
+            group_low[axis, group], group_high[axis, group] = span_of_boxes(low, high, axis, group * LANES, LANES)
+    return group_low, group_high
+
+
+@inlined
+def span_of_boxes(low: np.ndarray, high: np.ndarray, axis: int, first: int, count: int) -> tuple[float, float]:
+    """The least and the most of `count` boxes on one axis."""
+    least, most = low[axis, first], high[axis, first]
+    for box in range(first + 1, first + count):
+        least, most = min(least, low[axis, box]), max(most, high[axis, box])
+    return least, most
+
+
+@inlined
+def load_points(xyz: np.ndarray, bucket: int, slot: int) -> tuple[Lanes, Lanes, Lanes]:
+    """A bucket's points from `slot` on. The helpers below take such lanes wherever they take a coordinate."""
+    return load(xyz, (bucket, 0, slot)), load(xyz, (bucket, 1, slot)), load(xyz, (bucket, 2, slot))
+
+
+@inlined
+def clamped(value: float, least: float, most: float) -> float:
+    raised = where(value < least, least, value)
+    return where(most < raised, most, raised)
 
 
 @inlined
@@ -93,7 +140,7 @@ def float_bits(squared: float) -> np.int32:
 def box_gap(low: np.ndarray, high: np.ndarray, bucket: int, x: float, y: float, z: float) -> float:
     """The squared distance from a point to a bucket's box. Even after rounding, no point in the box is nearer."""
     return squared_length(
-        min(max(x, low[0, bucket]), high[0, bucket]) - x,
-        min(max(y, low[1, bucket]), high[1, bucket]) - y,
-        min(max(z, low[2, bucket]), high[2, bucket]) - z,
+        clamped(x, low[0, bucket], high[0, bucket]) - x,
+        clamped(y, low[1, bucket], high[1, bucket]) - y,
+        clamped(z, low[2, bucket], high[2, bucket]) - z,
     )
