@@ -1,4 +1,5 @@
 import os
+import zlib
 from contextlib import nullcontext
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy.spatial.distance import cdist
 
 import mpc_bench
 from mpc_bench import ops
-from mpc_bench.evaluation.metrics import exact_emd, score_clouds
+from mpc_bench.evaluation.metrics import exact_emd, parse_extra, score_clouds
 from mpc_bench.kernels.scores import score_pair
 from mpc_bench.ops import cuda, twins
 from mpc_bench.ops.distances import auction_emd
@@ -164,6 +165,29 @@ def test_fast_ops_equal_their_twins(count, device):
     assert (ops.knn(a, b, k)[0].cpu().numpy() == KDTree(b[0].cpu()).query(a[0].cpu(), range(1, k + 1))[1]).all()
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_searches_are_exact_on_a_large_padded_cloud(dtype):
+    queries, points = clouds(1, 1001, seed=1).to(dtype), clouds(1, 9001).to(dtype)
+    points[:, 8000:], queries[:, 900:] = 0, 3 * queries[:, 900:]
+    queries[0, 0] = 0
+    truth = KDTree(points[0]).query(queries[0], 33)[0]
+    rows = ops.knn(queries, points, 33)
+    assert (rows.sort().values.diff() > 0).all()
+    np.testing.assert_allclose((ops.gather(points, rows)[0] - queries[0, :, None]).norm(dim=2), truth, rtol=1e-5)
+    nearest = ops.gather(points, ops.nearest(queries, points)[0])
+    np.testing.assert_allclose((nearest - queries).norm(dim=2)[0], truth[:, 0], rtol=1e-5)
+    queries[0, ::16, 1] = torch.nan  # must not disturb the queries that share their lanes
+    assert torch.equal(ops.knn(queries, points, 33)[0, 1::2], rows[0, 1::2])
+    assert torch.equal(ops.within(queries, points, 0.07, 12), twins.within(queries, points, 0.07, 12))
+
+
+def test_ties_fall_as_they_did_for_stored_runs():
+    """Which of two equally near points a search finds decides a network's output on a padded cloud."""
+    queries, points = ((12 * clouds(1, count, seed=count)).round() for count in (700, 5000))
+    found = *ops.nearest(queries + 0.5, points), ops.knn(queries, points, 16)
+    assert [zlib.crc32(rows.numpy()) for rows in found] == [511111189, 3429146838, 847695680]
+
+
 @pytest.mark.parametrize("fps", [ops.fps, twins.fps])
 def test_fps_gives_distinct_indices_on_repeated_points(fps, device):
     rows = fps(clouds(1, 50).repeat(1, 100, 1).to(device), 300)[0].cpu()
@@ -195,6 +219,16 @@ def test_a_finished_auction_is_a_bijection_within_eps_of_exact(eps, shrink, devi
     a, b = shrink * clouds(1, 200).to(device), clouds(1, 200, seed=1).to(device)
     assert sorted(ops.match(a, b, eps, None)[0].tolist()) == list(range(200))
     assert -1e-6 <= float(auction_emd(a, b, eps, None)) - exact_emd(a[0], b[0]) <= eps
+
+
+def test_the_emd_metric_is_within_a_thousandth_on_the_first_samples(device):
+    a, b, extras = clouds(3, 300), clouds(3, 300, seed=1), [parse_extra("emd=6")]
+    a[2, 100:] = 0
+    scores = score_clouds(a.to(device), b.to(device), ScoringRules(), extras, [4, 6, 5])[:, -1]
+    for row in 0, 2:
+        assert 1 - 1e-12 <= scores[row] / exact_emd(a[row], b[row]) <= 1.001
+    assert np.isnan(scores[1])
+    assert np.isnan(score_clouds(a.to(device), b.to(device), ScoringRules(), extras, [6, 7, 8])[:, -1]).all()
 
 
 def test_threads_do_not_change_results():

@@ -15,12 +15,13 @@ from mpc_bench import ops
 from mpc_bench.datasets.dataset import Choice, Dataset
 from mpc_bench.errors import UserError
 from mpc_bench.geometry.references import ReferenceClouds
-from mpc_bench.ops.distances import Squared, exact_squared_distances, fscore_of
+from mpc_bench.ops.distances import Squared, emd, exact_squared_distances, fscore_of
 from mpc_bench.protocol import METRICS
 from mpc_bench.protocol.datasets import ScoringRules
 
 _DCD_ALPHA = 1000
 _EMD_SAMPLES = 64
+METRIC_EMD_TOLERANCE = 0.001
 
 
 class Extra(NamedTuple):
@@ -35,7 +36,11 @@ def parse_extra(text: str) -> Extra:
         return Extra(text, f"density-aware Chamfer (Wu et al. 2021): squared distances, alpha {_DCD_ALPHA}, lambda 1")
     if match := re.fullmatch(r"emd(?:=([1-9]\d*))?", text):
         first = int(match[1] or _EMD_SAMPLES)
-        convention = f"mean distance under the exact best matching, on the first {first} samples in evaluation order"
+        bound = f"at most {METRIC_EMD_TOLERANCE:.1%}, or 1e-5 of the clouds' extent, above the least"
+        convention = (
+            f"mean distance under a one-to-one matching by auction, {bound}, "
+            f"on the first {first} samples in evaluation order"
+        )
         return Extra(f"emd={first}", convention, first=first)
     if (match := re.fullmatch(r"fscore-(radius|squared)=(\d*\.?\d+(?:e-?\d+)?)", text)) and 0 < float(match[2]) < 100:
         value, squared = float(match[2]), match[1] == "squared"
@@ -89,9 +94,11 @@ def score_clouds(
         if extra.threshold:
             columns.append(fscore_of(squared, extra.threshold))
         elif extra.first:
-            pairs = zip(positions, prediction, truth, strict=True)
-            values = [exact_emd(a, b) if position < extra.first else np.nan for position, a, b in pairs]
-            columns.append(forward.new_tensor(values))
+            scored = [row for row, position in enumerate(positions) if position < extra.first]
+            a, b = (side[scored].detach().cpu().double() for side in (prediction, truth))
+            column = blank.clone()
+            column[scored] = emd(a, b, METRIC_EMD_TOLERANCE).to(column)
+            columns.append(column)
         else:
             rows = [side.to(forward.device) for side in ops.nearest(prediction, truth)]
             there = _density_aware(forward, rows[0], backward.shape[1])
@@ -121,6 +128,7 @@ def _is_ignored(clouds: Tensor, rules: ScoringRules) -> Tensor:
 
 
 def exact_emd(a: Tensor, b: Tensor) -> float:
+    """By SciPy, for tests and benchmarks to hold the auctions to."""
     from scipy.optimize import linear_sum_assignment
     from scipy.spatial.distance import cdist
 
