@@ -1,76 +1,109 @@
-"""Chamfer distance, the auction and reading a sample, each against its peers, on one core."""
+"""Each op against the fastest library for it, on one core, with surface samples of meshes.
+
+Ours is called as a user calls it, on tensors. A peer's time includes building its tree, as ours does.
+"""
 
 import os
-import tempfile
+import time
+import timeit
+import zipfile
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+os.environ["OMP_NUM_THREADS"] = "1"  # pykdtree's threads
 
+import fpsample
 import numpy as np
-import point_cloud_utils
 import torch
-from common import arguments, best_seconds, head, row
-from PIL import Image
-from scipy.spatial import cKDTree
+from common import arguments, head, row
+from pykdtree.kdtree import KDTree
 
 import mpc_bench
-from mpc_bench.evaluation.metrics import exact_emd
-from mpc_bench.ops.distances import auction_emd
+from mpc_bench import ops
+from mpc_bench.evaluation.metrics import METRIC_EMD_TOLERANCE, exact_emd
+from mpc_bench.geometry.formats import read_mesh
+from mpc_bench.geometry.sampling import normalisation, surface_points
+
+MESHES = 8
+BALL = 32  # points at most
+TREE_HEIGHTS = 3, 5, 7, 9  # those that fpsample's manual suggests
+
+
+class Case(NamedTuple):
+    work: str
+    sizes: tuple[int, ...]  # of the clouds, which are separate samplings of one mesh
+    ours: Callable
+    peer: str
+    theirs: list[Callable]  # the fastest counts
+    repeats: int = 5
+
+
+def kd_neighbours(queries: np.ndarray, points: np.ndarray, k: int, radius: float | None = None) -> np.ndarray:
+    return KDTree(points).query(queries, k, distance_upper_bound=radius, sqr_dists=True)[1]
 
 
 def kd_chamfer(a: np.ndarray, b: np.ndarray) -> float:
-    return (cKDTree(b).query(a)[0] ** 2).mean() + (cKDTree(a).query(b)[0] ** 2).mean()
+    return KDTree(b).query(a, sqr_dists=True)[0].mean() + KDTree(a).query(b, sqr_dists=True)[0].mean()
 
 
-def each(function, pairs, repeats: int) -> float:
-    def work() -> None:
-        for pair in pairs:
-            function(*pair)
-
-    return 1000 * best_seconds(work, repeats) / len(pairs)
+def scipy_emd(a: np.ndarray, b: np.ndarray) -> float:
+    return exact_emd(torch.from_numpy(a), torch.from_numpy(b))
 
 
-def read_text_sample(stem: Path, rotation: np.ndarray) -> tuple[torch.Tensor, ...]:
-    """The same sample from the authors' kind of files, with none of their loader's resampling."""
-    complete, partial = (np.float32(np.loadtxt(f"{stem}-{name}.xyz") @ rotation.T) for name in ("complete", "partial"))
-    image = torch.from_numpy(np.array(Image.open(f"{stem}.png"))).permute(2, 0, 1).contiguous().float().div_(255)
-    return torch.from_numpy(np.resize(partial, complete.shape)), image, torch.from_numpy(complete)
+def cases() -> Iterator[Case]:
+    for size in 2048, 16384:
+        ours, theirs = partial(ops.knn, k=16), partial(kd_neighbours, k=16)
+        yield Case(f"16 nearest, {size:,} in {size:,}", (size, size), ours, "pykdtree", [theirs])
+    for radius in 0.05, 0.2:
+        ours, theirs = partial(ops.within, radius=radius, k=BALL), partial(kd_neighbours, k=BALL, radius=radius)
+        yield Case(f"Ball query of radius {radius}, 2,048 in 16,384", (2048, 16384), ours, "pykdtree", [theirs])
+    for size in 2048, 16384, 100_000:
+        yield Case(f"Chamfer, {size:,} points", (size, size), mpc_bench.chamfer, "pykdtree", [kd_chamfer])
+    for size, count in (2048, 512), (16384, 2048), (100_000, 2048), (1_000_000, 16384):
+        trees = [partial(fpsample.bucket_fps_kdline_sampling, n_samples=count, h=h, start_idx=0) for h in TREE_HEIGHTS]
+        repeats = 5 if size < 100_000 else 1
+        if size == 1_000_000:  # where the low trees take many times as long
+            trees = trees[-2:]
+        yield Case(
+            f"Farthest {count:,} of {size:,}", (size,), partial(ops.fps, count=count), "fpsample", trees, repeats
+        )
+    ours = partial(mpc_bench.emd, tolerance=METRIC_EMD_TOLERANCE)
+    yield Case("The `emd` metric, 2,048 points", (2048, 2048), ours, "SciPy's assignment", [scipy_emd], 1)
+
+
+def surfaces(archive: Path, meshes: int, points: int) -> list[np.ndarray]:
+    """Random points of meshes from all over the archive, in the unit sphere and in random order."""
+    clouds = []
+    with zipfile.ZipFile(archive) as files:
+        names = sorted(name for name in files.namelist() if name.endswith(".off"))
+        for name in names[:: max(1, len(names) // meshes)][:meshes]:
+            cloud = surface_points(read_mesh(files.read(name), ".off"), points, seed=0)
+            center, radius = normalisation(cloud)
+            clouds.append(np.random.default_rng(0).permutation((cloud - center) / radius).astype(np.float32))
+    return clouds
+
+
+def mean_milliseconds(function: Callable, inputs: list[list], repeats: int) -> float:
+    """Of each input's best run, in CPU time."""
+    function(*inputs[0])
+    timers = [timeit.Timer(partial(function, *clouds), timer=time.process_time) for clouds in inputs]
+    return 1000 * float(np.mean([min(timer.repeat(repeats, number=1)) for timer in timers]))
 
 
 if __name__ == "__main__":
     parser = arguments(__doc__)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("meshes", type=Path, help="a zip of OFF files")
     given = parser.parse_args()
     torch.set_num_threads(1)
-    samples, repeats = mpc_bench.load(given.data), 1 if given.quick else 9
-    indices = range(0, len(samples), len(samples) // (1 if given.quick else 40))
-    chosen = [samples[index] for index in indices]
-    noise = np.random.default_rng(0).normal(0, 0.03, chosen[0]["complete"].shape).astype(np.float32)
-    inputs = {
-        "a good prediction": [(sample["complete"].numpy() + noise, sample["complete"].numpy()) for sample in chosen],
-        "the partial": [(sample["partial"].numpy(), sample["complete"].numpy()) for sample in chosen],
-    }
+    chosen = [case for case in cases() if not given.quick or min(case.sizes) == 2048]
+    pools = surfaces(given.meshes, 1 if given.quick else MESHES, max(sum(case.sizes) for case in chosen))
     head("Work", "Ours, ms", "Peer", "Peer, ms", "Times as fast")
-    for name, pairs in inputs.items():
-        ours = each(mpc_bench.chamfer, [tuple(map(torch.from_numpy, pair)) for pair in pairs], repeats)
-        for peer, function in ("cKDTree", kd_chamfer), ("point-cloud-utils", point_cloud_utils.chamfer_distance):
-            theirs = each(function, pairs, repeats)
-            row(f"Chamfer, {name}", ours, peer, theirs, theirs / ours)
-
-    pairs = [(torch.from_numpy(a)[None], torch.from_numpy(b)[None]) for a, b in inputs["a good prediction"][::8]]
-    exact = each(lambda a, b: exact_emd(a[0], b[0]), pairs, 1)
-    for name, rounds in ("50 rounds", 50), ("to the end", None):
-        ours = each(lambda a, b, rounds=rounds: auction_emd(a, b, 0.005, rounds), pairs, repeats)
-        row(f"Auction, {name}", ours, "SciPy's exact assignment", exact, exact / ours)
-
-    with tempfile.TemporaryDirectory() as folder:
-        store, files = samples.dataset.store, []
-        for number, sample in enumerate(chosen):
-            stem = Path(folder, str(number))
-            np.savetxt(f"{stem}-complete.xyz", store.complete(sample["id"]), "%.8f")
-            np.savetxt(f"{stem}-partial.xyz", store.partial(sample["id"], sample["view"]), "%.8f")
-            Image.fromarray(store.image(sample["id"], sample["image_view"])[..., 0]).convert("RGB").save(f"{stem}.png")
-            files.append((stem, store.rig.rotations[sample["image_view"]]))
-        theirs = each(read_text_sample, files, repeats)
-        ours = each(samples.__getitem__, [(index,) for index in indices], repeats)
-    row("Reading a sample", ours, ".xyz text and PNG", theirs, theirs / ours)
+    for case in chosen:
+        arrays = [np.split(pool, np.cumsum(case.sizes))[:-1] for pool in pools]
+        tensors = [[torch.from_numpy(cloud)[None] for cloud in clouds] for clouds in arrays]
+        ours = mean_milliseconds(case.ours, tensors, case.repeats)
+        theirs = min(mean_milliseconds(function, arrays, case.repeats) for function in case.theirs)
+        row(case.work, ours, case.peer, theirs, theirs / ours)
