@@ -53,13 +53,19 @@ def _read_label(context: click.Context, parameter: click.Parameter, value: str |
     "--out",
     type=options.PATH,
     required=True,
-    help="A PLY, PCD, XYZ, CSV or NPY file, or a folder for several scans. A picture goes beside each result.",
+    help="A PLY, PCD, XYZ, CSV or NPY file, an OBJ for a closed mesh, or a folder. A picture goes beside each result.",
 )
 @click.option(
     "--format",
     "kind",
-    type=click.Choice(["ply", "pcd", "xyz", "csv", "npy"]),
+    type=click.Choice(["ply", "pcd", "xyz", "csv", "npy", "obj"]),
     help="Of the files in that folder.  [default: ply]",
+)
+@click.option(
+    "--count",
+    type=int,
+    metavar="N",
+    help="Write N points for each object, up to a million, evenly on its surface.  [default: the model's own]",
 )
 @click.option("--keep-scan", is_flag=True, help="Write the measured points, less outliers, and add what was hidden.")
 @click.option("--frame", type=click.Choice(["opencv", "opengl"]), help="The cloud is in its sensor's frame.")
@@ -97,25 +103,31 @@ def command(
     \b
     Examples:
       mpc-bench complete scan.ply --out whole.ply
+      mpc-bench complete scan.ply --count 16384 --out dense.ply
+      mpc-bench complete scan.ply --out whole.obj
       mpc-bench complete depth.png --intrinsics 525 525 319.5 239.5 --depth-scale 1000 --mask mask.png --out whole.ply
       mpc-bench complete depth.png --intrinsics camera.json --mask labels.png --label all --out scene.ply
       mpc-bench complete my-scans --out completed
     """
-    from mpc_bench.readers.cloud_files import SUFFIXES
+    from mpc_bench.readers.cloud_files import MESH_SUFFIX, SUFFIXES
     from mpc_bench.runtime.world import pick_device
     from mpc_bench.scans.capture import Capture
     from mpc_bench.workflows.complete import ScanJob
     from mpc_bench.workflows.complete_files import FileJob
+    from mpc_bench.workflows.complete_meshes import MeshFileJob
 
     capture = Capture(**{key: given.pop(key) for key in _OF_THE_CAPTURE})
-    files = FileJob(ScanJob(capture=capture, **given), pick_device(device), overwrite, click.echo)
     is_one_scan = len(scans) == 1 and not scans[0].is_dir()
-    names_a_cloud = out.suffix.lower() in SUFFIXES
-    if is_one_scan and (names_a_cloud or (out.suffix and not out.is_dir())):
-        if kind and out.suffix.lower() != f".{kind}":
+    names_a_result = out.suffix.lower() in (*SUFFIXES, MESH_SUFFIX)
+    is_one_file = is_one_scan and (names_a_result or (out.suffix and not out.is_dir()))
+    suffix = out.suffix.lower() if is_one_file else f".{kind or 'ply'}"
+    job = ScanJob(capture=capture, mesh=suffix == MESH_SUFFIX, **given)
+    files = (MeshFileJob if job.mesh else FileJob)(job, pick_device(device), overwrite, click.echo)
+    if is_one_file:
+        if kind and suffix != f".{kind}":
             raise click.ClickException(f"--format is for a folder. The format of {out} follows from its name.")
-        files.into_file(options.FILE(scans[0]), options.with_suffix(out, *SUFFIXES))
-    elif names_a_cloud or out.is_file():
+        files.into_file(options.FILE(scans[0]), options.with_suffix(out, *SUFFIXES, MESH_SUFFIX))
+    elif names_a_result or out.is_file():
         raise click.ClickException("These scans need a folder as --out. --format chooses the kind of its files.")
     else:
-        files.into_folder(scans, out, f".{kind or 'ply'}")
+        files.into_folder(scans, out, suffix)

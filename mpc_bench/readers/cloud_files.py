@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from mpc_bench.errors import ContentError, UserError
 from mpc_bench.geometry.formats.ply import read_ply_points
+from mpc_bench.geometry.mesh import Mesh
 from mpc_bench.progress import say
 from mpc_bench.readers.cloud_arrays import coordinates
 from mpc_bench.readers.las import read_las
@@ -20,6 +21,7 @@ from mpc_bench.readers.text_clouds import read_pts, read_table
 
 MAX_BYTES = 2 * 2**30
 SUFFIXES = (".ply", ".pcd", ".xyz", ".csv", ".npy")  # those that can be written
+MESH_SUFFIX = ".obj"
 _TABLES = (".xyz", ".csv", ".tsv", ".txt", ".asc")
 _LONGEST_NPY_HEADER = 2**16  # bytes; NumPy refuses more than 10,000 characters
 
@@ -129,3 +131,10 @@ def encode_cloud(points: np.ndarray, suffix: str) -> bytes:
         case ".csv":
             text = f"x y z\n{text}".replace(" ", ",")
     return text.encode()
+
+
+def encode_mesh(mesh: Mesh) -> bytes:
+    """As OBJ, and unrounded too."""
+    lines = [f"v {x!r} {y!r} {z!r}\n" for x, y, z in mesh.vertices.tolist()]
+    lines += [f"f {a} {b} {c}\n" for a, b, c in (mesh.faces + 1).tolist()]
+    return "".join(lines).encode()

@@ -14,6 +14,7 @@ from PIL import Image
 from torch import nn
 
 from mpc_bench.errors import UserError
+from mpc_bench.geometry.mesh import Mesh
 from mpc_bench.loading.named_models import ModelLike, NamedModel, device_of, open_model
 from mpc_bench.loading.stored_runs import TrainedModel
 from mpc_bench.progress import say
@@ -25,6 +26,8 @@ from mpc_bench.scans.capture import Capture, Scan, object_in
 from mpc_bench.scans.completion import Completer, Placed, hidden_part, thinned
 from mpc_bench.scans.outliers import inliers
 from mpc_bench.scans.registered_photos import reframed, whole_image_camera
+from mpc_bench.scans.solids import closed_mesh, require_mesher
+from mpc_bench.scans.surfaces import points_on, surfels
 from mpc_bench.scans.viewpoints import shared_viewpoint
 from mpc_bench.shipped import PRETRAINED_RUN
 from mpc_bench.workflows.arguments import PathLike, as_array
@@ -33,6 +36,7 @@ Values = PathLike | np.ndarray | torch.Tensor
 Photo = Values | Image.Image
 _PROTOCOL_LENS = Lens(distance=Recipe().camera_distance, fov_degrees=Recipe().fov_degrees)
 _SHOWN_SIZE, _SHOWN_POINTS = 400, 2500  # of the photo and of the scan, in the picture
+_MOST_POINTS = 1_000_000
 
 
 def complete(
@@ -49,10 +53,12 @@ def complete(
     mask: Values | None = None,
     label: int | str | None = None,
     keep_scan: bool = False,
+    count: int | None = None,
+    mesh: bool = False,
     network: str | nn.Module | None = None,
     device: str | torch.device | None = None,
     accept_code_change: bool = False,
-) -> np.ndarray | dict[int, np.ndarray]:
+) -> np.ndarray | Mesh | dict[int, np.ndarray | Mesh]:
     """Complete an (N, 3) scan, or the one in a file. Returns a float64 array in the scan's own coordinates.
 
     `model` is anything that `evaluate` takes, by default `pretrained`. Say how the scan lies in one of three ways:
@@ -65,7 +71,11 @@ def complete(
     `label` picks one object of a mask that marks several. With "all", the result is a dict from each label to its
     array, and an object that cannot be completed is left out with a note.
 
-    With `keep_scan` the result is the measured points without their outliers, and then the points that were hidden.
+    The result is the model's own points, unless one of these is given:
+
+    - `keep_scan`: the measured points without their outliers, and then the points that were hidden;
+    - `count`: that many points, up to a million, evenly on the surface;
+    - `mesh`: a closed mesh, as a named tuple of (V, 3) `vertices` and (F, 3) `faces`. It needs the `mesh` extra.
     """
     if device is None:  # it stays where the caller has it
         device = device_of(model)
@@ -80,22 +90,34 @@ def complete(
         ray_depth=ray_depth,
     )
     job = ScanJob(
-        model, network=network, image=image, capture=capture, keep_scan=keep_scan, accept_code_change=accept_code_change
+        model,
+        network=network,
+        image=image,
+        capture=capture,
+        keep_scan=keep_scan,
+        count=count,
+        mesh=mesh,
+        accept_code_change=accept_code_change,
     )
     completer = job.completer(pick_device(device))
     if completer.reads_image and image is None:
         say("This model uses a picture of the object, and gets a blank one. With `image=` it does better.")
     if label == "all":
         scene = job.run_scene(_path_or_array(points), completer)
-        return {number: completion.points for number, completion in scene.objects.items()}
-    return job.run(capture.read(_path_or_array(points)), completer).points
+        return {number: completion.result for number, completion in scene.objects.items()}
+    return job.run(capture.read(_path_or_array(points)), completer).result
 
 
 class Completion(NamedTuple):
     points: np.ndarray  # what the user gets
-    made: np.ndarray  # what the model gave
+    shown: np.ndarray  # what the picture has
     placed: Placed
     scan: Scan
+    faces: np.ndarray | None = None  # if the points are a mesh's vertices
+
+    @property
+    def result(self) -> np.ndarray | Mesh:
+        return self.points if self.faces is None else Mesh(self.points, self.faces)
 
 
 class Scene(NamedTuple):
@@ -111,7 +133,21 @@ class ScanJob:
     image: Photo | None = None
     capture: Capture = field(default_factory=Capture)
     keep_scan: bool = False
+    count: int | None = None
+    mesh: bool = False
     accept_code_change: bool = False
+
+    def __post_init__(self) -> None:
+        if self.count is not None:
+            is_whole = isinstance(self.count, Integral) and not isinstance(self.count, bool)
+            if not is_whole or not 1 <= self.count <= _MOST_POINTS:
+                raise UserError(f"--count takes a whole number from 1 to {_MOST_POINTS:,}, not {self.count!r}.")
+            if self.keep_scan:
+                raise UserError("--keep-scan writes every measured point, and --count an even spread. Give only one.")
+        if self.mesh:
+            if self.count is not None or self.keep_scan:
+                raise UserError("--count and --keep-scan are for a cloud. Leave them out for a mesh.")
+            require_mesher()
 
     def completer(self, device: torch.device) -> Completer:
         model = PRETRAINED_RUN if self.model is None else self.model
@@ -142,6 +178,12 @@ class ScanJob:
         made = completer.complete(placed, pixels)
         if completer.model.outside_modules:  # which only that call has shown, too late for all of their eval mode
             made = completer.complete(placed, pixels)
+        if self.mesh:
+            solid = closed_mesh(scan.surface, made)
+            return Completion(solid.vertices, points_on(solid, _SHOWN_POINTS), placed, scan, solid.faces)
+        if self.count is not None:
+            surface = surfels(scan.surface, made)
+            return Completion(points_on(surface, int(self.count)), points_on(surface, _SHOWN_POINTS), placed, scan)
         if not self.keep_scan:
             return Completion(made, made, placed, scan)
         kept = inliers(scan.measured, scan.surface)
@@ -184,7 +226,7 @@ class ScanJob:
             photo = self._photo(scan, placed, ImageFormat(size=_SHOWN_SIZE, channels=3, lens=lens), masked=False)
             overlay = Overlay(photo, placed.camera(_SHOWN_SIZE, lens))
         shown = thinned(scan.surface, _SHOWN_POINTS)
-        return png_bytes(scan_picture(shown, completion.made, viewpoint.rotation(), viewpoint.upright, overlay))
+        return png_bytes(scan_picture(shown, completion.shown, viewpoint.rotation(), viewpoint.upright, overlay))
 
     def picture_of_a_scene(self, scene: Scene) -> bytes:
         from mpc_bench.reports.drawing import png_bytes
@@ -199,7 +241,7 @@ class ScanJob:
             framed = reframed(photo, view, camera, 2 * _SHOWN_SIZE, masked=False)
             overlay = Overlay(np.asarray(framed).transpose(2, 0, 1), camera)
         objects = {
-            label: (thinned(completion.scan.surface, _SHOWN_POINTS), completion.made)
+            label: (thinned(completion.scan.surface, _SHOWN_POINTS), completion.shown)
             for label, completion in scene.objects.items()
         }
         viewpoints = [completion.placed.viewpoint for completion in completions]
