@@ -17,13 +17,13 @@ from mpc_bench.protocol.cameras import even_rotations
 _MOST_SURFELS = 8192  # from the scan, and as many from the model
 _CLUMP = 0.003  # of the scan's diagonal: a model's points that are nearer to each other count as one
 _NEIGHBOURS = 12
-_FLAT = 0.1  # the most variance across a plane, as a share of the lesser one along it
+_FLAT = 0.08  # the most variance across a plane, as a share of the lesser one along it
 _NARROWEST = 0.2  # of a surfel's length
 # In spacings, which is how far a point of the model's usually is from its fourth neighbour:
 _MEASURED = 0.4  # a point this near to the scan adds nothing to it
 _LONELY = 3.0  # a point whose fourth neighbour is farther is an outlier
-_WIDEST, _WIDEST_IN_HAZE = 1.5, 0.45  # radii: to leave no gaps on a surface, and to claim little where none is clear
-_VIEWS, _DISTANCE, _FLIP_RADIUS = 20, 1.5, 100.0  # of hidden point removal, in diagonals of the bounding box
+_WIDEST, _WIDEST_IN_HAZE = 1.3, 0.4  # radii: to leave no gaps on a surface, and to claim little where none is clear
+_VIEWS, _DISTANCE, _FLIP_RADIUS = 20, 1.5, 200.0  # of hidden point removal, in diagonals of the bounding box
 _CANDIDATES, _FEWEST_CANDIDATES = 5, 20_000  # for each point, and in all
 _ANGLES = np.radians(np.arange(0, 360, 60))
 _HEXAGON = Mesh(
