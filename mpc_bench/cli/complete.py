@@ -114,7 +114,6 @@ def command(
     from mpc_bench.scans.capture import Capture
     from mpc_bench.workflows.complete import ScanJob
     from mpc_bench.workflows.complete_files import FileJob
-    from mpc_bench.workflows.complete_meshes import MeshFileJob
 
     capture = Capture(**{key: given.pop(key) for key in _OF_THE_CAPTURE})
     is_one_scan = len(scans) == 1 and not scans[0].is_dir()
@@ -122,7 +121,7 @@ def command(
     is_one_file = is_one_scan and (names_a_result or (out.suffix and not out.is_dir()))
     suffix = out.suffix.lower() if is_one_file else f".{kind or 'ply'}"
     job = ScanJob(capture=capture, mesh=suffix == MESH_SUFFIX, **given)
-    files = (MeshFileJob if job.mesh else FileJob)(job, pick_device(device), overwrite, click.echo)
+    files = FileJob(job, pick_device(device), overwrite, click.echo)
     if is_one_file:
         if kind and suffix != f".{kind}":
             raise click.ClickException(f"--format is for a folder. The format of {out} follows from its name.")

@@ -10,9 +10,10 @@ import torch
 
 from mpc_bench.errors import UserError, some_of
 from mpc_bench.files import refuse_existing, require_writable, write_atomically
+from mpc_bench.geometry.mesh import Mesh, join
 from mpc_bench.ops.library import using_twins
 from mpc_bench.progress import say
-from mpc_bench.readers.cloud_files import READERS, encode_cloud
+from mpc_bench.readers.cloud_files import READERS, encode_cloud, encode_mesh
 from mpc_bench.scans.completion import Completer
 from mpc_bench.scans.depth_images import DEPTH_SUFFIXES
 from mpc_bench.scans.scan_files import companion, find_scans, output_names
@@ -62,20 +63,22 @@ class FileJob:
         with using_twins():
             if job.capture.label == "all":
                 scene = job.run_scene(scan, self.completer)
-                clouds = {out.with_stem(f"{out.stem}-{label}"): one.points for label, one in scene.objects.items()}
-                self._require_free(*clouds)
-                clouds[out] = np.concatenate(list(clouds.values()))
+                results = {out.with_stem(f"{out.stem}-{label}"): one.result for label, one in scene.objects.items()}
+                self._require_free(*results)
+                results[out] = _together(list(results.values()))
                 drawn, failed = job.picture_of_a_scene(scene), scene.failed
             else:
                 completion = job.run(job.capture.read(scan), self.completer)
-                clouds, drawn = {out: completion.points}, job.picture(completion, self.completer)
-        for path, points in clouds.items():
-            write_atomically(path, encode_cloud(points, out.suffix))
+                results, drawn = {out: completion.result}, job.picture(completion, self.completer)
+        for path, result in results.items():
+            write_atomically(
+                path, encode_mesh(result) if isinstance(result, Mesh) else encode_cloud(result, out.suffix)
+            )
             self._taken.add(path.resolve())
             if path != out:
-                self.report(f"Wrote {len(points):,} points to {path}.")
+                self.report(f"Wrote {_size_of(result)} to {path}.")
         write_atomically(picture, drawn)
-        self.report(f"Wrote {len(clouds[out]):,} points to {out}, and a picture to {picture}.")
+        self.report(f"Wrote {_size_of(results[out])} to {out}, and a picture to {picture}.")
         if failed:
             raise UserError(f"These labels could not be completed: {some_of(failed, 30)}. The others are written.")
 
@@ -91,3 +94,13 @@ class FileJob:
                 raise UserError(f"{path} is one of the scans, or the result of another. Write somewhere else.")
             refuse_existing(path, self.overwrite)
             require_writable(path)
+
+
+def _together(results: Sequence[np.ndarray | Mesh]) -> np.ndarray | Mesh:
+    """They are all clouds, or all meshes."""
+    meshes = [result for result in results if isinstance(result, Mesh)]
+    return join(meshes) if meshes else np.concatenate(results)
+
+
+def _size_of(result: np.ndarray | Mesh) -> str:
+    return f"{len(result.faces):,} triangles" if isinstance(result, Mesh) else f"{len(result):,} points"
