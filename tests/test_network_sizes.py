@@ -14,7 +14,7 @@ from mpc_bench.records.datasets import SampleFormat
 
 def sized(model, partial_points, points, preset="small"):
     settings = resolve_settings({"model": model, "task": "zeroshot", "preset": preset})
-    return make_model(settings, SampleFormat(partial_points, points), device=torch.get_default_device())
+    return make_model(settings, SampleFormat(partial_points, points), device=torch.empty(0).device)
 
 
 def labelled(partial_points, true_points, device="cpu"):
