@@ -13,7 +13,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from mpc_bench.datasets import pcn
 from mpc_bench.datasets.dataset import Choice, Geometry
 from mpc_bench.datasets.in_place import PARTIAL_POINTS, InPlaceDataset, witnesses
-from mpc_bench.datasets.padding import some_points
+from mpc_bench.datasets.padding import padded, some_points
 from mpc_bench.datasets.pair_files import SPLIT_OF_FOLDER, Pair, find_pairs
 from mpc_bench.documents import Record, read_config
 from mpc_bench.errors import ContentError, UserError
@@ -111,7 +111,7 @@ class OwnPairs(InPlaceDataset):
         if self._normalises:  # in float64, since the clouds may lie far from their origin
             center, diagonal = box_of(complete)
             partial, complete = (partial - center) / diagonal, (complete - center) / diagonal
-        complete = np.resize(some_points(complete, count, draw("complete", choice.id, choice.variant)), (count, 3))
+        complete = padded(complete, count, "cyclic", draw("complete", choice.id, choice.variant))
         return Geometry(partial.astype(np.float32), complete.astype(np.float32), None)
 
     def image(self, object_id: str, view: int) -> np.ndarray:

@@ -51,9 +51,10 @@ class PcnDataset(ShapeNetModels):
         self.format = FORMAT._replace(
             partial_points=min(PARTIAL_POINTS, points), output_points=points, complete_points=points
         )
-        clouds = [
-            cloud for i in some for cloud in self.geometry(Choice(i, 0, 0), False, False)[:2] if cloud is not None
-        ]
+        clouds = []
+        for object_id in some:
+            partial, complete, _ = self.geometry(Choice(object_id, 0, 0), noisy=False, training=False)
+            clouds += [partial, complete]
         self.info = self.describe(
             "pcn",
             [by_split["test"], digest_of_clouds(clouds)],

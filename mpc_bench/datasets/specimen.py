@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from mpc_bench.datasets.batches import Labelled, stack, to_device
-from mpc_bench.datasets.padding import some_points
+from mpc_bench.datasets.padding import padded
 from mpc_bench.datasets.samples import Arrays
 from mpc_bench.protocol.cameras import camera_matrix
 from mpc_bench.protocol.draws import draw, uniform
@@ -24,7 +24,7 @@ def _ellipsoid(number: int, sample_format: SampleFormat) -> Arrays:
     directions = uniform(draw("specimen", number), 3 * points).reshape(points, 3) - 0.5
     complete = (radii * directions / np.linalg.norm(directions, axis=1, keepdims=True)).astype(np.float32)
     side = complete[np.argsort(complete.sum(axis=1), kind="stable")[: points // 3]]
-    partial = np.resize(some_points(side, sample_format.partial_points, number), (sample_format.partial_points, 3))
+    partial = padded(side, sample_format.partial_points, "cyclic", number)
     if not images.channels:
         return Arrays(partial, None, complete, None)
 

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from mpc_bench.errors import ContentError, UserError, some_of
 from mpc_bench.importing.checkpoint_files import Checkpoint
-from mpc_bench.importing.releases import RELEASES, AuthorsPadding, Config, Release
+from mpc_bench.importing.releases import RELEASES, Config, Release
 from mpc_bench.importing.transfer import PARTIAL_POINTS, Transfer
+from mpc_bench.protocol import Padding
 
 
 class Converted(NamedTuple):
@@ -18,7 +19,7 @@ class Converted(NamedTuple):
     points: int
     partial_points: int
     weights: dict[str, Tensor]  # its whole state dict
-    padding: AuthorsPadding
+    padding: Padding | None
     dead: list[str]  # the file's keys that the authors' code never uses
 
 

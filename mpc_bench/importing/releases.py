@@ -1,27 +1,19 @@
 """What each network's authors save, and what their configs say of each dataset that no tensor's shape tells."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from mpc_bench.importing.grnet import GRNET
 from mpc_bench.importing.pointr import ADAPOINTR, POINTR
 from mpc_bench.importing.snowflakenet import SEEDFORMER, SNOWFLAKENET
 from mpc_bench.importing.transfer import Converter
 from mpc_bench.importing.xmfnet import EGIINET, XMFNET
-
-# How the authors' test loader brings a partial to 2,048 rows. None is the dataset's own way, as on ShapeNet-55.
-AuthorsPadding = Literal[
-    "zeros",  # shuffled, and cut or padded with rows of zeros
-    "repeat",  # every point as often as fits, and some once more
-    "resampled",  # its farthest points, of a random count from 512 to 1,024, and then as "repeat"
-    "vipc_kernel",  # repeated in place to 3,500 rows, and sampled by the kernel "pointnet2_batch"
-    None,
-]
+from mpc_bench.protocol import Padding
 
 
 class Config(NamedTuple):
     points: int  # of its ground truth
-    padding: AuthorsPadding
+    padding: Padding | None  # of the authors' test loader. None is the dataset's own, as on ShapeNet-55
     settings: Mapping[str, Any] = {}
 
 

@@ -48,6 +48,9 @@ class Lens(Record):
     fov_degrees: float
 
 
+PROTOCOL_LENS = Lens(distance=Recipe().camera_distance, fov_degrees=Recipe().fov_degrees)
+
+
 class Extent(Record):
     """A sphere that holds a dataset's objects."""
 
@@ -77,7 +80,7 @@ class SampleFormat(NamedTuple):
     partial_points: int = 2048
     output_points: int = 2048
     complete_points: int = 2048  # of the ground truth
-    images: ImageFormat = ImageFormat(lens=Lens(distance=Recipe().camera_distance, fov_degrees=Recipe().fov_degrees))
+    images: ImageFormat = ImageFormat(lens=PROTOCOL_LENS)
     padding: Padding = "cyclic"
 
     def with_choices(self, output_points: int | None, padding: Padding | None) -> "SampleFormat":

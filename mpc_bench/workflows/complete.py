@@ -18,9 +18,8 @@ from mpc_bench.geometry.mesh import Mesh
 from mpc_bench.loading.named_models import ModelLike, NamedModel, device_of, open_model
 from mpc_bench.loading.stored_runs import TrainedModel
 from mpc_bench.progress import say
-from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.readers.photos import fit_photo, flat_photo
-from mpc_bench.records.datasets import ImageFormat, Lens, SampleFormat
+from mpc_bench.records.datasets import PROTOCOL_LENS, ImageFormat, SampleFormat
 from mpc_bench.runtime.world import pick_device
 from mpc_bench.scans.capture import Capture, Scan, object_in
 from mpc_bench.scans.completion import Completer, Placed, hidden_part, thinned
@@ -34,7 +33,6 @@ from mpc_bench.workflows.arguments import PathLike, as_array
 
 Values = PathLike | np.ndarray | torch.Tensor
 Photo = Values | Image.Image
-_PROTOCOL_LENS = Lens(distance=Recipe().camera_distance, fov_degrees=Recipe().fov_degrees)
 _SHOWN_SIZE, _SHOWN_POINTS = 400, 2500  # of the photo and of the scan, in the picture
 _MOST_POINTS = 1_000_000
 
@@ -110,7 +108,7 @@ def complete(
 
 class Completion(NamedTuple):
     points: np.ndarray  # what the user gets
-    shown: np.ndarray  # what the picture has
+    whole: np.ndarray | Mesh  # the model's points, or the surface that the user's lie on
     placed: Placed
     scan: Scan
     faces: np.ndarray | None = None  # if the points are a mesh's vertices
@@ -118,6 +116,10 @@ class Completion(NamedTuple):
     @property
     def result(self) -> np.ndarray | Mesh:
         return self.points if self.faces is None else Mesh(self.points, self.faces)
+
+    def shown(self) -> np.ndarray:
+        """The points that a picture has."""
+        return points_on(self.whole, _SHOWN_POINTS) if isinstance(self.whole, Mesh) else self.whole
 
 
 class Scene(NamedTuple):
@@ -180,10 +182,10 @@ class ScanJob:
             made = completer.complete(placed, pixels)
         if self.mesh:
             solid = closed_mesh(scan.surface, made)
-            return Completion(solid.vertices, points_on(solid, _SHOWN_POINTS), placed, scan, solid.faces)
+            return Completion(solid.vertices, solid, placed, scan, solid.faces)
         if self.count is not None:
             surface = surfels(scan.surface, made)
-            return Completion(points_on(surface, int(self.count)), points_on(surface, _SHOWN_POINTS), placed, scan)
+            return Completion(points_on(surface, int(self.count)), surface, placed, scan)
         if not self.keep_scan:
             return Completion(made, made, placed, scan)
         kept = inliers(scan.measured, scan.surface)
@@ -213,7 +215,7 @@ class ScanJob:
         image = self._given_photo()
         if scan.depth is None:
             return fit_photo(image, wanted)
-        camera = placed.camera(wanted.size, wanted.lens or _PROTOCOL_LENS)
+        camera = placed.camera(wanted.size, wanted.lens or PROTOCOL_LENS)
         return fit_photo(reframed(flat_photo(image, wanted), scan.depth, camera, wanted.size, masked), wanted)
 
     def picture(self, completion: Completion, completer: Completer) -> bytes:
@@ -221,12 +223,12 @@ class ScanJob:
         from mpc_bench.reports.scan_picture import Overlay, scan_picture
 
         scan, placed, viewpoint = completion.scan, completion.placed, completion.placed.viewpoint
-        lens, overlay = completer.images.lens or _PROTOCOL_LENS, None
+        lens, overlay = completer.images.lens or PROTOCOL_LENS, None
         if self.image is not None:
             photo = self._photo(scan, placed, ImageFormat(size=_SHOWN_SIZE, channels=3, lens=lens), masked=False)
             overlay = Overlay(photo, placed.camera(_SHOWN_SIZE, lens))
         shown = thinned(scan.surface, _SHOWN_POINTS)
-        return png_bytes(scan_picture(shown, completion.shown, viewpoint.rotation(), viewpoint.upright, overlay))
+        return png_bytes(scan_picture(shown, completion.shown(), viewpoint.rotation(), viewpoint.upright, overlay))
 
     def picture_of_a_scene(self, scene: Scene) -> bytes:
         from mpc_bench.reports.drawing import png_bytes
@@ -241,7 +243,7 @@ class ScanJob:
             framed = reframed(photo, view, camera, 2 * _SHOWN_SIZE, masked=False)
             overlay = Overlay(np.asarray(framed).transpose(2, 0, 1), camera)
         objects = {
-            label: (thinned(completion.scan.surface, _SHOWN_POINTS), completion.shown)
+            label: (thinned(completion.scan.surface, _SHOWN_POINTS), completion.shown())
             for label, completion in scene.objects.items()
         }
         viewpoints = [completion.placed.viewpoint for completion in completions]

@@ -103,9 +103,8 @@ class Grid:
             stem, own = short_name(entry), {"model": entry}
         elif entry in TRAINING_FREE or _is_stored(entry):
             network = codes_by_run(list(filter(_is_stored, self.models)), self.networks).get(entry)
-            for task in tasks:
-                name = _name(short_name(os.path.normpath(entry)), task)
-                yield Job(entry, name, entry, task, label=_row_of_run(entry), network=network)
+            stem, label = short_name(os.path.normpath(entry)), _row_of_run(entry)
+            yield from (Job(entry, _name(stem, task), entry, task, label=label, network=network) for task in tasks)
             return
         else:
             stem, own = _config_stem(entry), config_settings(entry)
