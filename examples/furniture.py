@@ -85,10 +85,7 @@ def write_ply(path: Path, mesh: Mesh) -> None:
     path.write_bytes(header.encode() + mesh.vertices.astype("<f4").tobytes() + faces.astype("<i4").tobytes())
 
 
-@click.command(help=__doc__.partition("\n")[0])
-@click.argument("package", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.argument("out", type=click.Path(file_okay=False, path_type=Path))
-def main(package: Path, out: Path) -> None:
+def write_furniture(package: Path, out: Path) -> None:
     libraries = [path for name in LICENCES for path in package.rglob(f"{name}.sh3f")]
     if not libraries:
         raise click.ClickException(f"{package} holds none of the furniture's .sh3f files.")
@@ -110,6 +107,13 @@ def main(package: Path, out: Path) -> None:
     with (out / "credits.csv").open("w", newline="", encoding="utf-8") as table:
         csv.writer(table).writerows(credits)
     click.echo(f"Wrote {len(kept)} meshes to {out}, and left out {copies} that repeat another.")
+
+
+@click.command(help=__doc__.partition("\n")[0])
+@click.argument("package", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("out", type=click.Path(file_okay=False, path_type=Path))
+def main(package: Path, out: Path) -> None:
+    write_furniture(package, out)
 
 
 if __name__ == "__main__":

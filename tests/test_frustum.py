@@ -9,9 +9,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import mpc_bench
 from mpc_bench.baselines.frustum import Frustum, pictures
+from mpc_bench.baselines.frustum.boxes import Box, likely_box
+from mpc_bench.baselines.frustum.depth_images import depth_picture, table_frames
 from mpc_bench.baselines.frustum.frames import candidate_frames, facing_the_partial, frame_scores
 from mpc_bench.baselines.frustum.grid import Grid
 from mpc_bench.baselines.frustum.partials import distinct_points, likely_viewpoint, normal_projections
+from mpc_bench.baselines.frustum.surface import relaxed
 from mpc_bench.blocks import mps
 from mpc_bench.blocks.cells import splat
 from mpc_bench.datasets.batches import Batch, Labelled, read_batch
@@ -157,9 +160,20 @@ class OpsThatMpsLacks(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize("image", [True, False])
-def test_what_apples_gpus_lack_goes_by_the_cpu(image, monkeypatch):
-    network, inputs, record = network_for(256, image=image), batch(2, 256), OpsThatMpsLacks()
+FOR_SENSORS = {"depth_image": True, "search_width": 8, "keep_input": False, "relative_loss": True, "seed_sets": 2}
+
+
+def with_depth_images():
+    """One sample has a table, and the other is a bare cloud."""
+    (inputs, complete), (depth_image, camera) = batch(2, 256), plane_before_a_camera(torch.tensor([0, 0.8, 0.6]))
+    depth_images = torch.cat([depth_image, 0 * depth_image])
+    return inputs._replace(camera=camera.repeat(2, 1, 1), is_scan=True, depth_image=depth_images), complete
+
+
+@pytest.mark.parametrize("settings", [{}, {"image": False}, FOR_SENSORS])
+def test_what_apples_gpus_lack_goes_by_the_cpu(settings, monkeypatch):
+    inputs = with_depth_images() if settings is FOR_SENSORS else batch(2, 256)
+    network, record = network_for(256, **settings), OpsThatMpsLacks()
     assert all(tensor.dtype != torch.float64 for tensor in network.buffers())
     with record:
         expected = network.loss(Labelled(*inputs), 0.5)
@@ -215,6 +229,14 @@ def test_without_a_camera_it_learns_the_half_of_a_box_that_it_is_not_shown():
     assert mpc_bench.chamfer(network(partial), complete).mean() < 0.2 * mpc_bench.chamfer(partial, complete).mean()
 
 
+def test_for_sensors_its_loss_is_one_graph_that_reaches_every_weight():
+    network, labelled = network_for(256, **FOR_SENSORS, distort=False).train(), Labelled(*with_depth_images())
+    terms = torch.compile(network.loss, backend="eager", fullgraph=True)(labelled, 0.5)
+    torch.testing.assert_close(terms, network.loss(labelled, 0.5))
+    sum(terms.values()).backward()
+    assert all(weight.grad.any() for weight in network.parameters())
+
+
 def test_without_a_camera_its_loss_is_one_graph():
     network, (inputs, complete) = without_a_camera(256), batch(2, 256)
     losses = []
@@ -222,3 +244,63 @@ def test_without_a_camera_its_loss_is_one_graph():
         torch.manual_seed(0)
         losses.append(loss(inputs.partial[:, :64], complete=complete))
     torch.testing.assert_close(*losses)
+
+
+def plane_before_a_camera(normal):
+    """The depth image of a plane 0.5 below the origin, with the object in the middle pixels, and its camera."""
+    camera = torch.tensor(camera_matrix(80, 6, 36)).float()
+    rows, columns = torch.meshgrid(*2 * [torch.arange(80) + 0.5], indexing="ij")
+    rays = torch.stack([columns, rows, torch.ones_like(rows)], dim=2) @ camera[:, :3].inverse().T
+    depths = ((-0.5 - 6 * normal[2]) / (rays @ normal)).clamp(min=0)
+    mask = ((rows - 40).abs() < 10) & ((columns - 40).abs() < 10)
+    return torch.stack([torch.where(mask, 6, depths), mask.float()])[None], camera[None]
+
+
+@pytest.mark.parametrize(("elevation", "roll"), [(12, 0), (35, 20), (70, -10)])
+def test_the_table_gives_up_and_a_wall_does_not(elevation, roll):
+    normal = torch.tensor(turn("xz", (elevation, roll))[:, 1]).float()
+    frames, sureness = table_frames(*plane_before_a_camera(normal), torch.eye(3)[None])
+    assert sureness == 1
+    assert (frames[0, :, 1] @ normal > np.cos(np.radians(0.5))).all()
+    torch.testing.assert_close(frames @ frames.mT, torch.eye(3).expand_as(frames))
+    wall = torch.tensor(turn("x", 90 + elevation / 2)[:, 1]).float()
+    assert table_frames(*plane_before_a_camera(wall), torch.eye(3)[None])[1] == 0
+
+
+def test_a_depth_image_tells_free_hidden_and_unmeasured_space():
+    depth_image, camera = plane_before_a_camera(torch.tensor([0, 0.0, 1]))
+    depth_image[0, 0, :, :15] = 0
+    _, up, back = torch.eye(3)[:, None]
+    picture = depth_picture(depth_image, camera, torch.zeros(1, 4, 3), back, up)
+    places = torch.tensor([[[0, 0, 1], [0, 0, 0], [0, 0, -1], [1, 0, 0.5], [1, 0, -1.5], [-1.7, 0, 0]]])
+    mask, ahead, hole = picture.look_up(pictures.through(picture.camera, places))[0]
+    assert mask.tolist() == [1, 1, 1, 0, 0, 0]
+    assert ahead.tolist() == pytest.approx([0.86, 0, -0.86, 0.86, -0.86, 0], abs=0.01)
+    assert hole.tolist() == [0, 0, 0, 0, 0, 1]
+
+
+def test_the_likely_box_holds_the_probable_cells_and_ignores_a_few_others():
+    searched = Box(torch.eye(3)[None], torch.ones(1, 1, 3), torch.full((1, 1, 3), 2.0), torch.ones(1, 1, 3))
+    probabilities = torch.zeros(1, 20, 20, 20)
+    probabilities[0, 10:20, 5:15, 2:6] = 1 / 400
+    probabilities[0, 0, 0, 19] = 0.002
+    box = likely_box(searched, probabilities / probabilities.sum())
+    assert box.center.flatten().tolist() == pytest.approx([2, 1, -0.2], abs=0.01)
+    assert box.half_widths.flatten().tolist() == pytest.approx([1.1, 1.1, 0.44], abs=0.01)
+
+
+def test_relaxation_spaces_points_evenly_and_more_seed_sets_keep_the_input():
+    line = torch.linspace(0, 1, 4000)[None, :, None] * torch.tensor([1.0, 0, 0])
+    points = torch.tensor([0.3, 0.4])[None, :, None] * torch.tensor([1.0, 0, 0])
+    assert relaxed(points, line)[0, :, 0].tolist() == pytest.approx([0.25, 0.75], abs=0.02)
+
+    given, _ = batch(2, 256)
+    with torch.no_grad():
+        once, often = (seeded_network(seed_sets=sets)(given) for sets in (1, 3))
+    assert torch.equal(once[:, :64], often[:, :64])
+    assert not torch.equal(once[:, 64:], often[:, 64:])
+
+
+def seeded_network(**network):
+    torch.manual_seed(0)
+    return network_for(256, **network)

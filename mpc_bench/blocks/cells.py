@@ -17,11 +17,17 @@ def splat(points: Tensor, weights: Tensor, side: int) -> Tensor:
     x, y, z = (torch.stack([1 - share, share], dim=1) for share in (places - places.floor()).unbind(dim=2))
     shares = (x * weights[:, None])[:, :, None, None] * y[:, None, :, None] * z[:, None, None]
     cells = _cells_about(places, side).mT
-    return with_cpu_fallback(_sums, shares.flatten(1), cells.flatten(1), side**3).to(points.dtype) / _ONE
+    return sums_by_row(shares.flatten(1), cells.flatten(1), side**3)
 
 
-def _sums(shares: Tensor, cells: Tensor, count: int) -> Tensor:
-    return cells.new_zeros(len(cells), count).scatter_add(1, cells, fixed_point(shares))
+def sums_by_row(values: Tensor, rows: Tensor, count: int) -> Tensor:
+    """(B, count, ...) sums of (B, N, ...) values, each added to the one of (B, N) `rows`. It has no gradient."""
+    return with_cpu_fallback(_sums, values, rows, count).to(values.dtype) / _ONE
+
+
+def _sums(values: Tensor, rows: Tensor, count: int) -> Tensor:
+    places = rows[..., None].expand_as(values) if values.ndim == 3 else rows
+    return rows.new_zeros(len(rows), count, *values.shape[2:]).scatter_add(1, places, fixed_point(values))
 
 
 def nearest_cells(points: Tensor, side: int) -> Tensor:

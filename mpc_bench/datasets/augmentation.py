@@ -21,7 +21,7 @@ _LEAST_ZOOM = 0.85  # and never above 1, which could push the object out of the 
 
 def augment(labelled: Labelled, kinds: Collection[str], draws: np.ndarray, background: int) -> Labelled:
     """`draws` are (B, DRAWS) numbers in [0, 1). The clouds must be in the camera's frame: x right and y up."""
-    (partial, image, camera, is_scan), complete, ids, transform = labelled
+    (partial, image, camera, is_scan, _), complete, ids, transform = labelled
     count = len(draws)
     mirror = np.where(draws[:, 0] < 0.5, -1.0, 1.0) if "flip" in kinds else np.ones(count)
     angle = _MOST_ROLL * (2 * draws[:, 1] - 1) if "roll" in kinds else np.zeros(count)
@@ -58,17 +58,15 @@ def augment(labelled: Labelled, kinds: Collection[str], draws: np.ndarray, backg
 
 def mirrored(labelled: Labelled, draws: np.ndarray) -> Labelled:
     """As on PCN: x, z, both or neither change their sign, each a quarter of the time. `draws` are (B, 2) in [0, 1)."""
-    (partial, image, camera, is_scan), complete, ids, transform = labelled
+    batch, complete, ids, transform = labelled
     signs = np.ones((len(draws), 1, 4), np.float32)
     signs[:, 0, [0, 2]] = np.where(draws < 0.5, -1, 1)
-    factors = torch.from_numpy(signs).to(partial.device, non_blocking=True)
-    if camera is not None:
-        camera = camera * factors
+    factors = torch.from_numpy(signs).to(complete.device, non_blocking=True)
+    camera = None if batch.camera is None else batch.camera * factors
     if transform is not None:
         transform = transform * factors.mT
-    return Labelled(
-        Batch(partial * factors[..., :3], image, camera, is_scan), complete * factors[..., :3], ids, transform
-    )
+    batch = batch._replace(partial=batch.partial * factors[..., :3], camera=camera)
+    return Labelled(batch, complete * factors[..., :3], ids, transform)
 
 
 def _warp(image: Tensor, backwards: Tensor, background: float) -> Tensor:

@@ -32,18 +32,18 @@ class Batch(NamedTuple):
     image: Tensor | None  # (B, 3, H, W) in [0, 1]; None if the dataset has none
     camera: Tensor | None  # (B, 3, 4); None if the dataset's is unknown
     is_scan: bool = False  # whether that camera also saw the partial, as a depth camera does
+    depth_image: Tensor | None = None  # (B, 2, S, S) from that camera: the depth or 0, and the object's mask
 
     def rows(self, which: slice | list[int]) -> "Batch":
         """A copy of some of the samples."""
-        image = None if self.image is None else self.image[which].clone()
-        camera = None if self.camera is None else self.camera[which].clone()
-        return Batch(self.partial[which].clone(), image, camera, self.is_scan)
+        return self._replace(**{name: tensor[which].clone() for name, tensor in self._tensors().items()})
 
     def split(self, parts: int) -> list["Batch"]:
-        partials = self.partial.tensor_split(parts)
-        images = [None] * parts if self.image is None else self.image.tensor_split(parts)
-        cameras = [None] * parts if self.camera is None else self.camera.tensor_split(parts)
-        return [Batch(*part, self.is_scan) for part in zip(partials, images, cameras, strict=True)]
+        pieces = {name: tensor.tensor_split(parts) for name, tensor in self._tensors().items()}
+        return [self._replace(**{name: cut[part] for name, cut in pieces.items()}) for part in range(parts)]
+
+    def _tensors(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if isinstance(value, Tensor)}
 
 
 class Labelled(NamedTuple):
@@ -78,7 +78,7 @@ def to_device(stacked: dict[str, Any], device: torch.device, is_scan: bool = Fal
     arrays = {name: array for name, array in stacked.items() if name != "ids"}
     moved = {name: torch.as_tensor(array).to(device, non_blocking=True) for name, array in arrays.items()}
     image = float_images(moved["pixels"]) if "pixels" in moved else None
-    batch = Batch(moved["partial"], image, moved.get("camera"), is_scan)
+    batch = Batch(moved["partial"], image, moved.get("camera"), is_scan, moved.get("depth_image"))
     return Labelled(batch, moved["complete"], tuple(stacked.get("ids", ())), moved.get("transform"))
 
 

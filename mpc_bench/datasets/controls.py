@@ -53,7 +53,7 @@ class ControlledSamples(Samples):
         return super().choose(index, 0 if self.control.control == "random-view" else epoch)
 
     def read(self, choice: Choice) -> Arrays:
-        partial, pixels, complete, camera = super().read(choice)
+        partial, pixels, complete, camera, depth_image = super().read(choice)
         if self.control.control == "blank-image" and pixels is not None:
             pixels = np.full_like(pixels, self.format.images.background)
         elif self.control.control == "other-image":
@@ -62,8 +62,8 @@ class ControlledSamples(Samples):
             views = self.dataset.image_views(other)
             pixels = self.dataset.image(other, choice.image_view if choice.image_view in views else views[0])
         if self.control.noise or self.control.input_points:
-            partial = self._degrade(partial, choice)
-        return Arrays(partial, pixels, complete, camera)
+            partial, depth_image = self._degrade(partial, choice), None  # which would show the partial as it was
+        return Arrays(partial, pixels, complete, camera, depth_image)
 
     def _degrade(self, partial: np.ndarray, choice: Choice) -> np.ndarray:
         """Acts on the distinct points, so that the copies of one point stay copies."""
@@ -86,9 +86,9 @@ class TurnedSamples(ControlledSamples):
     def read(self, choice: Choice) -> Arrays:
         views = self.dataset.image_views(choice.id)
         usual = choice._replace(image_view=views[fixed_image_view(choice.id, choice.view, len(views))])
-        partial, _, complete, _ = super().read(choice)
-        _, pixels, _, camera = super().read(usual)
+        turned, pictured = super().read(choice), super().read(usual)
+        camera = pictured.camera
         if camera is not None:  # it first takes the turned clouds back to the frame that it sees
             turning_back = self.dataset.pose(usual) @ np.linalg.inv(self.dataset.pose(choice))
             camera = (camera @ turning_back).astype(np.float32)
-        return Arrays(partial, pixels, complete, camera)
+        return turned._replace(pixels=pictured.pixels, camera=camera)

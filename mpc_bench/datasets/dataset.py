@@ -30,12 +30,13 @@ class Choice(NamedTuple):
 
 
 class Geometry(NamedTuple):
-    """A sample without its image. All three are float32, in the sample's frame."""
+    """A sample without its image. All are float32, in the sample's frame."""
 
     partial: np.ndarray  # (any number, 3), not yet padded
     # (complete_points, 3). Without ground truth it is the measured points, padded with zeros, for fidelity.
     complete: np.ndarray
     camera: np.ndarray | None  # (3, 4): (x, y, z, 1) to the image's (column w, row w, w), with w the depth
+    depth_image: np.ndarray | None = None  # (2, S, S) from that camera: the depth or 0, and the object's mask
 
 
 class Dataset(ABC):

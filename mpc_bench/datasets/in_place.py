@@ -31,7 +31,7 @@ _Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]  # of a file, and so no pa
 class InPlaceDataset(Dataset):
     """Its clouds lie as the object does, with y up, and it has no cameras."""
 
-    no_camera = "its files hold none"
+    no_camera: str | None = "its files hold none"
     why_empty = "docs/cloud-datasets.md gives its layout."
     title: str
     protocol: Protocol

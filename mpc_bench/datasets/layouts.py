@@ -10,6 +10,7 @@ from mpc_bench.datasets.own_pairs import OwnPairs, is_pairs
 from mpc_bench.datasets.pcn import PcnDataset, list_in
 from mpc_bench.datasets.shapenet import ShapeNetDataset, is_shapenet
 from mpc_bench.datasets.sharded import ShardedDataset
+from mpc_bench.datasets.simulated import SimulatedScans, is_simulated
 from mpc_bench.datasets.vipc import VipcDataset, is_vipc
 from mpc_bench.errors import UserError
 from mpc_bench.shards.manifest import MANIFEST, UNFINISHED
@@ -26,13 +27,16 @@ def open_dataset(data: str | os.PathLike[str]) -> Dataset:
         raise UserError(f"{folder} is not a dataset. Did you mean {meant}?")
     raise UserError(
         f"{folder} is not a dataset: it has no {MANIFEST}. Make one with `mpc-bench build`.\n"
-        "Nor has it the layout of PCN, ShapeNet-55/34, KITTI or your own pairs, which docs/cloud-datasets.md gives."
+        "Nor has it the layout of PCN, ShapeNet-55/34, KITTI or your own pairs, which docs/cloud-datasets.md gives.\n"
+        "A folder of meshes for simulated scans needs a sensor.toml."
     )
 
 
 def _opener(folder: Path) -> Callable[[Path], Dataset] | None:
     if (folder / MANIFEST).is_file() or (folder / UNFINISHED).is_dir():
         return lambda path: ShardedDataset(Store(path))
+    if is_simulated(folder):
+        return SimulatedScans
     if is_vipc(folder):
         return VipcDataset
     if is_shapenet(folder):

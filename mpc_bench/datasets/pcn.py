@@ -53,8 +53,8 @@ class PcnDataset(ShapeNetModels):
         )
         clouds = []
         for object_id in some:
-            partial, complete, _ = self.geometry(Choice(object_id, 0, 0), noisy=False, training=False)
-            clouds += [partial, complete]
+            geometry = self.geometry(Choice(object_id, 0, 0), noisy=False, training=False)
+            clouds += [geometry.partial, geometry.complete]
         self.info = self.describe(
             "pcn",
             [by_split["test"], digest_of_clouds(clouds)],

@@ -28,6 +28,7 @@ class Sample(TypedDict):
     image: NotRequired[Tensor]  # (3, H, W) float32 in [0, 1], where the dataset has images
     complete: NotRequired[Tensor]  # (M, 3) float32, in the same frame, where it has ground truth
     camera: NotRequired[Tensor]  # (3, 4) float32, where the dataset's is known
+    depth_image: NotRequired[Tensor]  # (2, S, S) float32: the depth and the mask, of a simulated scan
     id: str
     category: str
     view: int
@@ -39,6 +40,7 @@ class Arrays(NamedTuple):
     pixels: np.ndarray | None  # (C, H, W) uint8
     complete: np.ndarray
     camera: np.ndarray | None
+    depth_image: np.ndarray | None = None
 
 
 class Samples(torch.utils.data.Dataset[Sample]):
@@ -82,7 +84,7 @@ class Samples(torch.utils.data.Dataset[Sample]):
             epoch = int(reads[index]) + (self._rank << 32)
             reads[index] += 1
         choice = self.choose(index, epoch)
-        partial, pixels, complete, camera = self.read(choice)
+        partial, pixels, complete, camera, depth_image = self.read(choice)
         sample = Sample(
             partial=torch.from_numpy(partial),
             id=choice.id,
@@ -99,6 +101,8 @@ class Samples(torch.utils.data.Dataset[Sample]):
             sample["complete"] = torch.from_numpy(complete)
         if camera is not None:
             sample["camera"] = torch.from_numpy(camera.copy())
+        if depth_image is not None:
+            sample["depth_image"] = torch.from_numpy(depth_image)
         return sample
 
     def for_model(self, output_points: int | None, padding: Padding | None) -> Self:
@@ -143,11 +147,10 @@ class Samples(torch.utils.data.Dataset[Sample]):
         return [self.choose(index) for index in islice(indices, most)]
 
     def read(self, choice: Choice) -> Arrays:
-        partial, complete, camera = self.geometry(choice)
+        partial, complete, camera, depth_image = self.geometry(choice)
         pixels = self.dataset.image(choice.id, choice.image_view) if self.format.images.channels else None
-        return Arrays(
-            padded(partial, self.format.partial_points, self.format.padding, choice.seed), pixels, complete, camera
-        )
+        partial = padded(partial, self.format.partial_points, self.format.padding, choice.seed)
+        return Arrays(partial, pixels, complete, camera, depth_image)
 
     def geometry(self, choice: Choice) -> Geometry:
         return self.dataset.geometry(choice, self.task == "denoise", self.for_training)

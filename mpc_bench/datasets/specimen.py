@@ -25,11 +25,11 @@ def _ellipsoid(number: int, sample_format: SampleFormat) -> Arrays:
     complete = (radii * directions / np.linalg.norm(directions, axis=1, keepdims=True)).astype(np.float32)
     side = complete[np.argsort(complete.sum(axis=1), kind="stable")[: points // 3]]
     partial = padded(side, sample_format.partial_points, "cyclic", number)
+    camera = camera_matrix(images.size, 3, 40).astype(np.float32)
     if not images.channels:
-        return Arrays(partial, None, complete, None)
+        return Arrays(partial, None, complete, camera if images.lens else None)
 
     x, y = np.meshgrid(*2 * [np.linspace(-1.1, 1.1, images.size)])
     inside = (x / radii[0]) ** 2 + (y / radii[1]) ** 2 < 1
     grey = np.where(inside, 140 - 50 * x - 30 * y, images.background).round().astype(np.uint8)
-    camera = camera_matrix(images.size, 3, 40).astype(np.float32)
     return Arrays(partial, np.stack([grey] * images.channels), complete, camera)

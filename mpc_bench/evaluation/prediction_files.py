@@ -39,9 +39,7 @@ def write_inputs(drafts: Path, selection: Selection) -> Path:
             block = {"partial": stacked["partial"]}
             if "pixels" in stacked:
                 block["image"] = stacked["pixels"].transpose(0, 2, 3, 1)
-            if "camera" in stacked:
-                block["camera"] = stacked["camera"]
-            yield block
+            yield block | {name: stacked[name] for name in ("camera", "depth_image") if name in stacked}
 
     with RowWriter(drafts / _ROWS, keys, notes, done, compress=True) as writer:
         _write(blocks(), writer, draft, "Writing inputs")

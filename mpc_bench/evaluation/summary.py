@@ -58,7 +58,7 @@ def summarise(
     if turned:
         arrays |= {TURNING_ALONE + name: turned.values[:, METRICS.index(name)] for name in setup.dataset.metrics}
     for label, (position, prediction) in scored.examples.items():
-        partial, pixels, complete, _ = samples.read(scored.choices[position])
+        partial, pixels, complete, *_ = samples.read(scored.choices[position])
         example = {
             "partial": partial,
             "pixels": pixels,

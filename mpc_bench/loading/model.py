@@ -18,7 +18,7 @@ from mpc_bench.records.models import ModelInfo
 if TYPE_CHECKING:
     from mpc_bench.loading.stored_runs import StoredRun
 
-_OF_THE_INPUT = "camera", "is_scan", "is_centred"
+_OF_THE_INPUT = "camera", "is_scan", "is_centred", "depth_image"
 OTHER_COUNT = "For scores that do not compare, give --output-points, or in training --set output_points."
 
 
@@ -116,9 +116,9 @@ class Model(nn.Module):
         return {name: term.mean() for name, term in terms.items()}
 
     def _values(self, batch: Batch) -> dict[str, Any]:
-        partial, image, camera, is_scan = batch
-        is_centred = self.normalise == "truth"
-        return {"partial": partial, "image": image, "camera": camera, "is_scan": is_scan, "is_centred": is_centred}
+        values = dict(zip(Batch._fields, batch, strict=True))
+        values["is_centred"] = self.normalise == "truth"
+        return values
 
 
 def _unwrapped(network: Any) -> Any:
@@ -140,7 +140,10 @@ def partial_frame(partial: Tensor) -> tuple[Tensor, Tensor]:
 def _placed(batch: Batch, center: Tensor, radius: Tensor) -> Batch:
     """With `center` at the origin and `radius` as the unit. The camera moves with the cloud."""
     camera = None if batch.camera is None else moved_camera(batch.camera, center, radius)
-    return Batch((batch.partial - center) / radius, batch.image, camera, batch.is_scan)
+    depth_image = batch.depth_image
+    if depth_image is not None:
+        depth_image = torch.cat([depth_image[:, :1] / radius[..., None], depth_image[:, 1:]], dim=1)
+    return Batch((batch.partial - center) / radius, batch.image, camera, batch.is_scan, depth_image)
 
 
 class NonFinitePredictionError(UserError):

@@ -143,7 +143,13 @@ class TrainedModel(nn.Module):
         return self.model.bare()
 
     def forward(
-        self, partial: Tensor, image: Tensor | None = None, camera: Tensor | None = None, *, is_scan: bool = False
+        self,
+        partial: Tensor,
+        image: Tensor | None = None,
+        camera: Tensor | None = None,
+        *,
+        is_scan: bool = False,
+        depth_image: Tensor | None = None,
     ) -> Tensor:
         """`is_scan` says that the camera also saw the partial, which `frustum` otherwise has to guess at."""
         if self.model.needs.camera and camera is None:
@@ -155,7 +161,7 @@ class TrainedModel(nn.Module):
                 raise UserError(f"{self.run.record.label} needs the image: call it as model(partial, image).")
             size, background = self.run.record.images.size, self.run.record.images.background
             image = partial.new_full((len(partial), 3, size, size), background / 255)
-        return self.model(Batch(partial, image, camera, is_scan))
+        return self.model(Batch(partial, image, camera, is_scan, depth_image))
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any, **more: Any) -> None:
         """A run whose network holds this one has its weights too."""

@@ -85,10 +85,12 @@ KITTI = Protocol(
 )
 # Nothing says which way is up, so nothing is mirrored. And points on a lattice may well sum to 0.
 OWN_PAIRS = Protocol(rules=PCN.rules.model_copy(update={"ignored_points": "origin"}))
+SIMULATED = Protocol(rules=ScoringRules(), normalise="partial")
 PROTOCOLS = {
     "vipc": SHAPENET_VIPC,
     "pcn": PCN,
     "shapenet": SHAPENET_55,
     "kitti": KITTI,
     "pairs": OWN_PAIRS,
+    "simulated": SIMULATED,
 }  # by origin

@@ -63,6 +63,7 @@ class ImageFormat(Record):
 
     size: int = 224
     channels: int = 1  # 0 if it has no images
+    has_depth: bool = False  # whether a depth image of that size comes with each partial
     background: int = 255
     frame: Literal["camera", "authors", "vipc", "pcn", "shapenet", "own"] = "camera"
     lens: Lens | None = None  # the usual camera, by which a scan's photo is taken to be framed
@@ -163,6 +164,7 @@ class DatasetInfo(ScoringRules):
             "derived": "objects imported with the authors' conventions, not their dataset",
             "vipc": "objects of ShapeNet-ViPC",
             "pairs": "test objects, as pairs of clouds",
+            "simulated": "test objects, in simulated scans",
         }.get(self.origin, "objects")
         changes = ", ".join(f"{key}={value}" for key, value in self.recipe_changes.items())
         return f"{self.objects:,} {kind}" + (f" ({changes})" if changes else "")

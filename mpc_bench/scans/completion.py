@@ -18,6 +18,7 @@ from mpc_bench.protocol.cameras import camera_matrix
 from mpc_bench.protocol.recipe import MAX_SHARE
 from mpc_bench.records.datasets import Extent, ImageFormat, Lens, SampleFormat
 from mpc_bench.runtime.seeding import seeded
+from mpc_bench.scans.depth_images import DepthView
 from mpc_bench.scans.viewpoints import Viewpoint, unitless
 
 FEWEST_POINTS = 16
@@ -39,16 +40,22 @@ class Placed:
     def outwards(self, points: np.ndarray) -> np.ndarray:
         return points.astype(np.float64) @ self.rotation * self.radius + self.center
 
+    def sensor(self) -> np.ndarray | None:
+        """Its place in the viewpoint's frame, in radii, if that is known and a camera there could frame the scan."""
+        if self.viewpoint.position is None:
+            return None
+        place = self.viewpoint.rotation() @ (self.viewpoint.position - self.center) / self.radius
+        return place if place[2] > _NEAREST_SENSOR else None
+
     def camera(self, size: int, lens: Lens) -> np.ndarray:
         """(3, 4), for the scan's own coordinates. It frames the object as `lens` does, from the sensor if it can."""
         turn, shear = self.viewpoint.rotation() / self.radius, np.eye(4)
         distance, fov_degrees = lens.distance, lens.fov_degrees
-        if self.viewpoint.position is not None:
-            x, y, z = turn @ (self.viewpoint.position - self.center)
-            if z > _NEAREST_SENSOR:
-                shear[:2, 2] = -x / z, -y / z
-                half_width = distance * math.tan(math.radians(fov_degrees / 2))
-                distance, fov_degrees = z, 2 * math.degrees(math.atan(half_width / z))
+        if (sensor := self.sensor()) is not None:
+            x, y, z = sensor
+            shear[:2, 2] = -x / z, -y / z
+            half_width = distance * math.tan(math.radians(fov_degrees / 2))
+            distance, fov_degrees = z, 2 * math.degrees(math.atan(half_width / z))
         return camera_matrix(size, distance, fov_degrees) @ shear @ _affine(turn, -turn @ self.center)
 
     def camera_inside(self, size: int, lens: Lens) -> np.ndarray:
@@ -94,19 +101,25 @@ class Completer:
         center, radius = self.images.extent.center, self.images.extent.radius
         return np.linalg.norm(scan - center, axis=1).max() <= 1.2 * radius and box_of(scan)[1] >= radius / 4
 
-    def complete(self, placed: Placed, pixels: np.ndarray | None) -> np.ndarray:
+    def complete(self, placed: Placed, pixels: np.ndarray | None, view: DepthView | None = None) -> np.ndarray:
         """(points, 3) float64, in the scan's coordinates. Without `pixels` the image is blank."""
         if pixels is None:
             pixels = np.full((1, self.images.size, self.images.size), self.images.background, np.uint8)
         partial = torch.tensor(placed.partial[None], device=self.device)
         image = float_images(torch.tensor(pixels[None], device=self.device)) if self.images.channels else None
-        batch = Batch(partial, image, self._camera(placed), is_scan=placed.viewpoint.is_sensor)
+        batch = Batch(partial, image, self._camera(placed), placed.viewpoint.is_sensor, self._depth_image(placed, view))
         with evaluating(self.model, self.device), seeded(0, self.device):
             prediction = check_prediction(self.model(batch), ["the scan"], partial, None)
         points = prediction[0].cpu().numpy()
         if self.format.padding == "zeros" and points.any():  # a network that keeps its input keeps its padding too
             points = points[points.any(axis=1)]
         return placed.outwards(points)
+
+    def _depth_image(self, placed: Placed, view: DepthView | None) -> torch.Tensor | None:
+        size, lens = self.images.size, self.images.lens
+        if not self.images.has_depth or lens is None or view is None or placed.sensor() is None:
+            return None
+        return torch.tensor(view.crop(placed.camera(size, lens), size)[None], device=self.device)
 
     def _camera(self, placed: Placed) -> torch.Tensor | None:
         if self.images.lens is None:

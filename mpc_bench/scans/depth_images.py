@@ -7,6 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from mpc_bench.errors import UserError
+from mpc_bench.geometry.depth_crops import UNKNOWN, depth_crop
 from mpc_bench.progress import say
 from mpc_bench.readers.stored_pixels import Pixels, read_pixels
 from mpc_bench.scans.intrinsics import Intrinsics, read_intrinsics
@@ -27,6 +28,18 @@ class DepthView:
     pixels: np.ndarray  # (H, W) bool: those that gave the points, row by row
     mask: np.ndarray | None  # (H, W) bool
     intrinsics: Intrinsics
+    depths: np.ndarray  # (H, W): the whole image
+
+    def sensor(self) -> np.ndarray:
+        """(3, 3): takes a point to (column w, row w, w), with pixel centres at +0.5."""
+        lens = self.intrinsics
+        return np.array([[lens.fx, 0, lens.cx + 0.5], [0, lens.fy, lens.cy + 0.5], [0, 0, 1]])
+
+    def crop(self, camera: np.ndarray, size: int) -> np.ndarray:
+        """(2, size, size): the depths and the mask, as a (3, 4) camera at the sensor sees them."""
+        mask = self.pixels if self.mask is None else self.mask
+        framed = np.pad(self.depths, 1), np.pad(mask.astype(np.float32), 1, constant_values=UNKNOWN)
+        return depth_crop(*framed, np.array([[1, 0, 1], [0, 1, 1], [0, 0, 1]]) @ self.sensor(), camera, size)
 
 
 @dataclass(frozen=True)
@@ -42,7 +55,7 @@ class DepthImage:
         if not pixels.any():
             raise UserError(f"The depth image has no depth above 0{'' if mask is None else ' inside the mask'}.")
         points = self.intrinsics.rays(*np.nonzero(pixels)) * self.depths[pixels, None]
-        return DepthView(points, pixels, mask, self.intrinsics)
+        return DepthView(points, pixels, mask, self.intrinsics, self.depths)
 
 
 def read_depth_image(

@@ -11,6 +11,7 @@ _LONELY = 4.0  # times the usual distance to those neighbours
 _NEVER_LONELY = 0.03  # of the object's radius
 _MOST_LONELY = 0.03  # a larger share of the points is a part that was scanned more coarsely
 _FAR_OFF = (0.02, 0.25), (0.2, 1.0)  # up to that share of the points, beyond a gap of so many radii
+_OFF_THE_COMPLETION, _MOST_REJECTED = 0.1, 0.2  # in radii, and as a share of the points
 
 
 def without_outliers(scan: np.ndarray) -> np.ndarray:
@@ -38,6 +39,13 @@ def inliers(scan: np.ndarray, surface: np.ndarray) -> np.ndarray:
     distinct = np.unique((surface - center) / radius, axis=0)
     distances = KDTree(distinct).query((scan - center) / radius, distance_upper_bound=_lonely_from(_spacing(distinct)))
     return scan[np.isfinite(distances[0])]
+
+
+def confirmed(surface: np.ndarray, completion: np.ndarray) -> np.ndarray:
+    """The measured points that lie on a completion, from a model that has learned to leave outliers out."""
+    radius = np.linalg.norm(completion - completion.mean(axis=0), axis=1).max()
+    gaps = KDTree(completion).query(surface)[0]
+    return surface[gaps <= max(_OFF_THE_COMPLETION * radius, np.quantile(gaps, 1 - _MOST_REJECTED))]
 
 
 def _radius_of_the_bulk(ascending: np.ndarray) -> float:

@@ -19,7 +19,7 @@ def reframed(photo: Image.Image, view: DepthView, camera: np.ndarray, size: int,
     if masked and view.mask is not None:
         pixels = np.where(view.mask[..., None], np.minimum(pixels, 250), np.uint8(255))  # white is no object
     # Both cameras are at the origin, so one plane map takes the pixels of one to those of the other.
-    backwards = _sensor(view) @ np.linalg.inv(camera[:, :3]) @ np.diag([0.5, 0.5, 1])
+    backwards = view.sensor() @ np.linalg.inv(camera[:, :3]) @ np.diag([0.5, 0.5, 1])
     coefficients = (backwards / backwards[2, 2]).ravel()[:8].tolist()
     larger = Image.fromarray(pixels).transform(
         (2 * size, 2 * size), Image.Transform.PERSPECTIVE, coefficients, Image.Resampling.BILINEAR, fillcolor="white"
@@ -32,9 +32,4 @@ def whole_image_camera(view: DepthView, size: int) -> np.ndarray:
     height, width = view.pixels.shape
     zoom = size / max(width, height)
     fitting = np.array([[zoom, 0, (size - zoom * width) / 2], [0, zoom, (size - zoom * height) / 2], [0, 0, 1]])
-    return fitting @ _sensor(view) @ np.eye(3, 4)
-
-
-def _sensor(view: DepthView) -> np.ndarray:
-    lens = view.intrinsics
-    return np.array([[lens.fx, 0, lens.cx + 0.5], [0, lens.fy, lens.cy + 0.5], [0, 0, 1]])
+    return fitting @ view.sensor() @ np.eye(3, 4)

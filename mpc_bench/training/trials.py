@@ -90,11 +90,10 @@ class Trials:
                 f"A batch of {batch_size} is too small for {parts} parts of {needs.smallest_batch}. Raise batch_size."
             )
         images = dataset.format.images
-        if (
-            set(settings.augment).intersection(IN_THE_PICTURE)
-            and images.channels
-            and images.frame in ("authors", "own")
-        ):
+        changes_pictures = set(settings.augment).intersection(IN_THE_PICTURE)
+        if changes_pictures and images.has_depth:
+            raise UserError("augment is not for simulated scans, each of which is new anyway. Train without it.")
+        if changes_pictures and images.channels and images.frame in ("authors", "own"):
             raise UserError(
                 "augment needs clouds in the frame of their image's camera, and these are turned another way.\n"
                 "Train without it, or on a built dataset."

@@ -23,7 +23,7 @@ from mpc_bench.records.datasets import PROTOCOL_LENS, ImageFormat, SampleFormat
 from mpc_bench.runtime.world import pick_device
 from mpc_bench.scans.capture import Capture, Scan, object_in
 from mpc_bench.scans.completion import Completer, Placed, hidden_part, thinned
-from mpc_bench.scans.outliers import inliers
+from mpc_bench.scans.outliers import confirmed, inliers
 from mpc_bench.scans.registered_photos import reframed, whole_image_camera
 from mpc_bench.scans.solids import closed_mesh, require_mesher
 from mpc_bench.scans.surfaces import points_on, surfels
@@ -177,9 +177,11 @@ class ScanJob:
             )
         placed = completer.place(scan.surface, viewpoint)
         pixels = self._photo(scan, placed, completer.images, masked=True) if uses_photo else None
-        made = completer.complete(placed, pixels)
+        made = completer.complete(placed, pixels, scan.depth)
         if completer.model.outside_modules:  # which only that call has shown, too late for all of their eval mode
-            made = completer.complete(placed, pixels)
+            made = completer.complete(placed, pixels, scan.depth)
+        if completer.images.has_depth and (self.mesh or self.keep_scan or self.count):  # it trained with outliers
+            scan = scan._replace(surface=confirmed(scan.surface, made))
         if self.mesh:
             solid = closed_mesh(scan.surface, made)
             return Completion(solid.vertices, solid, placed, scan, solid.faces)
@@ -223,7 +225,7 @@ class ScanJob:
         from mpc_bench.reports.scan_picture import Overlay, scan_picture
 
         scan, placed, viewpoint = completion.scan, completion.placed, completion.placed.viewpoint
-        lens, overlay = completer.images.lens or PROTOCOL_LENS, None
+        lens, overlay = (completer.reads_image and completer.images.lens) or PROTOCOL_LENS, None
         if self.image is not None:
             photo = self._photo(scan, placed, ImageFormat(size=_SHOWN_SIZE, channels=3, lens=lens), masked=False)
             overlay = Overlay(photo, placed.camera(_SHOWN_SIZE, lens))

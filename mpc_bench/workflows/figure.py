@@ -97,7 +97,7 @@ def figure_rows(
 ) -> list[FigureRow]:
     rows, rules = [], samples.dataset.info
     for position, choice in enumerate(choices):
-        partial, pixels, truth, _ = samples.read(choice)
+        partial, pixels, truth, *_ = samples.read(choice)
         predictions = {name: clouds[position] for name, clouds in columns.items()}
         view = rotation_at(*camera) @ samples.dataset.upright(choice)
         label = f"{name_of(choice.id)[:26]}\nview {choice.view}"

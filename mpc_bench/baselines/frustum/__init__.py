@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from mpc_bench import blocks, ops
-from mpc_bench.baselines.frustum import pictures
-from mpc_bench.baselines.frustum.boxes import Box, box_around
+from mpc_bench.baselines.frustum import depth_images, pictures
+from mpc_bench.baselines.frustum.boxes import Box, box_around, box_to_search, likely_box
 from mpc_bench.baselines.frustum.frames import LEVEL_BONUS, candidate_frames, facing_the_partial, frame_scores
 from mpc_bench.baselines.frustum.grid import PATCH, Grid
 from mpc_bench.baselines.frustum.partials import (
@@ -19,7 +19,7 @@ from mpc_bench.baselines.frustum.partials import (
     normal_projections,
     without_zero_rows,
 )
-from mpc_bench.baselines.frustum.surface import SurfaceNet
+from mpc_bench.baselines.frustum.surface import SurfaceNet, relaxed
 from mpc_bench.baselines.frustum.volume import VolumeNet
 from mpc_bench.blocks import Count
 from mpc_bench.blocks.cells import splat
@@ -28,19 +28,35 @@ from mpc_bench.protocol import FSCORE_THRESHOLD
 from mpc_bench.protocol.recipe import MAX_SHARE
 
 COVERED = 0.04  # a ground-truth point this near to the input is no longer wholly missing
-SHARPNESS = 1.25  # seeds follow the probabilities to this power
 CONDITIONING_WIDTH = 12
 CELLS_WEIGHT = 0.2
+SEARCH_SIDE, SEARCHED_POINTS = 24, 1024
+TABLE_BONUS = 2.0  # what the frames on a sure table gain
 # The cosine takes the place of the common schedules' drops.
 RECIPE = {"optimizer": "muon", "weight_decay": 0.05, "schedule": "cosine", "decay": 1.0, "decay_at": ()}
 
 
+class View(NamedTuple):
+    """What is worked out from the inputs without weights."""
+
+    visible: VisiblePoints
+    picture: pictures.Picture | depth_images.DepthPicture
+    axes: Tensor  # (B, 3, 3): the object's, as rows
+    directions: Tensor  # (B, 1, 6): to the camera and to the sensor, along those axes
+    is_centred: bool
+
+
+class Search(NamedTuple):
+    box: Box
+    log_probabilities: Tensor  # (B, cells): of where a point of the whole surface lies
+
+
 class Scene(NamedTuple):
-    """All that is worked out from the inputs without weights."""
+    """A view in the cells of a box."""
 
     visible: VisiblePoints
     box: Box
-    volumes: Tensor  # (B, C, cells): the partial, the silhouette, and the rest of the picture
+    volumes: Tensor  # (B, C, cells): the partial, the silhouette or mask, and the rest of the picture
     conditioning: Tensor  # (B, 1, 12): the box's size, the camera's and the sensor's directions, the partial's mean
 
 
@@ -64,11 +80,18 @@ class Frustum(nn.Module):
         l2_weight: Of `cd_l2` in the loss.
         miss_weight: Of a smooth count of the points that the F-score takes for misses.
         has_camera: If false, it reads the partial alone, which must be in the object's own frame, with y up.
+        depth_image: Whether it reads a sensor's whole depth image, in place of the image.
+        search_width: If above 0, the channels of a first U-Net that finds where the grid should lie.
+        distort: Whether the grid is stretched and bent at random in training.
+        relative_loss: Whether distances count in radii of the ground truth, and `cd_l2` by its root for each sample.
+        sharpness: Seeds follow the voxels' probabilities to this power.
+        seed_sets: In eval mode, how many sets of seeds give points, among which the output is spaced evenly.
 
     Parts:
         grid: The voxels, cut into P = (side / 4) ** 3 patches of 64. It has no weights.
         volume: The U-Net, from (B, P, 64 * C) patches and the (B, 1, 12) conditioning, which its `from_facts` reads, to
-            (B, P, width) features and (B, P, 64) logits. C is 4 with an image, and otherwise 3.
+            (B, P, width) features and (B, P, 64) logits. C is 4 with either image, and otherwise 3.
+        search: None, or such a U-Net for 24 voxels along the edge of `search_grid`.
         surface: From (B, S, 3) seeds, their (B, S, width + 57) features, their (B, S) places in their patches and the
             (B, K, 3) visible points, to (B, children * S, 3).
     """
@@ -100,6 +123,12 @@ class Frustum(nn.Module):
         l2_weight: float = 10.0,
         miss_weight: float = 0.0,
         has_camera: bool = True,
+        depth_image: bool = False,
+        search_width: int = 0,
+        distort: bool = True,
+        relative_loss: bool = False,
+        sharpness: float = 1.25,
+        seed_sets: Count = 1,
     ) -> None:
         super().__init__()
         # Below 24 the coarse level is 2 x 2 x 2, where torch's CPU convolution gives wrong gradients in bfloat16.
@@ -108,15 +137,25 @@ class Frustum(nn.Module):
         blocks.require(point_width >= 16, "point_width must be at least 16")
         blocks.require(l2_weight >= 0, "l2_weight must be at least 0")
         blocks.require(miss_weight >= 0, "miss_weight must be at least 0")
+        blocks.require(search_width >= 0 and search_width % 4 == 0, "search_width must be 0 or a multiple of 4")
+        blocks.require(0 < sharpness <= 4, "sharpness must be above 0, and at most 4")
         self.points, self.keep_input, self.own_frame = points, keep_input, own_frame
-        self.uses_image, self.uses_camera = image and has_camera, has_camera
-        self.l2_weight, self.miss_weight = l2_weight, miss_weight
+        self.uses_image, self.uses_camera = image and has_camera and not depth_image, has_camera
+        self.uses_depth_image, self.distort = depth_image, distort
+        self.sharpness, self.seed_sets = sharpness, seed_sets
+        self.l2_weight, self.miss_weight, self.relative_loss = l2_weight, miss_weight, relative_loss
 
         channels = 1 + (pictures.IMAGE_CHANNELS if self.uses_image else pictures.DEPTH_CHANNELS)
+        if depth_image:
+            channels = 1 + depth_images.CHANNELS
         self.grid = Grid(side, seeds=math.ceil(points / children))
         self.volume = VolumeNet(side // PATCH, channels, CONDITIONING_WIDTH, width, depth, mirrors)
         seed_inputs = width + 3 + 2 * 27  # its patch's features, its position, and two neighbourhoods of voxels
         self.surface = SurfaceNet(seed_inputs, point_width, point_depth, children, mirrors)
+        self.search = None
+        if search_width:
+            self.search_grid = Grid(SEARCH_SIDE, seeds=1)
+            self.search = VolumeNet(SEARCH_SIDE // PATCH, channels, CONDITIONING_WIDTH, search_width, 1, mirrors)
         self.register_buffer("candidates", candidate_frames(), persistent=False)
 
     def forward(
@@ -127,13 +166,15 @@ class Frustum(nn.Module):
         camera: Tensor | None = None,
         is_scan: bool = False,
         is_centred: bool = True,
+        depth_image: Tensor | None = None,
     ) -> Tensor:
-        """`image` and `camera` may be None if the network reads none.
+        """`image` and `camera` may be None if the network reads none, and `depth_image` is None for a bare cloud.
 
         `is_scan` says that the camera also saw the partial, as a depth camera does. `is_centred` says that the clouds
         are centred and scaled by their ground truth, as in the benchmark.
         """
-        return self.generate(self.scene(partial, image, camera, is_scan, is_centred))[0]
+        view = self.view(partial, image, camera, is_scan, is_centred, depth_image)
+        return self.generate(self.scene(view, self.box(view)[0], self.grid))[0]
 
     def loss(
         self,
@@ -144,25 +185,42 @@ class Frustum(nn.Module):
         complete: Tensor,
         is_scan: bool = False,
         is_centred: bool = True,
+        depth_image: Tensor | None = None,
     ) -> dict[str, Tensor]:
-        scene = self.scene(partial, image, camera, is_scan, is_centred)
+        view = self.view(partial, image, camera, is_scan, is_centred, depth_image)
+        box, search = self.box(view)
+        scene = self.scene(view, box.distorted() if self.training and self.distort else box, self.grid)
         whole, log_probabilities = self.generate(scene)
         likelihood = (self.missing_surface(scene, complete, partial.shape[1]) * log_probabilities).sum(dim=1)
         distances = torch.linalg.vector_norm(torch.cat(blocks.nearest_offsets(whole, complete), dim=1), dim=2)
+        if self.relative_loss:
+            offsets = complete - complete.mean(dim=1, keepdim=True)
+            distances = distances / torch.linalg.vector_norm(offsets, dim=2).amax(dim=1, keepdim=True)
         squared = distances.square()
-        terms = {
-            "cells": -CELLS_WEIGHT * likelihood.mean(),
-            "cd_l1": distances.mean(),
-            "cd_l2": self.l2_weight * 2 * squared.mean(),
-        }
+        terms = {"cells": -CELLS_WEIGHT * likelihood.mean(), "cd_l1": distances.mean()}
+        if self.relative_loss:  # as steep as `cd_l2` where that is 0.005, and less steep for a scan that says little
+            terms["cd_l2"] = self.l2_weight * 2 * (0.005 * 2 * squared.mean(dim=1)).sqrt().mean()
+        else:
+            terms["cd_l2"] = self.l2_weight * 2 * squared.mean()
         if self.miss_weight:  # a smooth count of the points that the F-score takes for misses
             terms["misses"] = self.miss_weight * (squared / (squared + FSCORE_THRESHOLD)).mean()
+        if search is not None:
+            with blocks.full_precision(complete):
+                shares = torch.full_like(complete[:, :SEARCHED_POINTS, 0], 1 / min(SEARCHED_POINTS, complete.shape[1]))
+                surface = splat(search.box.to_grid(complete[:, :SEARCHED_POINTS]), shares, SEARCH_SIDE)
+            terms["search"] = -CELLS_WEIGHT * (surface * search.log_probabilities).sum(dim=1).mean()
         return terms
 
     @torch.no_grad()
-    def scene(
-        self, partial: Tensor, image: Tensor | None, camera: Tensor | None, is_scan: bool, is_centred: bool
-    ) -> Scene:
+    def view(
+        self,
+        partial: Tensor,
+        image: Tensor | None,
+        camera: Tensor | None,
+        is_scan: bool,
+        is_centred: bool,
+        depth_image: Tensor | None,
+    ) -> View:
         with blocks.full_precision(partial):
             if not self.uses_camera:  # the cloud's own axes, which are the object's, stand in for a camera's
                 partial, is_scan = without_zero_rows(partial), False
@@ -185,19 +243,49 @@ class Frustum(nn.Module):
             if self.own_frame and not self.uses_camera:
                 axes = facing_the_partial(axes, sensor)
             elif self.own_frame:
-                frames = self.candidates @ camera_axes[:, None]
-                scores = frame_scores(frames, visible.points, normals, picture, is_centred)
-                best = (scores + LEVEL_BONUS * self.candidates[:, 1, 1]).argmax(dim=1)
-                axes = facing_the_partial(self.candidates[best] @ camera_axes, sensor)
-            box = box_around(visible, axes, is_centred)
-            if self.training:
-                box = box.distorted()
-
-            measured = splat(box.to_grid(visible.points), visible.is_distinct().float(), self.grid.side)
-            seen = picture.look_up(box.cells_through(picture.camera, self.grid.ticks))
-            volumes = [2 * measured[:, None].clamp(max=1), seen]
+                frames, bonuses = self.frames_to_try(camera_axes, camera, depth_image)
+                best = (frame_scores(frames, visible.points, normals, picture, is_centred) + bonuses).argmax(dim=1)
+                axes = facing_the_partial(frames[torch.arange(len(frames), device=best.device), best], sensor)
             directions = torch.cat([camera_axes[:, 2:] @ axes.mT, sensor @ axes.mT], dim=2)
-            conditioning = [2 * box.half_widths.log(), directions, 4 * box.to_grid(visible.mean())]
+            if not self.uses_depth_image:
+                return View(visible, picture, axes, directions, is_centred)
+            depths = depth_images.depth_picture(depth_image, camera, visible.points, sensor[:, 0], camera_axes[:, 1])
+            return View(visible, depths, axes, directions, is_centred)
+
+    def frames_to_try(
+        self, camera_axes: Tensor, camera: Tensor | None, depth_image: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """(B, F, 3, 3) frames, and (B, F) bonuses for their scores."""
+        frames = self.candidates @ camera_axes[:, None]
+        bonuses = (LEVEL_BONUS * self.candidates[:, 1, 1]).expand(len(frames), -1)
+        if not self.uses_depth_image or depth_image is None or camera is None:
+            return frames, bonuses
+        on_the_table, sureness = depth_images.table_frames(depth_image, camera, camera_axes)
+        for_the_table = (TABLE_BONUS * (2 * sureness - 1)).expand(-1, on_the_table.shape[1])
+        return torch.cat([frames, on_the_table], dim=1), torch.cat([bonuses, for_the_table], dim=1)
+
+    def box(self, view: View) -> tuple[Box, Search | None]:
+        """Where the grid lies: about the partial, or about where a first, coarse U-Net expects the whole surface."""
+        if self.search is None:
+            with torch.no_grad(), blocks.full_precision(view.axes):
+                return box_around(view.visible, view.axes, view.is_centred), None
+        with torch.no_grad(), blocks.full_precision(view.axes):
+            searched = box_to_search(view.visible, view.axes, view.is_centred)
+        scene = self.scene(view, searched, self.search_grid)
+        _, logits = self.search(self.search_grid.to_patches(scene.volumes), scene.conditioning)
+        log_probabilities = self.search_grid.from_patches(logits).float().log_softmax(dim=1)
+        with torch.no_grad(), blocks.full_precision(log_probabilities):
+            box = likely_box(searched, log_probabilities.exp().unflatten(1, 3 * (SEARCH_SIDE,)))
+        return box, Search(searched, log_probabilities)
+
+    @torch.no_grad()
+    def scene(self, view: View, box: Box, grid: Grid) -> Scene:
+        visible, picture = view.visible, view.picture
+        with blocks.full_precision(view.axes):
+            measured = splat(box.to_grid(visible.points), visible.is_distinct().float(), grid.side)
+            seen = picture.look_up(box.cells_through(picture.camera, grid.ticks))
+            volumes = [2 * measured[:, None].clamp(max=1), seen]
+            conditioning = [2 * box.half_widths.log(), view.directions, 4 * box.to_grid(visible.mean())]
         return Scene(visible, box, torch.cat(volumes, dim=1), torch.cat(conditioning, dim=2))
 
     def generate(self, scene: Scene) -> tuple[Tensor, Tensor]:
@@ -205,17 +293,28 @@ class Frustum(nn.Module):
         visible, box, volumes, conditioning = scene
         features, logits = self.volume(self.grid.to_patches(volumes), conditioning)
         log_probabilities = self.grid.from_patches(logits).float().log_softmax(dim=1)
-        seeds, seed_features, places = self.seeds(scene, features, log_probabilities.detach())
         with blocks.full_precision(conditioning):
             local = box.local(visible.once())
-        made = self.surface(seeds, seed_features, places, local)[:, : self.points]
-        with blocks.full_precision(made):
-            made = box.restored(made)
-        return filled_up(visible, made) if self.keep_input else made, log_probabilities
+        sets, made = 1 if self.training else self.seed_sets, []
+        for number in range(sets):
+            seeds, seed_features, places = self.seeds(scene, features, log_probabilities.detach(), number / sets)
+            points = self.surface(seeds, seed_features, places, local)[:, : self.points]
+            with blocks.full_precision(points):
+                points = box.restored(points)
+            made.append(filled_up(visible, points) if self.keep_input else points)
+        if sets == 1:
+            return made[0], log_probabilities
+        even = relaxed(made[0], torch.cat(made, dim=1))
+        if self.keep_input:
+            is_visible = torch.arange(self.points, device=even.device) < visible.distinct
+            even = torch.where(is_visible[..., None], made[0], even)
+        return even, log_probabilities
 
-    def seeds(self, scene: Scene, patch_features: Tensor, log_probabilities: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def seeds(
+        self, scene: Scene, patch_features: Tensor, log_probabilities: Tensor, shift: float
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """The seeds along the box's axes, their features, and which cell of its patch each lies in."""
-        cells, in_grid = self.grid.spread((SHARPNESS * log_probabilities).exp())
+        cells, in_grid = self.grid.spread((self.sharpness * log_probabilities).exp(), shift)
         around = self.grid.neighbourhoods(log_probabilities, cells, beyond=-30)
         slopes = (around - log_probabilities.gather(1, cells)[..., None]).clamp(-5, 3) / 2
         silhouette = self.grid.neighbourhoods(scene.volumes[:, 1], cells, beyond=0)

@@ -9,6 +9,8 @@ from mpc_bench.baselines.frustum.partials import VisiblePoints
 
 _MARGIN, _PADDING = 1.15, 0.12
 _LEAST, _LEAST_WITHOUT_CENTROID = 0.3, 0.5  # half-widths
+_SEARCHED, _SEARCHED_BEND = 2.3, 1.7  # in radii of the partial, of which most of an object may be hidden
+_LEFT_OUT, _ROOM, _THINNEST = 0.02, 1.15, 0.25  # of the probability, on each side; a factor; a half-width
 _STRETCH, _BEND = 0.12, 0.4  # the logarithms of the largest distortions
 
 
@@ -56,3 +58,24 @@ def box_around(visible: VisiblePoints, axes: Tensor, centred: bool) -> Box:
         return Box(axes, torch.zeros_like(low), half_widths, torch.ones_like(low))
     half_widths = (_MARGIN * (high - low) / 2 + _PADDING).clamp(min=_LEAST_WITHOUT_CENTROID)
     return Box(axes, (low + high) / 2 @ axes, half_widths, torch.ones_like(low))
+
+
+def box_to_search(visible: VisiblePoints, axes: Tensor, centred: bool) -> Box:
+    """One that holds the object wherever it may reach, and is finest where the partial is."""
+    middle = box_around(visible, axes, centred).center
+    if centred:
+        return Box(axes, middle, torch.ones_like(middle), torch.ones_like(middle))
+    return Box(axes, middle, torch.full_like(middle, _SEARCHED), torch.full_like(middle, _SEARCHED_BEND))
+
+
+def likely_box(searched: Box, probabilities: Tensor) -> Box:
+    """About nearly all of the (B, side, side, side) probabilities of a box's cells, and along the same axes."""
+    by_axis = torch.stack([probabilities.sum(dim=others) for others in ((2, 3), (1, 3), (1, 2))], dim=2)
+    side = by_axis.shape[1]
+    before = torch.ones(side, side, device=by_axis.device).tril(-1) @ by_axis  # a running sum, in one order on any GPU
+    low, high = (
+        searched.local_from_grid(2 * ((share - before) / (by_axis + 1e-9)).clamp(0, 1).mean(dim=1, keepdim=True) - 1)
+        for share in (_LEFT_OUT, 1 - _LEFT_OUT)
+    )
+    half_widths = (_ROOM * (high - low) / 2).clamp(min=_THINNEST)
+    return Box(searched.axes, searched.restored((low + high) / 2), half_widths, torch.ones_like(low))

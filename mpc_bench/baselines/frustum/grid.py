@@ -38,14 +38,16 @@ class Grid(nn.Module):
         for name, constant in constants.items():
             self.register_buffer(name, constant, persistent=False)
 
-    def spread(self, density: Tensor) -> tuple[Tensor, Tensor]:
+    def spread(self, density: Tensor, shift: float = 0) -> tuple[Tensor, Tensor]:
         """(B, S) cells and a (B, S, 3) point in each, with an equal share of the density between one and the next.
 
         They are taken along a Z-order curve, so they lie evenly in space too, and nothing is drawn at random.
+        A `shift` from 0 to 1 gives other seeds, which lie that far from each of these to the next.
         """
-        steps = with_cpu_fallback(steps_to, density[:, self.curve], self.quantiles)
+        seeds = len(self.quantiles)
+        steps = with_cpu_fallback(steps_to, density[:, self.curve], (self.quantiles + shift / seeds) % 1)
         cells = self.curve[steps.clamp(max=self.side**3 - 1)]
-        return cells, self.centers[cells] + self.jitter
+        return cells, self.centers[cells] + self.jitter.roll(round(shift * seeds), dims=0)
 
     def neighbourhoods(self, volume: Tensor, cells: Tensor, beyond: float) -> Tensor:
         """(B, S, 27) values about each cell, with its own in the middle."""

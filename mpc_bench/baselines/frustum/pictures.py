@@ -10,6 +10,7 @@ from torch.nn import functional
 from mpc_bench.blocks.mps import sample_bilinear, with_cpu_fallback
 
 IMAGE_CHANNELS, DEPTH_CHANNELS = 3, 2  # that `look_up` gives
+NOTHING = -2.0  # the height of a pixel that has no point
 _LEAST_CONTRAST = 0.01
 # The camera that is assumed for a depth picture. It just holds the unit sphere.
 _DISTANCE, _FOCAL = 3.0, 2.7
@@ -52,28 +53,40 @@ def from_image(image: Tensor, camera: Tensor, size: int) -> Picture:
     contrast = (grey - grey[..., :1, :1]).abs()
     covered = with_cpu_fallback(functional.adaptive_avg_pool2d, (contrast > _LEAST_CONTRAST).to(image.dtype), size)
     shading = 2 * with_cpu_fallback(functional.adaptive_avg_pool2d, contrast, size)
-    height, width = image.shape[2:]
+    return Picture(stacked_maps(covered, shading), across_the_maps(camera, *image.shape[2:]), has_depth=False)
+
+
+def across_the_maps(camera: Tensor, height: int, width: int) -> Tensor:
+    """From a camera that gives pixels to one that gives -1 to 1."""
     across, down, depth = camera.unbind(dim=1)
-    camera = torch.stack([across * (2 / width) - depth, down * (2 / height) - depth, depth], dim=1)
-    return Picture(stacked_maps(covered, shading), camera, has_depth=False)
+    return torch.stack([across * (2 / width) - depth, down * (2 / height) - depth, depth], dim=1)
 
 
 def from_depths(points: Tensor, back: Tensor, upwards: Tensor) -> Picture:
     """What a depth camera in the direction `back` saw, drawn again from its points. Both vectors are (B, 3)."""
-    size = round(1.1 * math.sqrt(points.shape[1]))
+    camera = camera_at(back, upwards, _DISTANCE, _FOCAL)
+    grown, closed = drawn_heights(points, camera, round(1.1 * math.sqrt(points.shape[1])))
+    return Picture(stacked_maps((closed > NOTHING).to(points.dtype), -grown), camera, has_depth=True)
+
+
+def camera_at(back: Tensor, upwards: Tensor, distance: float, focal: float) -> Tensor:
+    """(B, 3, 4) for maps, looking at the origin from the direction `back`."""
     right = functional.normalize(torch.linalg.cross(upwards, back), dim=1)
     up = torch.linalg.cross(back, right)
-    rows = [functional.pad(_FOCAL * right, (0, 1)), functional.pad(-_FOCAL * up, (0, 1))]
-    camera = torch.stack([*rows, functional.pad(-back, (0, 1), value=_DISTANCE)], dim=1)
+    rows = [functional.pad(focal * right, (0, 1)), functional.pad(-focal * up, (0, 1))]
+    return torch.stack([*rows, functional.pad(-back, (0, 1), value=distance)], dim=1)
+
+
+def drawn_heights(points: Tensor, camera: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """(B, 1, size, size) of how much nearer than the origin the points are: grown by a pixel, and shrunk again."""
     seen = through(camera, points)
     columns, lines = ((seen[:, :2] / seen[:, 2:] + 1) * (size / 2)).long().clamp(0, size - 1).unbind(dim=1)
-    nothing = points.new_full((len(points), size * size), -2.0)
-    pixels, heights = lines * size + columns, _DISTANCE - seen[:, 2]
+    nothing = points.new_full((len(points), size * size), NOTHING)
+    pixels, heights = lines * size + columns, camera[:, 2, 3:] - seen[:, 2]
     nearness = with_cpu_fallback(torch.scatter_reduce, nothing, 1, pixels, heights, "amax").view(-1, 1, size, size)
     # Growing and then shrinking closes the gaps between the points.
     grown = functional.max_pool2d(nearness, 3, 1, 1)
-    closed = -functional.max_pool2d(-grown, 3, 1, 1)
-    return Picture(stacked_maps((closed > -2).to(points.dtype), -grown), camera, has_depth=True)
+    return grown, -functional.max_pool2d(-grown, 3, 1, 1)
 
 
 def stacked_maps(covered: Tensor, third: Tensor) -> Tensor:

@@ -2,12 +2,15 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from mpc_bench import ops
 from mpc_bench.baselines.frustum.grid import PATCH
 from mpc_bench.blocks import ExactLinear, max_over_neighbours, nearest_to, start_small
+from mpc_bench.blocks.cells import sums_by_row
 
 _NEIGHBOURS = 8
+_LLOYD_STEPS = 3
 _UNIT = 0.1  # of the offsets that layers read and give
 
 
@@ -69,6 +72,16 @@ class SeedEdgeConvolution(nn.Module):
         normal, position = self.norm(features), self.position(points / _UNIT).to(features.dtype)
         strongest = max_over_neighbours(ops.gather(self.theirs(normal) + position, near))
         return features + self.last((strongest + self.own(normal) - position).relu())
+
+
+def relaxed(points: Tensor, dense: Tensor) -> Tensor:
+    """Lloyd's relaxation: each of (B, N, 3) points moves to the mean of the (B, M, 3) points that are nearest to it."""
+    for _ in range(_LLOYD_STEPS):
+        owners = ops.nearest(dense, points)[0]
+        offsets = functional.pad(dense - ops.gather(points, owners), (0, 1), value=1.0)
+        sums = sums_by_row(offsets, owners, points.shape[1])
+        points = points + sums[..., :3] / sums[..., 3:].clamp(min=1)
+    return points
 
 
 def feed_forward(width: int, last: nn.Linear) -> nn.Sequential:

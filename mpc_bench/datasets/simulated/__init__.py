@@ -1,0 +1,116 @@
+"""A folder of meshes with a sensor.toml, which a simulated depth sensor scans anew for every sample."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from mpc_bench.builder.mesh_files import MeshFiles
+from mpc_bench.builder.sources import find_sources
+from mpc_bench.datasets.dataset import Choice, Geometry
+from mpc_bench.datasets.in_place import InPlaceDataset
+from mpc_bench.datasets.simulated.objects import Solid, solid_of
+from mpc_bench.datasets.simulated.scans import as_a_sample, simulated_scan
+from mpc_bench.documents import Record, read_config
+from mpc_bench.errors import ContentError, UserError, unknown
+from mpc_bench.geometry.mesh import y_up_to_z_up
+from mpc_bench.protocol.cameras import rotation_at
+from mpc_bench.protocol.catalogue import category_of
+from mpc_bench.protocol.datasets import SIMULATED
+from mpc_bench.protocol.recipe import Recipe
+from mpc_bench.protocol.tasks import task_lists
+from mpc_bench.records.datasets import ImageFormat, Lens, SampleFormat
+from mpc_bench.records.shapes import find_duplicates
+
+SETTINGS = "sensor.toml"
+SIMULATOR_VERSION = 1  # part of the benchmark key: raise it when the scans change
+# The depth image reaches two of the partial's radii from its middle.
+FORMAT = SampleFormat(images=ImageFormat(size=80, channels=0, has_depth=True, lens=Lens(distance=4, fov_degrees=53.13)))
+
+
+class Settings(Record):
+    """What the folder's sensor.toml may say. docs/scans.md describes each field."""
+
+    furniture: tuple[str, ...] = ()
+    up: Literal["y", "z"] = "z"
+    scans: PositiveInt = 8
+    validation_share: Annotated[float, Field(ge=0, lt=1)] = Recipe().validation_share
+
+
+def is_simulated(folder: Path) -> bool:
+    return (folder / SETTINGS).is_file()
+
+
+class SimulatedScans(InPlaceDataset):
+    title = "A folder of meshes for simulated scans"
+    protocol = SIMULATED
+    format = FORMAT
+    is_scanned = True
+    no_camera = None
+    why_empty = "docs/scans.md gives its layout."
+
+    def __init__(self, root: Path) -> None:
+        try:
+            self._settings = Settings.from_settings(read_config(root / SETTINGS))
+        except UserError as error:
+            raise UserError(f"{root / SETTINGS}: {error}") from None
+        entries = find_sources(root, "auto")
+        categories = {category_of(entry.id) for entry in entries}
+        for category in set(self._settings.furniture) - categories:
+            raise unknown(f"category in {root / SETTINGS}", category, categories)
+        self._root, self._paths = root.absolute(), {entry.id: entry.source for entry in entries}
+        self._hashes = {object_id: MeshFiles(root, path).hash_only() or "" for object_id, path in self._paths.items()}
+        self._solids: dict[str, Solid] = {}
+
+        lists = task_lists(
+            "supervised", {entry.id: entry.split for entry in entries}, (), self._settings.validation_share
+        )
+        self.lists = {"supervised": lists}
+        facts: dict[str, Any] = self._settings.model_dump(mode="json", exclude={"validation_share"})
+        tested, trained, validated = ({i: self._hashes[i] for i in ids} for ids in (lists.test, lists.train, lists.val))
+        self.info = self.describe("simulated", [tested, facts, SIMULATOR_VERSION], [trained, validated])
+
+    def members(self, task: str, split: str) -> dict[str, Sequence[int]]:
+        return {object_id: range(self._settings.scans) for object_id in self.ids(task, split)}
+
+    def varied(self, choice: Choice, number: int) -> Choice:
+        return choice._replace(variant=number)
+
+    def geometry(self, choice: Choice, noisy: bool, training: bool) -> Geometry:
+        return self._sample(choice)[0]
+
+    def pose(self, choice: Choice, training: bool = False) -> np.ndarray:
+        return self._sample(choice)[1]
+
+    def upright(self, choice: object) -> np.ndarray:
+        return rotation_at(0, 0).T
+
+    def file_hash(self, object_id: str) -> str:
+        return self._hashes[object_id]
+
+    def duplicates(self, task: str, ids: Collection[str]) -> dict[str, str]:
+        return find_duplicates(self.ids(task, "trainval"), sorted(ids), self.shape)
+
+    def shape(self, object_id: str) -> np.ndarray:
+        return self.solid(object_id).shape
+
+    def is_furniture(self, object_id: str) -> bool:
+        return category_of(object_id) in self._settings.furniture
+
+    def solid(self, object_id: str) -> Solid:
+        """Read when it is first needed, and then kept."""
+        if object_id not in self._solids:
+            try:
+                mesh = MeshFiles(self._root, self._paths[object_id]).read()
+                mesh = y_up_to_z_up(mesh) if self._settings.up == "y" else mesh
+                self._solids[object_id] = solid_of(mesh, self.format.complete_points)
+            except ContentError as error:
+                raise UserError(f"Cannot use {self._root / self._paths[object_id]}: {error}.") from None
+        return self._solids[object_id]
+
+    def _sample(self, choice: Choice) -> tuple[Geometry, np.ndarray]:
+        random = np.random.default_rng(choice.seed)
+        scan = simulated_scan(self.solid(choice.id), self.is_furniture(choice.id), random)
+        return as_a_sample(scan, self.format, random)
