@@ -1,4 +1,4 @@
-"""Each Triton kernel's registers and spills at the papers' sizes, compiled for real GPUs without one. Needs Triton."""
+"""Each Triton kernel's registers and spills at its largest size, compiled for real GPUs without one. Needs Triton."""
 
 import re
 import subprocess
@@ -18,18 +18,19 @@ CARDS = {"A100": 80, "H100": 90}
 
 
 def launches() -> list[mock._Call]:
-    """The heaviest call of each kernel in a `paper` network."""
-    cloud = torch.rand(1, 2048, 3)
+    """The heaviest call of each kernel, up to the sizes of PCN, where 16,384 points are sampled from 18,432."""
+    cloud, merged = torch.rand(1, cuda._MOST_IN_REGISTERS, 3), torch.rand(1, 18_432, 3)
     with mock.patch.object(cuda, "_launch") as launch:
         cuda.nearest(cloud, cloud)
         cuda.knn(cloud, cloud, 20)
-        cuda.smallest(torch.rand(1, 16, 2048), 20)
-        cuda.within(cloud, cloud, 0.1, 32)
-        cuda.sparsest(torch.rand(1, 4096, 3), torch.ones(1), 2048)
-        cuda.fps(torch.rand(1, 4096, 3), 2048)
-        cuda.spanning_tree(cloud[:, :256])
+        cuda.smallest(cloud.mT, 20)
+        cuda.within(cloud, merged, 0.1, 32)
+        for points in cloud[:, : cuda._MOST_SAMPLED], merged:
+            cuda.sparsest(points, torch.ones(1), 2048)
+            cuda.fps(points, 2048)
+        cuda.spanning_tree(cloud[:, :1024])
         cuda.match(cloud, cloud, 0.005, 1)
-    return list({call.args[0]: call for call in launch.call_args_list}.values())
+    return launch.call_args_list
 
 
 def resources(call: mock._Call, capability: int) -> tuple[int, int]:

@@ -256,14 +256,14 @@ def test_triton_kernels_equal_their_twins_in_the_interpreter(request):
     pytest.importorskip("triton", minversion="3.3")
     path = os.pathsep.join(map(str, (ROOT, request.path.parent)))
     env = {"PYTHONPATH": path, "TRITON_INTERPRET": "1"}  # read when Triton is imported
-    assert "9 kernels" in finish(start(module="triton_checks", env=env))
+    assert "11 kernels" in finish(start(module="triton_checks", env=env))
 
 
 def test_triton_kernels_compile_without_spilling(tmp_path):
     pytest.importorskip("triton", minversion="3.4")
     env = {"PYTHONPATH": os.pathsep.join(map(str, (ROOT, ROOT / "benchmarks"))), "TRITON_CACHE_DIR": str(tmp_path)}
     rows = [line.split(" | ") for line in finish(start(module="kernel_resources", env=env)).splitlines()[3:]]
-    assert [(row[2], row[4]) for row in rows] == 9 * [("0", "0 |")]
+    assert [(row[2], row[4]) for row in rows] == 12 * [("0", "0 |")]
 
 
 def test_every_op_is_a_sound_custom_op():

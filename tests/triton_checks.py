@@ -1,10 +1,23 @@
 """Run by test_ops.py in a process of its own: every Triton kernel, through its real launcher, without a GPU."""
 
+from unittest import mock
+
 import torch
 
 from mpc_bench.ops import cuda, twins
 
 launched = set()
+
+
+def interpret_large_clouds(plain, repeated, holed):
+    """With the limits lowered, so that these count as large."""
+    with mock.patch.multiple(cuda, _MOST_IN_REGISTERS=32, _MOST_SAMPLED=32, _TILE=16):
+        for cloud in plain[:, :70].contiguous(), repeated, holed:
+            for op, *arguments in ("fps", cloud, 37), ("sparsest", cloud, torch.tensor([30.0, 900.0]), 37):
+                torch.testing.assert_close(getattr(cuda, op)(*arguments), getattr(twins, op)(*arguments))
+            queries = plain[:, :9].contiguous()
+            squared = (queries[:, :, None] - cloud[:, None]).square().sum(dim=3).nan_to_num(torch.inf, torch.inf)
+            torch.testing.assert_close(cuda.knn(queries, cloud, 5), squared.argsort(dim=2, stable=True)[..., :5])
 
 
 def interpret():
@@ -16,9 +29,11 @@ def interpret():
     for op, *arguments in [
         ("nearest", a, c),
         ("nearest", c[:, :1].contiguous(), repeated),
+        ("nearest", repeated, repeated.flip(1).contiguous()),
         ("knn", a, c, 5),
         ("smallest", torch.randn(2, 9, 37), 5),
         ("within", a, c, 0.3, 4),
+        ("within", c, a, 0.7, 140),
         ("sparsest", a, torch.tensor([30.0, 900.0]), 40),
         ("fps", a, 40),
         ("fps", repeated, 74),
@@ -41,6 +56,8 @@ def interpret():
     ]:
         torch.testing.assert_close(getattr(cuda, op)(*arguments), getattr(twins, op)(*arguments))
     torch.testing.assert_close(cuda.nearest(a, holed)[0], twins.nearest(a, holed)[0])
+    torch.testing.assert_close(cuda.nearest(holed, a)[1], twins.nearest(holed, a)[1])
+    interpret_large_clouds(a, repeated, holed)
     assert (cuda.knn(a, holed, 37).sort().values == torch.arange(37)).all()
     c[0] = torch.nan
     for rows in *cuda.nearest(c, c), cuda.knn(c, c, 3), cuda.fps(c, 9), cuda.spanning_tree(c), cuda.match(c, c, 0.1, 2):

@@ -14,7 +14,11 @@ from mpc_bench.kernels.sparsest import LEAST_BASE, SQUARINGS
 from mpc_bench.ops import cpu, twins
 from mpc_bench.progress import say
 
-_MOST_IN_REGISTERS = 16_384  # points; the kernels that hold a whole cloud leave larger ones to the twins
+_MOST_IN_REGISTERS = 16_384  # points, for the kernels that hold a whole cloud
+_MOST_SAMPLED = 8192  # the same for sampling, which holds four numbers for each point
+_TILE = 4096  # of a larger cloud's points, in one step of a loop
+_BLOCK = 16  # the rows that one warp of `nearest` holds
+_NO_CLAIM = 0x7F800000 << 32  # an infinite distance to the first block
 _Op = TypeVar("_Op", bound=Callable)
 failures: dict[str, Exception] = {}  # by op: why its kernel is not used
 
@@ -73,22 +77,30 @@ def _sizes_for_rows(count: int) -> dict[str, int]:
 
 @_or_twin
 def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    def one_way(queries: Tensor, points: Tensor) -> Tensor:
-        found, counts = _indices(queries, queries.shape[1]), (queries.shape[1], points.shape[1])
-        _launch("nearest", _blocks(queries, 32), queries, points, found, *counts, ROWS=32, COLUMNS=32)
-        return found
-
-    return one_way(a, b), one_way(b, a)
+    counts = a.shape[1], b.shape[1]
+    rows_of_b, rows_of_a = _indices(a, counts[0]), _indices(b, counts[1]).fill_(_NO_CLAIM)
+    _launch("nearest", _blocks(a, _BLOCK), a, b, rows_of_b, rows_of_a, *counts, ROWS=_BLOCK, COLUMNS=32, warps=1)
+    _launch("nearest_in_block", _blocks(b, 32), a, b, rows_of_a, *counts, ROWS=32, BLOCK=_BLOCK)
+    return rows_of_b, rows_of_a
 
 
 @_or_twin
 def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
     if points.shape[1] > _MOST_IN_REGISTERS:
-        return twins.knn(queries, points, k)
+        return _knn_by_halves(queries, points, k)
     found, sizes = _indices(queries, queries.shape[1], k), _sizes_for_rows(points.shape[1])
     counts = queries.shape[1], points.shape[1], k
     _launch("knn", _blocks(queries, sizes["ROWS"]), queries, points, found, *counts, **sizes)
     return found
+
+
+def _knn_by_halves(queries: Tensor, points: Tensor, k: int) -> Tensor:
+    first, second = (half.contiguous() for half in points.chunk(2, dim=1))
+    in_first, in_second = (knn(queries, half, min(k, half.shape[1])) for half in (first, second))
+    candidates = torch.cat([in_first, in_second + first.shape[1]], dim=2)
+    neighbours = points.gather(1, candidates.flatten(1)[..., None].expand(-1, -1, 3)).view(*candidates.shape, 3)
+    x, y, z = (queries[:, :, None] - neighbours).unbind(dim=3)
+    return candidates.gather(2, smallest(x * x + y * y + z * z, k))
 
 
 @_or_twin
@@ -102,18 +114,17 @@ def smallest(values: Tensor, k: int) -> Tensor:
 
 @_or_twin
 def within(queries: Tensor, points: Tensor, radius: float, k: int) -> Tensor:
-    if points.shape[1] > _MOST_IN_REGISTERS:
-        return twins.within(queries, points, radius, k)
-    found, sizes = _indices(queries, queries.shape[1], k), _sizes_for_rows(points.shape[1])
-    counts = queries.shape[1], points.shape[1], k
-    _launch("within", _blocks(queries, sizes["ROWS"]), queries, points, found, radius * radius, *counts, **sizes)
+    found, counts = _indices(queries, queries.shape[1], k), (queries.shape[1], points.shape[1], k)
+    _launch(
+        "within", _blocks(queries, 4), queries, points, found, radius * radius, *counts, ROWS=4, COLUMNS=128, warps=1
+    )
     return found
 
 
 @_or_twin
 def fps(points: Tensor, count: int) -> Tensor:
-    if points.shape[1] > _MOST_IN_REGISTERS:
-        return twins.fps(points, count)
+    if points.shape[1] > _MOST_SAMPLED:
+        return _sample_in_tiles(points, points.new_zeros(len(points)), count, squarings=0)
     chosen = _indices(points, count)
     _launch("fps", len(points), points, chosen, points.shape[1], count, **_sizes_for_cloud(points))
     return chosen
@@ -121,12 +132,19 @@ def fps(points: Tensor, count: int) -> Tensor:
 
 @_or_twin
 def sparsest(points: Tensor, sharpness: Tensor, count: int) -> Tensor:
-    if points.shape[1] > _MOST_IN_REGISTERS:
-        return twins.sparsest(points, sharpness, count)
+    if points.shape[1] > _MOST_SAMPLED:
+        return _sample_in_tiles(points, sharpness / 2**SQUARINGS, count, SQUARINGS)
     chosen, sizes = _indices(points, count), _sizes_for_cloud(points) | {"SQUARINGS": SQUARINGS}
     _launch(
         "sparsest", len(points), points, sharpness / 2**SQUARINGS, chosen, points.shape[1], count, LEAST_BASE, **sizes
     )
+    return chosen
+
+
+def _sample_in_tiles(points: Tensor, slopes: Tensor, count: int, squarings: int) -> Tensor:
+    costs, chosen = points.new_zeros(points.shape[:2]), _indices(points, count)
+    values = points, slopes, costs, chosen, points.shape[1], count, LEAST_BASE
+    _launch("sample_in_tiles", len(points), *values, COLUMNS=_TILE, SQUARINGS=squarings, warps=16)
     return chosen
 
 

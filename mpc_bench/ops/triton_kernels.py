@@ -35,24 +35,47 @@ def _place(count, ROWS: tl.constexpr):
 
 
 @triton.jit
-def nearest(queries, points, found, query_count, point_count, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
-    cloud, rows = _place(query_count, ROWS)
-    x, y, z = _load(queries + cloud * query_count * 3, rows[:, None], query_count)
-    lanes = tl.arange(0, COLUMNS)[None, :]
-    # Each lane keeps its own best, so the loop has no reduction.
+def nearest(a, b, found, blocks, a_count, b_count, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    """Both directions from one pass over the distances. Each row of `a` gets its nearest row of `b` in `found`.
+
+    Each row of `b` gets the first row of the block of `a` that comes nearest, in `blocks`, below that distance's bits.
+    """
+    cloud, rows = _place(a_count, ROWS)
+    x, y, z = _load(a + cloud * a_count * 3, rows[:, None], a_count)
+    first_row, lanes = tl.min(rows, 0), tl.arange(0, COLUMNS)
+    # Each lane keeps its own best, so that direction has no reduction in the loop.
     best = tl.full((ROWS, COLUMNS), float("inf"), tl.float32)
     best_start = tl.zeros((ROWS, COLUMNS), tl.int32)
-    for start in range(0, point_count, COLUMNS):
-        px, py, pz = _load(points + cloud * point_count * 3, start + lanes, point_count)
+    for start in range(0, b_count, COLUMNS):
+        px, py, pz = _load(b + cloud * b_count * 3, start + lanes[None, :], b_count)
         squared = _squared(x, y, z, px, py, pz)
         closer = squared < best
         best, best_start = tl.where(closer, squared, best), tl.where(closer, start, best_start)
-    columns = tl.where(best == tl.min(best, 1)[:, None], best_start + lanes, point_count)
-    tl.store(found + cloud * query_count + rows, tl.minimum(tl.min(columns, 1), point_count - 1), rows < query_count)
+
+        # A positive float sorts like its bits. Few blocks beat the best so far, so few need the atomic.
+        least = tl.min(squared, 0)
+        claim = (least.to(tl.int32, bitcast=True).to(tl.int64) << 32) + first_row
+        places, is_real = blocks + cloud * b_count + start + lanes, start + lanes < b_count
+        tl.atomic_min(places, claim, (least <= _LARGEST) & (claim < tl.load(places, is_real, 0)), sem="relaxed")
+    columns = tl.where(best == tl.min(best, 1)[:, None], best_start + lanes[None, :], b_count)
+    tl.store(found + cloud * a_count + rows, tl.minimum(tl.min(columns, 1), b_count - 1), rows < a_count)
 
 
 @triton.jit
-def _to_all_points(queries, points, cloud, rows, columns, query_count, point_count):
+def nearest_in_block(a, b, blocks, a_count, b_count, ROWS: tl.constexpr, BLOCK: tl.constexpr):
+    """Replaces each claim that `nearest` left in `blocks` with the nearest row of that block."""
+    cloud, rows = _place(b_count, ROWS)
+    places = blocks + cloud * b_count + rows
+    first_rows = tl.load(places, rows < b_count, 0).to(tl.int32)
+    x, y, z = _load(b + cloud * b_count * 3, rows[:, None], b_count)
+    px, py, pz = _load(a + cloud * a_count * 3, first_rows[:, None] + tl.arange(0, BLOCK)[None, :], a_count)
+    squared = _squared(px, py, pz, x, y, z)
+    pick = tl.argmin(tl.where(squared <= _LARGEST, squared, float("inf")), 1)
+    tl.store(places, tl.minimum(first_rows + pick, a_count - 1), rows < b_count)
+
+
+@triton.jit
+def _to_columns(queries, points, cloud, rows, columns, query_count, point_count):
     """(ROWS, COLUMNS) squared distances, which are infinite past the cloud's end."""
     x, y, z = _load(queries + cloud * query_count * 3, rows[:, None], query_count)
     px, py, pz = _load(points + cloud * point_count * 3, columns, point_count)
@@ -73,7 +96,7 @@ def _store_least(values, columns, count, k, places, is_row):
 def knn(queries, points, found, query_count, point_count, k, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
     cloud, rows = _place(query_count, ROWS)
     columns = tl.arange(0, COLUMNS)[None, :]
-    squared = _to_all_points(queries, points, cloud, rows, columns, query_count, point_count)
+    squared = _to_columns(queries, points, cloud, rows, columns, query_count, point_count)
     _store_least(squared, columns, point_count, k, found + (cloud * query_count + rows) * k, rows < query_count)
 
 
@@ -88,15 +111,17 @@ def smallest(values, found, row_count, count, k, ROWS: tl.constexpr, COLUMNS: tl
 @triton.jit
 def within(queries, points, found, limit, query_count, point_count, k, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
     cloud, rows = _place(query_count, ROWS)
-    columns = tl.arange(0, COLUMNS)[None, :]
-    hits = _to_all_points(queries, points, cloud, rows, columns, query_count, point_count) < limit
-    left = tl.where(hits, columns, point_count)
-    first = tl.min(left, 1) % point_count
-    for rank in range(k):
-        pick = tl.min(left, 1)
-        place = found + (cloud * query_count + rows) * k + rank
-        tl.store(place, tl.where(pick < point_count, pick, first), rows < query_count)
-        left = tl.where(left == pick[:, None], point_count, left)
+    lanes, places = tl.arange(0, COLUMNS)[None, :], found + (cloud * query_count + rows[:, None]) * k
+    is_row = rows[:, None] < query_count
+    so_far, first = tl.zeros((ROWS, 1), tl.int32), tl.full((ROWS, COLUMNS), point_count, tl.int32)
+    for start in range(0, point_count, COLUMNS):
+        hits = _to_columns(queries, points, cloud, rows, start + lanes, query_count, point_count) < limit
+        ranks = so_far + tl.cumsum(hits.to(tl.int32), 1)
+        tl.store(places + ranks - 1, start + lanes, is_row & hits & (ranks <= k))
+        so_far, first = tl.max(ranks, 1)[:, None], tl.minimum(first, tl.where(hits, start + lanes, point_count))
+    for start in range(0, k, COLUMNS):
+        is_empty = (start + lanes >= so_far) & (start + lanes < k)
+        tl.store(places + start + lanes, tl.min(first, 1)[:, None] % point_count, is_row & is_empty)
 
 
 @triton.jit
@@ -116,6 +141,15 @@ def fps(points, chosen, point_count, count, COLUMNS: tl.constexpr):
 
 
 @triton.jit
+def _falloff(squared, slope, least_base, SQUARINGS: tl.constexpr):
+    base = 1 - squared * slope
+    falloff = tl.where(base > least_base, base, least_base)
+    for _ in tl.static_range(SQUARINGS):
+        falloff = falloff * falloff
+    return falloff
+
+
+@triton.jit
 def sparsest(points, slopes, chosen, point_count, count, least_base, COLUMNS: tl.constexpr, SQUARINGS: tl.constexpr):
     cloud, columns = tl.program_id(0).to(tl.int64), tl.arange(0, COLUMNS)
     points += cloud * point_count * 3
@@ -126,12 +160,43 @@ def sparsest(points, slopes, chosen, point_count, count, least_base, COLUMNS: tl
     for step in range(count):
         tl.store(chosen + cloud * count + step, pick)
         px, py, pz = _load(points, pick, point_count)
-        base = 1 - _squared(px, py, pz, x, y, z) * slope
-        falloff = tl.where(base > least_base, base, least_base)
-        for _ in tl.static_range(SQUARINGS):
-            falloff = falloff * falloff
+        falloff = _falloff(_squared(px, py, pz, x, y, z), slope, least_base, SQUARINGS)
         densities = tl.where(columns == pick, float("inf"), densities + falloff)
         pick = tl.argmin(densities, 0).to(tl.int32)
+
+
+@triton.jit
+def sample_in_tiles(
+    points, slopes, costs, chosen, point_count, count, least_base, COLUMNS: tl.constexpr, SQUARINGS: tl.constexpr
+):
+    """`sparsest`, or with no SQUARINGS `fps`, of a cloud that is too large for the registers.
+
+    The point of least cost comes next. `costs` is in memory, and has each point's density, or minus its gap.
+    """
+    cloud, lanes = tl.program_id(0).to(tl.int64), tl.arange(0, COLUMNS)
+    points += cloud * point_count * 3
+    costs += cloud * point_count
+    slope, pick = tl.load(slopes + cloud), tl.zeros((), tl.int32)
+    for step in range(count):
+        px, py, pz = _load(points, pick, point_count)
+        best, best_start = tl.full((COLUMNS,), float("inf"), tl.float32), tl.zeros((COLUMNS,), tl.int32)
+        for start in range(0, point_count, COLUMNS):
+            columns = start + lanes
+            x, y, z = _load(points, columns, point_count)
+            squared, cost = _squared(px, py, pz, x, y, z), tl.load(costs + columns, columns < point_count, float("inf"))
+            if SQUARINGS:
+                first = tl.where(_is_finite(x, y, z), 0.0, _LARGEST)
+                later = cost + _falloff(squared, slope, least_base, SQUARINGS)
+            else:
+                first = tl.where(_is_finite(x, y, z), -float("inf"), 1.0)
+                later = tl.where(-squared > cost, -squared, cost)
+            cost = tl.where(step == 0, first, tl.where(columns == pick, float("inf"), later))
+            tl.store(costs + columns, cost, columns < point_count)
+            lower = (cost < best) & (columns < point_count)
+            best, best_start = tl.where(lower, cost, best), tl.where(lower, start, best_start)
+        pick = tl.min(tl.where(best == tl.min(best, 0), best_start + lanes, point_count - 1), 0)
+        tl.store(chosen + cloud * count + step, pick)
+        tl.debug_barrier()  # a cost may be read by another thread than the one that wrote it
 
 
 @triton.jit
