@@ -5,10 +5,11 @@ import csv
 import numpy as np
 import pytest
 import torch
-from helpers import batch, network_for, own_module, run_cli
+from helpers import batch, finish, format_of, network_for, own_module, run_cli, start
 from torch import nn
 from torch.distributions import Normal
 from torch.nn import functional
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from mpc_bench import blocks
 from mpc_bench.baselines import NETWORKS, network_class
@@ -22,13 +23,17 @@ from mpc_bench.blocks.folding import square_grid
 from mpc_bench.blocks.neighbourhoods import max_over_edges
 from mpc_bench.blocks.proxies import GroupNormEdgeConvolution
 from mpc_bench.datasets.batches import Labelled
+from mpc_bench.datasets.specimen import specimens
 from mpc_bench.errors import UserError
 from mpc_bench.loading.costs import count_cost, measure_cost
 from mpc_bench.loading.model import Model
+from mpc_bench.loading.networks import make_model
 from mpc_bench.loading.presets import SCHEDULES, resolve_settings
+from mpc_bench.ops import cuda
 from mpc_bench.records.methods import METHODS
 from mpc_bench.runtime.world import World
 from mpc_bench.training.optimisers import learning_rate
+from mpc_bench.workflows.network_sizes import PRESETS, measured_sizes, stored_sizes
 from mpc_bench.workflows.train import config_settings
 
 # The parameters that get a gradient in each network's published code, and ours.
@@ -329,6 +334,41 @@ def test_vrcnets_attention_shares_each_weight_among_eight_channels():
     weights = layer.weigh(relations.relu()).view(1, 10, 4, 2).repeat(1, 1, 1, 8)
     plain = features + layer.out((weights * layer.value(theirs)).sum(dim=2).relu())
     torch.testing.assert_close(layer(points, features), plain)
+
+
+def test_the_stored_sizes_are_those_of_the_networks():
+    """If not, run `python -m mpc_bench.workflows.network_sizes`."""
+    stored, measured = stored_sizes(), measured_sizes()
+    assert (list(stored), PRESETS) == (list(measured), tuple(SCHEDULES))
+    for key, (inputs, (parameters, flops, _)) in measured.items():
+        assert stored[key] == (inputs, (parameters, pytest.approx(flops, rel=0.01), None)), key
+
+
+def test_models_does_not_wait_for_torch():
+    assert "torch" not in finish(start("models", env={"PYTHONPROFILEIMPORTTIME": "1"}))
+
+
+@pytest.mark.parametrize("points", [8192, 16_384])
+def test_no_op_falls_back_on_cuda_at_the_sizes_of_the_fields_datasets(points, monkeypatch):
+    """Each call that a network's loss makes, on no data, goes to the CUDA launcher, which launches nothing."""
+    meta, wanted, launched = torch.device("meta"), format_of(points)._replace(partial_points=2048), set()
+
+    class OnCuda(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, arguments=(), options=None):
+            if op.namespace == "mpc_bench":
+                getattr(cuda, op.overloadpacket.__name__)(*arguments)
+            return op(*arguments, **options or {})
+
+    monkeypatch.setattr(cuda, "_launch", lambda kernel, *_, **__: launched.add(kernel))
+    monkeypatch.setattr(cuda, "twins", None)
+    monkeypatch.setattr(cuda, "failures", {})
+    labelled = specimens(2, wanted, meta)
+    for name in NETWORKS:
+        with meta:
+            model = make_model(resolve_settings({"model": name}), wanted, device=meta)
+        with OnCuda():
+            model.loss(labelled, torch.ones((), device=meta))
+    assert {"nearest", "knn", "fps", "sample_in_tiles"} <= launched
 
 
 def test_models_lists_every_network():

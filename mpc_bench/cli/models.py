@@ -26,7 +26,6 @@ def command(
       mpc-bench models duinnet xmfnet --preset paper --latency --out efficiency.tex
       mpc-bench models --copy snowflakenet --out mine.py
     """
-    from mpc_bench.runtime.world import alone
     from mpc_bench.workflows.models import copy_network, models_table
 
     if copy:
@@ -35,6 +34,11 @@ def command(
         code = copy_network(copy, options.with_suffix(given["out"], ".py"), given["overwrite"])
         click.echo(f"Wrote {given['out']}. To train it:\n  mpc-bench train --model {shlex.quote(code)} --preset small")
         return
-    with alone(device if latency else "cpu") as world:
-        table = models_table(names, preset, task, world if latency else None)
+    if latency:
+        from mpc_bench.runtime.world import alone
+
+        with alone(device) as world:
+            table = models_table(names, preset, task, world)
+    else:
+        table = models_table(names, preset, task, None)
     options.write_tables([table], **given)
