@@ -9,7 +9,9 @@ from common import arguments, head, row
 import mpc_bench
 
 CHANGES: dict[str, dict[str, Any]] = {
-    "whole": {},
+    "whole": {"network": {"seed_sets": 4}},
+    "one-seed-set": {},
+    "search": {"network": {"search_width": 24}},
     "no-image": {"network": {"image": False}},
     "cameras-frame": {"network": {"own_frame": False}},
     "no-mirrors": {"network": {"mirrors": False}},
@@ -26,6 +28,7 @@ if __name__ == "__main__":
     head("Variant", "CD", "FS")
     for name, change in list(CHANGES.items())[: 1 if given.quick else None]:
         settings = {"preset": "small", "steps": 1 if given.quick else 500, "device": "cpu"} | change
+        settings["network"] = {"seed_sets": 1} | change.get("network", {})
         run = mpc_bench.train("frustum", given.data, out=given.work / ("quick" if given.quick else name), **settings)
         mean = mpc_bench.evaluate(run, given.data, split="val", device="cpu").mean
         row(name, 1000 * mean.cd_l2, f"{mean.fscore:.3f}")

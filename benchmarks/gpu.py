@@ -16,24 +16,21 @@ from mpc_bench.ops import cuda, twins
 from mpc_bench.runtime.world import World, join_world
 
 
-def cdist_chamfer(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    distances = torch.cdist(a, b)
-    return distances.amin(dim=2).square().mean(dim=1) + distances.amin(dim=1).square().mean(dim=1)
-
-
 def kernels(world: World, quick: bool) -> bool:
-    """Whether these five gave their twins' values at full size. The tests hold the other kernels to theirs."""
+    """Whether these gave their twins' values at full size. The tests hold the other kernels to theirs."""
     a, b = torch.rand(2, *((2, 64) if quick else (32, 2048)), 3, device=world.device)
     count, agreed = a.shape[1], True
 
     def milliseconds(function, *values) -> float:
         return 1000 * best_seconds(lambda: (function(*values), world.synchronize()), 3)
 
-    head("Op, batch of 32", "Equal to its twin", "Ours, ms", "Twin, ms", "Times as fast")
+    head("Op, batch of 32", "Equal to its twin", "Milliseconds")
     for name, *values in [
         ("nearest", a, b),
         ("knn", a[:, : count // 4].contiguous(), b, 16),
         ("fps", torch.cat([a, b], dim=1), count),
+        ("fps", torch.rand(len(a), 9 * count, 3, device=world.device), count),
+        ("within", a[:, : count // 4].contiguous(), b, 0.2, 32),
         ("spanning_tree", a.view(-1, count // 8, 3)),
         ("match", a, b, 0.005, 50),
     ]:
@@ -41,10 +38,8 @@ def kernels(world: World, quick: bool) -> bool:
         ours, theirs = (torch.cat(list(function(*values))) for function in pair)
         equal = (ours == theirs).float().mean().item()
         agreed &= equal > 0.999  # exact ties may be ordered differently
-        ours, theirs = (milliseconds(function, *values) for function in pair)
-        row(name, f"{equal:.3%}", ours, theirs, theirs / ours)
-    ours, theirs = milliseconds(mpc_bench.chamfer, a, b), milliseconds(cdist_chamfer, a, b)
-    row("chamfer, against torch.cdist", "", ours, theirs, theirs / ours)
+        row(f"{name}, {values[0].shape[1]:,} points", f"{equal:.3%}", milliseconds(pair[0], *values))
+    row("chamfer", "", milliseconds(mpc_bench.chamfer, a, b))
     return agreed
 
 

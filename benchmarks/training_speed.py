@@ -1,14 +1,12 @@
-"""Samples a second of each network, loading included, beside what a user would write.
+"""Samples a second of each network, loading included, beside a baseline.
 
-That peer is the same network, in float32, neither compiled nor replayed, with each op as its plain torch twin.
+That is the same network with the same compiled ops, but eager and in float32. Scoring always runs so, and has no ratio.
 """
 
 import tempfile
 import time
-from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
-from unittest import mock
 
 import torch
 from common import add_networks, arguments, chosen_networks, head, procedural_dataset, row
@@ -19,17 +17,12 @@ from mpc_bench.evaluation.metrics import Scorer
 from mpc_bench.evaluation.predictor import Predictor
 from mpc_bench.evaluation.tally import Tally
 from mpc_bench.loading.presets import resolve_settings
-from mpc_bench.ops import library, twins
 from mpc_bench.runtime.precision import fastest_convolutions
 from mpc_bench.runtime.world import World, alone
 from mpc_bench.training.budget import plan_steps
 from mpc_bench.training.trainer import Trainer
 
 PLAIN = {"precision": "float32", "compile": False}
-
-
-def on_twins():
-    return mock.patch.object(library, "_run", lambda name, *values: getattr(twins, name)(*values))
 
 
 def rate(stream, work, world: World, seconds: float) -> float:
@@ -74,33 +67,19 @@ def scoring_rate(trainer: Trainer, seconds: float) -> float:
 
 def report(data: Path, world: World, names: list[str], settings: dict, seconds: float) -> None:
     on_gpu = world.device.type == "cuda"
-    head(
-        "Network",
-        "Precision",
-        "Compiled",
-        "Training",
-        "Peer",
-        "Times as fast",
-        "Scoring",
-        "Peer",
-        "Times as fast",
-        "Peak GPU GB",
-    )
+    head("Network", "Precision", "Compiled", "Training", "Baseline", "Times as fast", "Scoring", "Peak GPU GB")
     for name in names:
         rates = []
-        for is_peer in True, False:
+        for changes in PLAIN, {}:
             if on_gpu:
                 torch.cuda.empty_cache()
                 torch.cuda.reset_peak_memory_stats()
-            chosen = resolve_settings({"model": name}, settings, PLAIN if is_peer else {})
-            trainer = Trainer(chosen, open_dataset(data), world)
-            with on_twins() if is_peer else nullcontext():
-                rates.append((training_rate(trainer, seconds), scoring_rate(trainer, seconds / 2)))
-        cells = [
-            cell for peer, ours in zip(*rates, strict=True) for cell in (f"{ours:,.1f}", f"{peer:,.1f}", ours / peer)
-        ]
+            trainer = Trainer(resolve_settings({"model": name}, settings, changes), open_dataset(data), world)
+            rates.append(training_rate(trainer, seconds))
+        (baseline, ours), scoring = rates, scoring_rate(trainer, seconds / 2)
         peak = torch.cuda.max_memory_allocated() / 1e9 if on_gpu else ""
-        row(name, trainer.precision, "yes" if trainer.is_compiled else "no", *cells, peak)
+        is_compiled = "yes" if trainer.is_compiled else "no"
+        row(name, trainer.precision, is_compiled, f"{ours:,.1f}", f"{baseline:,.1f}", ours / baseline, scoring, peak)
 
 
 if __name__ == "__main__":
@@ -109,6 +88,7 @@ if __name__ == "__main__":
     parser.add_argument("--batch-size", type=int, help="in place of the preset's")
     parser.add_argument("--compile", action="store_true", help="also on a CPU")
     add_networks(parser)
+    parser.add_argument("--seconds", type=float, default=10, help="of each training that is timed")
     parser.add_argument("--device")
     given = parser.parse_args()
     torch.set_num_threads(1)
@@ -119,4 +99,4 @@ if __name__ == "__main__":
         settings |= {"preset": "small", "compile": False}
     with alone(given.device) as world, tempfile.TemporaryDirectory() as folder:
         data = procedural_dataset(Path(folder), given.quick)
-        report(data, world, chosen_networks(given), settings, 0 if given.quick else 10)
+        report(data, world, chosen_networks(given), settings, 0 if given.quick else given.seconds)

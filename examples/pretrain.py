@@ -42,7 +42,6 @@ RECIPE = {
         "relative_loss": True,
         "miss_weight": 1.0,
         "sharpness": 1.5,
-        "seed_sets": 4,
     },
 }
 

@@ -131,6 +131,8 @@ def test_every_command_runs(page, workplace, monkeypatch):
         words = [str(match) for word in words for match in (Path().glob(word) if "*" in word else [word])]
         if program == "make":  # what runs this test cannot be run by it; the demo has its own below
             subprocess.run(["make", "--dry-run", "-C", ROOT, *words], check=True, capture_output=True)
+        elif program == "touch":
+            Path(*words).touch()
         elif program == "python":
             quick = ["--quick"] * words[0].startswith("benchmarks")
             done = subprocess.run([sys.executable, *words, *quick], capture_output=True, text=True)

@@ -50,7 +50,8 @@ class DepthImage:
     def view(self, mask: np.ndarray | None = None) -> DepthView:
         pixels = self.depths > 0
         if mask is not None:
-            mask = mask & ~_spilt(self.depths, mask & pixels, self.intrinsics.fx)
+            mask, window = mask.copy(), window_about(mask)
+            mask[window] &= ~_spilt(self.depths[window], mask[window] & pixels[window], self.intrinsics.fx)
             pixels &= mask
         if not pixels.any():
             raise UserError(f"The depth image has no depth above 0{'' if mask is None else ' inside the mask'}.")
@@ -102,6 +103,12 @@ def _depths(pixels: np.ndarray) -> np.ndarray:
     if not all(np.array_equal(pixels[..., 0], other, equal_nan=True) for other in pixels[..., 1:3].transpose(2, 0, 1)):
         raise UserError("The depth image has channels that differ. Give one depth for each pixel.")
     return pixels[..., 0]
+
+
+def window_about(pixels: np.ndarray) -> tuple[slice, ...]:
+    """The least part of an (H, W) image that holds all of its true pixels."""
+    used = [np.flatnonzero(pixels.any(axis=axis)) for axis in (1, 0)]
+    return tuple(slice(places[0], places[-1] + 1) if len(places) else slice(None) for places in used)
 
 
 def _spilt(depths: np.ndarray, inside: np.ndarray, focal: float) -> np.ndarray:

@@ -60,6 +60,8 @@ def read_mask(given: Pixels, shape: tuple[int, ...], has_labels: bool = False) -
         raise UserError(
             f"The mask is {pixels.shape[1]} x {pixels.shape[0]} pixels, and the depth image {shape[1]} x {shape[0]}."
         )
+    if pixels.dtype == bool and pixels.shape[2] == 1:
+        return _one_object(pixels[..., 0])
     pixels, opaque = np.nan_to_num(pixels), None
     if pixels.shape[2] in (2, 4):
         pixels, alpha = pixels[..., :-1], pixels[..., -1]

@@ -10,6 +10,7 @@ from scipy import ndimage
 
 from mpc_bench.errors import UserError
 from mpc_bench.progress import say
+from mpc_bench.scans.depth_images import window_about
 
 _JUMP, _STEEPEST = 0.02, 5  # neighbours lie apart by this share of their depth, and by so many pixels' widths
 _MOST_JUMPS = 0.5
@@ -25,12 +26,13 @@ def require_one_object(
     points: np.ndarray, pixels: np.ndarray, surface: np.ndarray, is_masked: bool, causes: str
 ) -> None:
     """`points` are in the sensor's frame, one for each of the (H, W) `pixels`. `surface` lacks their outliers."""
-    fault = _roughness(points, pixels) or _layers(points, surface) or _open_border(pixels, is_masked)
+    own = pixels[window_about(pixels)]
+    fault = _roughness(points, own) or _layers(points, surface) or _open_border(pixels, is_masked)
     if fault:
         raise UserError(f"The pixels do not form one object's surface: {fault}.\n{causes}")
     if not is_masked and pixels.mean() > 0.5:
         say("Most pixels have a depth, and all are taken for the object. If some are its background, remove them.")
-    elif _is_in_pieces(pixels):  # which are all that is seen of an object behind another, so they cannot be refused
+    elif _is_in_pieces(own):  # which are all that is seen of an object behind another, so they cannot be refused
         say("The pixels lie in separate pieces, which are taken for parts of one object.")
 
 

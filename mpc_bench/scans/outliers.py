@@ -58,13 +58,15 @@ def _radius_of_the_bulk(ascending: np.ndarray) -> float:
 
 
 def _have_company(points: np.ndarray) -> np.ndarray:
-    distinct, places = np.unique(points, axis=0, return_inverse=True)  # a point's copies are no neighbours
-    spacing = _spacing(distinct)
-    return (spacing <= _lonely_from(spacing))[places.ravel()]
+    # A point's copies are no neighbours. One number for each point tells them, and sorts far faster than three.
+    keys = points[:, 0] + np.pi * points[:, 1] + np.e**2 * points[:, 2]
+    _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
+    spacing = _spacing(points[firsts])
+    return (spacing <= _lonely_from(spacing))[places]
 
 
 def _spacing(distinct: np.ndarray) -> np.ndarray:
-    return KDTree(distinct).query(distinct, [min(_NEIGHBOURS + 1, len(distinct))])[0][:, 0]
+    return KDTree(distinct, balanced_tree=False).query(distinct, [min(_NEIGHBOURS + 1, len(distinct))])[0][:, 0]
 
 
 def _lonely_from(spacing: np.ndarray) -> float:

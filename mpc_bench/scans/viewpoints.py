@@ -20,7 +20,7 @@ UPRIGHT = {"z": np.eye(3), "y": about_x(90)}
 SENSOR_FRAMES = {"opencv": ((0, -1, 0), (0, 0, 1)), "opengl": ((0, 1, 0), (0, 0, -1))}
 
 _FOR_FRAMES, _FOR_DIRECTIONS = 820, 2000  # points
-_ROLLS = range(-30, 31, 3)  # degrees
+_ROLLS, _FINER = range(-30, 31, 6), 3  # degrees; the best roll is then tried that much to either side
 _PER_DEGREE_OF_ROLL, _FROM_BELOW = 0.012, 0.3  # what a frame's score loses
 _DIRECTIONS, _DISTANCE, _BINS, _BEHIND = 400, 3.3, 56, 0.07
 _HIDDEN, _BULGE, _SIDE, _BELOW = 40, 1.9, 3.7, 10  # the cues to a direction, weighted by a fit to training scans
@@ -103,14 +103,19 @@ def _roll_and_elevation(visible: VisiblePoints) -> tuple[float, float]:
     """Of the camera whose frame the points are in, against the object's own axes."""
     _, up, back = torch.eye(3)[:, None]
     picture, normals, level = from_depths(visible.points, back, up), normal_projections(visible), candidate_frames()
-    rolls = torch.from_numpy(np.stack([about_z(roll) for roll in _ROLLS])).float()
-    frames = (level @ rolls[:, None]).flatten(0, 1)
-    scores = frame_scores(frames[None], visible.points, normals, picture, centred=False).view(len(rolls), -1)
     cosines, sines = level[:, 1, 1], level[:, 1, 2]
-    scores += LEVEL_BONUS * cosines - _FROM_BELOW * (-sines).clamp(min=0)
-    scores -= _PER_DEGREE_OF_ROLL * torch.tensor(_ROLLS).abs()[:, None]
-    roll, best = divmod(int(scores.argmax()), len(level))
-    return _ROLLS[roll], float(torch.atan2(sines[best], cosines[best]).rad2deg())
+
+    def best_of(rolls: Sequence[int]) -> tuple[int, float]:
+        turns = torch.from_numpy(np.stack([about_z(roll) for roll in rolls])).float()
+        frames = (level @ turns[:, None]).flatten(0, 1)
+        scores = frame_scores(frames[None], visible.points, normals, picture, centred=False).view(len(rolls), -1)
+        scores += LEVEL_BONUS * cosines - _FROM_BELOW * (-sines).clamp(min=0)
+        scores -= _PER_DEGREE_OF_ROLL * torch.tensor(rolls).abs()[:, None]
+        roll, best = divmod(int(scores.argmax()), len(level))
+        return rolls[roll], float(torch.atan2(sines[best], cosines[best]).rad2deg())
+
+    roll, _ = best_of(_ROLLS)
+    return best_of([roll - _FINER, roll, roll + _FINER])
 
 
 def unitless(scan: np.ndarray) -> Tensor:

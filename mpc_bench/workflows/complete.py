@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from torch import nn
 
 from mpc_bench.errors import UserError
 from mpc_bench.geometry.mesh import Mesh
+from mpc_bench.loading.model import Model
 from mpc_bench.loading.named_models import ModelLike, NamedModel, device_of, open_model
 from mpc_bench.loading.stored_runs import TrainedModel
 from mpc_bench.progress import say
@@ -152,14 +154,15 @@ class ScanJob:
             require_mesher()
 
     def completer(self, device: torch.device) -> Completer:
-        model = PRETRAINED_RUN if self.model is None else self.model
-        opened = open_model(NamedModel(model, self.arguments, self.network, self.accept_code_change), device)
-        run = opened.run.record if opened.run else None
-        if isinstance(model, TrainedModel):  # even if its weights have been changed since
-            run = model.run.record
-        if run is None:
-            return Completer(opened, SampleFormat(), device)
-        return Completer(opened, run.format, device)
+        is_as_it_is = not self.arguments and self.network is None
+        if is_as_it_is and isinstance(self.model, TrainedModel):  # even if its weights have been changed since
+            opened = self.model.model
+        elif is_as_it_is and self.model is None:
+            opened = _pretrained(device)
+        else:
+            model = PRETRAINED_RUN if self.model is None else self.model
+            opened = open_model(NamedModel(model, self.arguments, self.network, self.accept_code_change), device)
+        return Completer(opened, opened.run.record.format if opened.run else SampleFormat(), device)
 
     def run(self, scan: Scan, completer: Completer) -> Completion:
         needs, capture = completer.model.needs, self.capture
@@ -255,6 +258,11 @@ class ScanJob:
     def _given_photo(self) -> Image.Image | Path | np.ndarray:
         assert self.image is not None
         return self.image if isinstance(self.image, Image.Image) else _path_or_array(self.image)
+
+
+@cache
+def _pretrained(device: torch.device) -> Model:
+    return open_model(NamedModel(PRETRAINED_RUN), device)
 
 
 def _path_or_array(given: Values) -> Path | np.ndarray:

@@ -1,6 +1,7 @@
 """Completing scans from files into files, with one model for them all."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -41,13 +42,12 @@ class FileJob:
         suffixes = READERS if capture.intrinsics is None else DEPTH_SUFFIXES
         scans = find_scans(paths, suffixes, (capture.mask, self.job.image))
         self._taken = {scan.resolve() for scan in scans}
-        with using_twins():
-            _ = self.completer  # a fault of the model's is not each scan's
+        _ = self.completer  # a fault of the model's is not each scan's
         failed = []
         for scan, name in zip(scans, output_names(scans, suffix), strict=True):
             say(f"Completing {scan}")
             try:
-                self.into_file(scan, folder / name)
+                self.into_file(scan, folder / name, is_one_of_many=True)
             except (OSError, UserError) as error:
                 say(f"Error in {scan}: {error}")
                 failed.append(scan)
@@ -55,12 +55,12 @@ class FileJob:
             rest = " The others are written." if len(failed) < len(scans) else ""
             raise UserError(f"{len(failed):,} of {len(scans):,} scans failed: {some_of(failed, 10)}.{rest}")
 
-    def into_file(self, scan: Path, out: Path) -> None:
+    def into_file(self, scan: Path, out: Path, is_one_of_many: bool = False) -> None:
         """With the label "all", `out` gets the whole scene, and each object also a file of its own."""
         picture, job = out.with_name(f"{out.name}.png"), self._for(scan)
         self._require_free(out, picture)
         failed: list[int] = []
-        with using_twins():
+        with nullcontext() if is_one_of_many or job.capture.label == "all" else using_twins():
             if job.capture.label == "all":
                 scene = job.run_scene(scan, self.completer)
                 results = {out.with_stem(f"{out.stem}-{label}"): one.result for label, one in scene.objects.items()}

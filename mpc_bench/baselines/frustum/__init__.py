@@ -128,7 +128,7 @@ class Frustum(nn.Module):
         distort: bool = True,
         relative_loss: bool = False,
         sharpness: float = 1.25,
-        seed_sets: Count = 1,
+        seed_sets: Count = 4,
     ) -> None:
         super().__init__()
         # Below 24 the coarse level is 2 x 2 x 2, where torch's CPU convolution gives wrong gradients in bfloat16.

@@ -77,7 +77,7 @@ class SeedEdgeConvolution(nn.Module):
 def relaxed(points: Tensor, dense: Tensor) -> Tensor:
     """Lloyd's relaxation: each of (B, N, 3) points moves to the mean of the (B, M, 3) points that are nearest to it."""
     for _ in range(_LLOYD_STEPS):
-        owners = ops.nearest(dense, points)[0]
+        owners = ops.knn(dense, points, 1)[..., 0]
         offsets = functional.pad(dense - ops.gather(points, owners), (0, 1), value=1.0)
         sums = sums_by_row(offsets, owners, points.shape[1])
         points = points + sums[..., :3] / sums[..., 3:].clamp(min=1)

@@ -36,7 +36,7 @@ class Settings(Record):
     furniture: tuple[str, ...] = ()
     up: Literal["y", "z"] = "z"
     scans: PositiveInt = 8
-    validation_share: Annotated[float, Field(ge=0, lt=1)] = Recipe().validation_share
+    validation_share: Annotated[float, Field(ge=0, le=0.5)] = Recipe().validation_share
 
 
 def is_simulated(folder: Path) -> bool:
