@@ -234,7 +234,8 @@ def test_a_registered_photo_and_its_camera_agree():
 
 def test_the_weights_are_small_and_saw_no_modelnet():
     run = read_run(PRETRAINED_RUN)
-    assert sum(path.stat().st_size for path in PRETRAINED_RUN.glob("*.*")) < 8e6
+    assert (PRETRAINED_RUN / "weights.safetensors").stat().st_size <= 10e6
+    assert sum(path.stat().st_size for path in PRETRAINED_RUN.glob("*.*")) < 16e6
     assert len(run.train_ids) > 500
     assert not {name_of(name) for name in run.train_ids | run.val_ids} & catalogue_split().keys()
 

@@ -66,6 +66,9 @@ def stand_ins(tmp_path_factory):
     write_pairs(root / "my-pairs")
     write_shapes(root / "my-meshes", "table", 2, 1)
     write_shapes(root / "my-meshes", "chair", 0, 1)
+    for number, side in enumerate(["train", "train", "test"]):  # none of which `pretrained` has seen
+        (root / "my-objects/car" / side).mkdir(parents=True, exist_ok=True)
+        (root / f"my-objects/car/{side}/mine-{number}.off").write_bytes(to_off(make_shape("car", number, seed=5)))
     trimesh.PointCloud(trimesh.Trimesh(*make_shape("chair", 9)).sample(3000)).export(root / "scan.ply")
     Image.new("RGB", (640, 480), "grey").save(root / "photo.jpg")
     write_depth_scans(root)

@@ -259,7 +259,7 @@ def test_the_view_study_takes_each_samples_best_and_worst_image(data):
     assert (random["cd_l2"] <= worst["cd_l2"]).all()
     scores = []
     for view in range(4):
-        partial, pixels, truth, _ = mpc_bench.load(data).read(Choice(best["id"][0], best["view"][0], view))
+        partial, pixels, truth, *_ = mpc_bench.load(data).read(Choice(best["id"][0], best["view"][0], view))
         scores.append(true_scores(partial * pixels.mean() / 255, truth)[0])
     assert (best["cd_l2"][0], worst["cd_l2"][0]) == pytest.approx((min(scores), max(scores)), rel=1e-4)
     assert best["image_view"][0] == np.argmin(scores)

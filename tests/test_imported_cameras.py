@@ -31,7 +31,7 @@ def project(cloud, camera):
 
 def assert_fills_its_silhouettes(dataset, object_id, training):
     for view in range(32):
-        _, complete, camera = dataset.geometry(Choice(object_id, 0, view), False, training)
+        _, complete, camera, _ = dataset.geometry(Choice(object_id, 0, view), False, training)
         mask = dataset.image(object_id, view)[0] > 0
         pixels = project(complete, camera)[:, :2]
         assert binary_dilation(mask, np.ones((3, 3)))[tuple(pixels.astype(int).T[::-1])].mean() > 0.98
@@ -61,7 +61,7 @@ def test_the_fit_finds_another_distance_and_field_of_view(meshes):
     assert imported.store.manifest.camera_fit.share > 0.99
     for view in range(32):
         choice = Choice(built.store.ids[view % 3], 0, view)
-        true, found = (project(*dataset.geometry(choice, False, False)[1:]) for dataset in (built, imported))
+        true, found = (project(*dataset.geometry(choice, False, False)[1:3]) for dataset in (built, imported))
         np.testing.assert_allclose(found[0, :2], true[0, :2], atol=1)  # both clouds start with the same point
         assert found[0, 2] == pytest.approx(true[0, 2], abs=0.07)
 

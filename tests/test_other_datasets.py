@@ -205,7 +205,7 @@ def test_vipc_refuses_views_that_a_run_trained_on(vipc):
 
 def test_a_vipc_sample_has_the_camera_of_its_rendering(vipc):
     dataset = VipcDataset(vipc)
-    _, complete, camera = dataset.geometry(Choice("airplane/a1", 1, 7), False, False)
+    _, complete, camera, _ = dataset.geometry(Choice("airplane/a1", 1, 7), False, False)
     metadata = np.loadtxt(vipc / "ShapeNetViPC-View/02691156/a1/rendering/rendering_metadata.txt")
     azimuth, elevation, _, distance, _ = metadata[7]
     truth = pickle.loads((vipc / "ShapeNetViPC-GT/02691156/a1/07.dat").read_bytes())

@@ -1,5 +1,6 @@
 """The simulated sensor against closed forms and trimesh, and a folder of meshes as a dataset."""
 
+import shutil
 from pathlib import Path
 
 import h5py
@@ -24,7 +25,7 @@ from mpc_bench.geometry.mesh import join
 from mpc_bench.scans.depth_images import read_depth_image
 
 BRICK = box(-3, 3, -2, 2, -1, 1)
-NETWORK = {"depth_image": True, "search_width": 8, "side": 24, "width": 16, "point_width": 16, "keep_input": False}
+NETWORK = {"search_width": 8, "side": 24, "width": 16, "point_width": 16, "keep_input": False}
 
 
 @pytest.fixture(scope="module")
@@ -192,8 +193,14 @@ def test_a_mistake_in_the_settings_is_named(folder, settings, cause):
     assert cause in message
 
 
-def test_a_damaged_mesh_is_named_and_a_flat_one_is_scanned(folder):
+def test_a_damaged_or_invisible_mesh_is_named_and_a_flat_one_is_scanned(folder):
     Path("things/bottle/test/sheet.off").write_text("OFF\n3 1 0\n0 0 0\n1 0 0\n0 1 0\n3 0 1 2\n")
     assert np.isfinite(mpc_bench.evaluate("input", folder).mean.cd_l2)
-    Path("things/bottle/test/sheet.off").write_text("OFF\n3 1 0\n0 0 0\n")
-    assert "sheet.off" in run_cli("evaluate --model input --data things", fails=True)
+    for damaged in "OFF\n3 1 0\n0 0 0\n", "OFF\n3 1 0\n0 0 0\n1 0 0\n0 1e-6 0\n3 0 1 2\n":
+        Path("things/bottle/test/sheet.off").write_text(damaged)
+        assert "sheet.off" in run_cli("evaluate --model input --data things", fails=True)
+
+
+def test_a_test_mesh_that_is_a_copy_of_a_training_one_is_counted(folder):
+    shutil.copy("things/chair/train/procedural_chair_001.off", "things/chair/test/again.off")
+    assert mpc_bench.evaluate("input", folder).copied_objects == 1

@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 import requests
 
-from mpc_bench.errors import UserError
+from mpc_bench.errors import ContentError, UserError
 from mpc_bench.files import file_digest, write_atomically
 from mpc_bench.geometry.formats import read_mesh
 from mpc_bench.geometry.mesh import Mesh, y_up_to_z_up
@@ -74,8 +74,11 @@ def _mesh(entry: Listed, downloads: Path) -> Mesh:
         return files.setdefault(file, file.read_bytes())
 
     own = PurePosixPath(entry.path)
-    mesh = read_mesh(content(own.name), own.suffix, content)
-    if hashlib.sha256(b"".join(files.values())).hexdigest()[:DIGITS] != entry.sha256:
+    try:
+        mesh = read_mesh(content(own.name), own.suffix, content)
+    except ContentError:
+        mesh = None
+    if mesh is None or hashlib.sha256(b"".join(files.values())).hexdigest()[:DIGITS] != entry.sha256:
         raise UserError(f"{' or '.join(map(str, files))} has the wrong checksum. Remove it, and run this again.")
     return y_up_to_z_up(mesh)
 

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,6 +22,7 @@ from mpc_bench.protocol.draws import draw
 from mpc_bench.protocol.tasks import TaskLists
 from mpc_bench.readers.cloud_files import read_rows
 from mpc_bench.records.datasets import DatasetInfo
+from mpc_bench.records.shapes import find_duplicates
 
 PARTIAL_POINTS = 2048
 _WITNESSES = 32
@@ -29,7 +31,7 @@ _Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]  # of a file, and so no pa
 
 
 class InPlaceDataset(Dataset):
-    """Its clouds lie as the object does, with y up, and it has no cameras."""
+    """Unless it says otherwise, its clouds lie as the object does, with y up, and it has no cameras."""
 
     no_camera: str | None = "its files hold none"
     why_empty = "docs/cloud-datasets.md gives its layout."
@@ -71,6 +73,23 @@ class InPlaceDataset(Dataset):
             fingerprint=json_digest([key, self.format.padding, trained]),
             **known,
         )
+
+
+class OwnFiles(InPlaceDataset):
+    """Its objects are a user's own, and are told apart by their files' hashes and their shapes."""
+
+    @abstractmethod
+    def shape(self, object_id: str) -> np.ndarray:
+        """As a built dataset would hold it."""
+
+    def copies(self, task: str) -> dict[str, str]:
+        originals = {self.file_hash(object_id): object_id for object_id in reversed(self.ids(task, "trainval"))}
+        return {i: originals[self.file_hash(i)] for i in self.ids(task, "test") if self.file_hash(i) in originals}
+
+    def duplicates(self, task: str, ids: Collection[str]) -> dict[str, str]:
+        found = {object_id: original for object_id, original in self.copies(task).items() if object_id in ids}
+        others = [object_id for object_id in sorted(ids) if object_id not in found]
+        return found | find_duplicates(self.ids(task, "trainval"), others, self.shape)
 
 
 class ShapeNetModels(InPlaceDataset):

@@ -1,7 +1,7 @@
 """Anyone's own pairs of partial and complete clouds, read in place from PCN's layout with no list."""
 
 import statistics
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -12,7 +12,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from mpc_bench.datasets import pcn
 from mpc_bench.datasets.dataset import Choice, Geometry
-from mpc_bench.datasets.in_place import PARTIAL_POINTS, InPlaceDataset, witnesses
+from mpc_bench.datasets.in_place import PARTIAL_POINTS, OwnFiles, witnesses
 from mpc_bench.datasets.padding import padded, some_points
 from mpc_bench.datasets.pair_files import SPLIT_OF_FOLDER, Pair, find_pairs
 from mpc_bench.documents import Record, read_config
@@ -30,7 +30,7 @@ from mpc_bench.protocol.tasks import TaskLists, hold_out
 from mpc_bench.readers.cloud_files import MAX_BYTES, read_cloud
 from mpc_bench.readers.photos import fit_photo
 from mpc_bench.records.datasets import Extent, ImageFormat, SampleFormat
-from mpc_bench.records.shapes import SHAPE_POINTS, find_duplicates
+from mpc_bench.records.shapes import SHAPE_POINTS
 
 SETTINGS = "protocol.toml"
 _Count = Annotated[int, Field(ge=1, le=MOST_POINTS)]
@@ -60,7 +60,7 @@ def is_pairs(folder: Path) -> bool:
     return any((folder / split / part).is_dir() for split in SPLIT_OF_FOLDER for part in ("complete", "partial"))
 
 
-class OwnPairs(InPlaceDataset):
+class OwnPairs(OwnFiles):
     title = "A folder of pairs"
     is_scanned = True  # an image goes with its own partial
 
@@ -130,17 +130,7 @@ class OwnPairs(InPlaceDataset):
     def file_hash(self, object_id: str) -> str:
         return self._hashes[self._pairs[object_id].complete]
 
-    def copies(self, task: str) -> dict[str, str]:
-        originals = {self.file_hash(object_id): object_id for object_id in reversed(self.ids(task, "trainval"))}
-        return {i: originals[self.file_hash(i)] for i in self.ids(task, "test") if self.file_hash(i) in originals}
-
-    def duplicates(self, task: str, ids: Collection[str]) -> dict[str, str]:
-        found = {object_id: original for object_id, original in self.copies(task).items() if object_id in ids}
-        others = [object_id for object_id in sorted(ids) if object_id not in found]
-        return found | find_duplicates(self.ids(task, "trainval"), others, self.shape)
-
     def shape(self, object_id: str) -> np.ndarray:
-        """As a built dataset would hold it."""
         dense = some_points(self._complete(object_id, 4 * SHAPE_POINTS), 4 * SHAPE_POINTS, 0)
         cloud = thinned_evenly(dense, SHAPE_POINTS)
         center, radius = normalisation(cloud)

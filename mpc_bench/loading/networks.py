@@ -19,7 +19,7 @@ from mpc_bench.records.settings import TrainSettings
 from mpc_bench.runtime.seeding import seeded
 
 _Copied = TypeVar("_Copied")
-OF_THE_DATA = "points", "partial_points", "has_camera"  # keywords that are no settings
+OF_THE_DATA = "points", "partial_points", "has_camera", "has_depth_image"  # keywords that are no settings
 _CPU = torch.device("cpu")
 Maker = Callable[..., Any]  # a network's class, or a function that returns a model
 
@@ -50,7 +50,8 @@ def make_model(
 
 def told_to(maker: Maker, sample_format: SampleFormat) -> dict[str, Any]:
     """What a constructor is told of the data, as far as it names those keywords."""
-    facts = sample_format.output_points, sample_format.partial_points, sample_format.images.lens is not None
+    images = sample_format.images
+    facts = sample_format.output_points, sample_format.partial_points, images.lens is not None, images.has_depth
     return {name: fact for name, fact in zip(OF_THE_DATA, facts, strict=True) if name in keywords_of(maker)}
 
 

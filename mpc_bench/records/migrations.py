@@ -24,7 +24,14 @@ NETWORKS_BEFORE_MENDS: dict[str, dict[str, Any]] = {
     "seedformer": {"factors": [1, 2, 2], "sampling": "distinct"},
     "xmfnet": {"raw_pixels": False, "sampling": "distinct", "first_weights": "ours"},
     "egiinet": {"block_eps": 1e-6, "sampling": "distinct", "first_weights": "ours"},
-    "frustum": {"seed_sets": 1},
+    "frustum": {
+        "seed_sets": 1,
+        "depth_image": False,
+        "search_width": 0,
+        "distort": True,
+        "relative_loss": False,
+        "sharpness": 1.25,
+    },
 }
 # These among them are older, so every file has them. Only their default changed, to one that follows from the sizes.
 ALWAYS_STORED = {"queries", "factors", "squared_loss"}

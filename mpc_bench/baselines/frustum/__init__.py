@@ -80,7 +80,8 @@ class Frustum(nn.Module):
         l2_weight: Of `cd_l2` in the loss.
         miss_weight: Of a smooth count of the points that the F-score takes for misses.
         has_camera: If false, it reads the partial alone, which must be in the object's own frame, with y up.
-        depth_image: Whether it reads a sensor's whole depth image, in place of the image.
+        has_depth_image: Whether the dataset's image is a sensor's depth image, which it then reads as one.
+        depth_image: Whether it reads a depth image on every dataset, if need be one that is drawn from the partial.
         search_width: If above 0, the channels of a first U-Net that finds where the grid should lie.
         distort: Whether the grid is stretched and bent at random in training.
         relative_loss: Whether distances count in radii of the ground truth, and `cd_l2` by its root for each sample.
@@ -123,6 +124,7 @@ class Frustum(nn.Module):
         l2_weight: float = 10.0,
         miss_weight: float = 0.0,
         has_camera: bool = True,
+        has_depth_image: bool = False,
         depth_image: bool = False,
         search_width: int = 0,
         distort: bool = True,
@@ -139,6 +141,7 @@ class Frustum(nn.Module):
         blocks.require(miss_weight >= 0, "miss_weight must be at least 0")
         blocks.require(search_width >= 0 and search_width % 4 == 0, "search_width must be 0 or a multiple of 4")
         blocks.require(0 < sharpness <= 4, "sharpness must be above 0, and at most 4")
+        depth_image = depth_image or (image and has_depth_image)
         self.points, self.keep_input, self.own_frame = points, keep_input, own_frame
         self.uses_image, self.uses_camera = image and has_camera and not depth_image, has_camera
         self.uses_depth_image, self.distort = depth_image, distort

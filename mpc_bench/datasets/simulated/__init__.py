@@ -1,6 +1,7 @@
 """A folder of meshes with a sensor.toml, which a simulated depth sensor scans anew for every sample."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,7 +11,7 @@ from pydantic import Field, PositiveInt
 from mpc_bench.builder.mesh_files import MeshFiles
 from mpc_bench.builder.sources import find_sources
 from mpc_bench.datasets.dataset import Choice, Geometry
-from mpc_bench.datasets.in_place import InPlaceDataset
+from mpc_bench.datasets.in_place import OwnFiles
 from mpc_bench.datasets.simulated.objects import Solid, solid_of
 from mpc_bench.datasets.simulated.scans import as_a_sample, simulated_scan
 from mpc_bench.documents import Record, read_config
@@ -22,7 +23,6 @@ from mpc_bench.protocol.datasets import SIMULATED
 from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.protocol.tasks import task_lists
 from mpc_bench.records.datasets import ImageFormat, Lens, SampleFormat
-from mpc_bench.records.shapes import find_duplicates
 
 SETTINGS = "sensor.toml"
 SIMULATOR_VERSION = 1  # part of the benchmark key: raise it when the scans change
@@ -43,7 +43,7 @@ def is_simulated(folder: Path) -> bool:
     return (folder / SETTINGS).is_file()
 
 
-class SimulatedScans(InPlaceDataset):
+class SimulatedScans(OwnFiles):
     title = "A folder of meshes for simulated scans"
     protocol = SIMULATED
     format = FORMAT
@@ -90,27 +90,27 @@ class SimulatedScans(InPlaceDataset):
     def file_hash(self, object_id: str) -> str:
         return self._hashes[object_id]
 
-    def duplicates(self, task: str, ids: Collection[str]) -> dict[str, str]:
-        return find_duplicates(self.ids(task, "trainval"), sorted(ids), self.shape)
-
     def shape(self, object_id: str) -> np.ndarray:
         return self.solid(object_id).shape
-
-    def is_furniture(self, object_id: str) -> bool:
-        return category_of(object_id) in self._settings.furniture
 
     def solid(self, object_id: str) -> Solid:
         """Read when it is first needed, and then kept."""
         if object_id not in self._solids:
-            try:
+            with self._naming_the_file(object_id):
                 mesh = MeshFiles(self._root, self._paths[object_id]).read()
                 mesh = y_up_to_z_up(mesh) if self._settings.up == "y" else mesh
                 self._solids[object_id] = solid_of(mesh, self.format.complete_points)
-            except ContentError as error:
-                raise UserError(f"Cannot use {self._root / self._paths[object_id]}: {error}.") from None
         return self._solids[object_id]
 
     def _sample(self, choice: Choice) -> tuple[Geometry, np.ndarray]:
-        random = np.random.default_rng(choice.seed)
-        scan = simulated_scan(self.solid(choice.id), self.is_furniture(choice.id), random)
+        solid, random = self.solid(choice.id), np.random.default_rng(choice.seed)
+        with self._naming_the_file(choice.id):
+            scan = simulated_scan(solid, category_of(choice.id) in self._settings.furniture, random)
         return as_a_sample(scan, self.format, random)
+
+    @contextmanager
+    def _naming_the_file(self, object_id: str) -> Iterator[None]:
+        try:
+            yield
+        except ContentError as error:
+            raise UserError(f"Cannot use {self._root / self._paths[object_id]}: {error}.") from None

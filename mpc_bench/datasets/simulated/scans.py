@@ -11,12 +11,13 @@ from mpc_bench.datasets.simulated.artefacts import segmented, sensed
 from mpc_bench.datasets.simulated.objects import Solid
 from mpc_bench.datasets.simulated.scenes import PIXELS, Scene, random_scene
 from mpc_bench.geometry.depth_crops import UNKNOWN, depth_crop
+from mpc_bench.geometry.mesh import MeshError
 from mpc_bench.geometry.sampling import box_of, thinned_evenly
 from mpc_bench.protocol.cameras import about_x, about_y, about_z
 from mpc_bench.protocol.recipe import MAX_SHARE
 from mpc_bench.records.datasets import SampleFormat
 
-_FEWEST_PIXELS, _TRIES = 150, 8
+_WANTED_PIXELS, _FEWEST_PIXELS, _TRIES = 150, 16, 200
 _MOST_PIXELS = 4000  # among which the partial's points are chosen
 
 
@@ -28,12 +29,12 @@ class SimulatedScan(NamedTuple):
 
 
 def simulated_scan(solid: Solid, is_furniture: bool, random: Generator) -> SimulatedScan:
-    """Scenes are drawn until one shows enough of the object."""
-    for _ in range(_TRIES):
+    """Scenes are drawn until one shows enough of the object. Ever less is enough, since it may be a mere wire."""
+    for failures in range(_TRIES):
         scan = _scan_of(random_scene(solid, is_furniture, random), is_furniture, random)
-        if len(scan.points) >= _FEWEST_PIXELS:
+        if len(scan.points) >= max(_FEWEST_PIXELS, _WANTED_PIXELS - 10 * failures):
             return scan
-    return scan._replace(points=np.concatenate([scan.points, scan.scene.outer[:_FEWEST_PIXELS]]))  # such as a wire
+    raise MeshError("it is too thin for the sensor to see")
 
 
 def _scan_of(scene: Scene, is_furniture: bool, random: Generator) -> SimulatedScan:
