@@ -88,7 +88,7 @@ def test_every_way_to_say_how_a_scan_lies(view, model):
     opengl = mpc_bench.complete(view.points * (1, -1, -1), model=model, frame="opengl") * (1, -1, -1)
     depth = mpc_bench.complete(view.depths, model=model, intrinsics=[[210, 0, 150], [0, 200, 125], [0, 0, 1]])
     assert true_scores(opengl, opencv)[1] < 1e-3
-    assert true_scores(depth, opencv)[1] < 1e-3
+    assert_is_the_box(view.world(depth), scan)
     assert_is_the_box(mpc_bench.complete(scan @ y_up.T, model=model, up="y", camera=(35, 25)) @ y_up, scan)
 
 
@@ -118,6 +118,52 @@ def test_flying_pixels_change_nothing_and_keep_scan_leaves_them_out(view, model)
     assert len(dense) > 20_000  # of which only a sample is searched for outliers
     kept = mpc_bench.complete(np.concatenate([flying, wall, dense]), model=model, frame="opencv", keep_scan=True)
     assert np.array_equal(kept[: len(dense)], dense)
+
+
+def can_on_a_table():
+    """The depths of a can of radius 0.5 and height 1.2 about the origin, its mask, and the view's frame."""
+    view = view_of_the_box(elevation=30)
+    position = 1.6 * view.position
+    fx, fy, cx, cy = LENS
+    columns, rows = np.meshgrid(np.arange(320), np.arange(240))
+    rays = np.stack([(columns - cx) / fx, (rows - cy) / fy, np.ones(rows.shape)], axis=2) @ view.axes
+    a, b = np.square(rays[..., :2]).sum(axis=2), rays[..., :2] @ position[:2]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        root = np.sqrt(b * b - a * (position[:2] @ position[:2] - 0.25))
+        lid, table = ((height - position[2]) / rays[..., 2] for height in (0.6, -0.6))
+    enters, leaves = np.maximum((-b - root) / a, lid), np.minimum((-b + root) / a, table)
+    mask = (enters < leaves) & (table > 0)
+    depths = np.where(mask, enters, np.where((table > 0) & (table < 12), table, 0))
+    return depths, mask, view._replace(position=position)
+
+
+def off_the_can(points):
+    return np.abs(np.maximum(np.hypot(points[:, 0], points[:, 1]) - 0.5, np.abs(points[:, 2]) - 0.6))
+
+
+def test_a_can_gets_a_round_thin_back_and_the_table_in_a_loose_mask_is_left_out(model):
+    depths, mask, view = can_on_a_table()
+    loose = ndimage.binary_dilation(mask, iterations=2)
+    bottom = np.flatnonzero(mask.any(axis=1))[-1]
+    loose[bottom : bottom + 9, 144:156] = True  # a blot of the table
+    whole = view.world(mpc_bench.complete(depths, model=model, intrinsics=LENS, mask=loose))
+    back = whole[(whole @ view.position < 0) & (np.abs(whole[:, 2]) < 0.45)]
+    assert len(back) > 300  # of the 540 that an even cloud has there
+    assert np.quantile(off_the_can(back), 0.9) < 0.05
+    kept = view.world(mpc_bench.complete(depths, model=model, intrinsics=LENS, mask=loose, keep_scan=True))
+    measured = view.world(Capture(intrinsics=LENS, mask=loose).read(depths).measured)
+    assert (off_the_can(kept) > 0.12).sum() < (off_the_can(measured) > 0.12).sum() / 4
+
+
+def test_what_another_object_hides_is_restored_from_the_whole_depth_image(model):
+    depths, mask, view = can_on_a_table()
+    depths[:, 150:200], mask[:, 150:200] = 3.5, False  # a board before its right half
+
+    def hidden_share(points):
+        world = view.world(points)
+        return np.mean((world @ view.axes[0] > 0.1) & (off_the_can(world) < 0.12))
+
+    assert hidden_share(mpc_bench.complete(depths, model=model, intrinsics=LENS, mask=mask)) > 0.2
 
 
 def test_thin_parts_are_no_strays():

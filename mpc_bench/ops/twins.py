@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mpc_bench.kernels.sparsest import LEAST_BASE, SQUARINGS
 
-_MOST_PAIRS = 2**24  # in memory at once
+_MOST_PAIRS, _MOST_PAIRS_ON_A_CPU = 2**24, 2**18  # in memory at once; a CPU is fastest within its cache
 
 
 def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -125,5 +125,5 @@ def _squared_distances(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _distance_blocks(queries: Tensor, points: Tensor) -> Iterator[Tensor]:
-    rows = max(1, _MOST_PAIRS // max(1, points.shape[0] * points.shape[1]))
+    rows = max(1, (_MOST_PAIRS_ON_A_CPU if points.is_cpu else _MOST_PAIRS) // max(1, points.shape[0] * points.shape[1]))
     return (_squared_distances(block, points) for block in queries.split(rows, dim=1))

@@ -16,6 +16,7 @@ from mpc_bench.scans.surfaces import surfels
 
 _CELLS = 150  # along the diagonal of the bounding box
 _WIDEST_IN_HAZE = 0.7  # surfels are wider there than for points, since a mesh must close
+_LONELY = 3.0  # spacings; each point that is farther from the others would be a piece of its own
 _NECK = 0.85  # a hollow is inside if every way out is narrower than this share of it
 _MOST_OPEN = 0.4  # and if no more than this share of its rim is a gap
 _SPECK = 0.005  # of the largest piece's volume
@@ -37,7 +38,7 @@ def closed_mesh(scan: np.ndarray, made: np.ndarray) -> Mesh:
     """Watertight, with its faces counter-clockwise from outside."""
     from skimage.measure import marching_cubes
 
-    vertices, faces = surfels(scan, made, _WIDEST_IN_HAZE)
+    vertices, faces = surfels(scan, made, _WIDEST_IN_HAZE, _LONELY)
     cell = box_of(vertices)[1] / _CELLS
     corner = vertices.min(axis=0) - _MARGIN * cell
     surface = Mesh((vertices - corner) / cell, faces)

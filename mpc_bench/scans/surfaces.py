@@ -21,7 +21,7 @@ _FLAT = 0.08  # the most variance across a plane, as a share of the lesser one a
 _NARROWEST = 0.2  # of a surfel's length
 # In spacings, which is how far a point of the model's usually is from its fourth neighbour:
 _MEASURED = 0.4  # a point this near to the scan adds nothing to it
-_LONELY = 3.0  # a point whose fourth neighbour is farther is an outlier
+_LONELY = 6.0  # a point whose fourth neighbour is farther is an outlier
 _WIDEST, _WIDEST_IN_HAZE = 1.3, 0.4  # radii: to leave no gaps on a surface, and to claim little where none is clear
 _VIEWS, _DISTANCE, _FLIP_RADIUS = 20, 1.5, 200.0  # of hidden point removal, in diagonals of the bounding box
 _CANDIDATES, _FEWEST_CANDIDATES = 5, 20_000  # for each point, and in all
@@ -32,7 +32,9 @@ _HEXAGON = Mesh(
 )
 
 
-def surfels(scan: np.ndarray, made: np.ndarray, widest_in_haze: float = _WIDEST_IN_HAZE) -> Mesh:
+def surfels(
+    scan: np.ndarray, made: np.ndarray, widest_in_haze: float = _WIDEST_IN_HAZE, lonely: float = _LONELY
+) -> Mesh:
     """Loose hexagons on the scan, and on the outer side of what the model `made` where the scan has nothing."""
     center, size = box_of(scan)
     seen = thinned_evenly(np.unique((scan - center) / size, axis=0), _MOST_SURFELS)
@@ -41,7 +43,7 @@ def surfels(scan: np.ndarray, made: np.ndarray, widest_in_haze: float = _WIDEST_
     apart = _neighbours(made, made, 5)[0][:, -1]
     spacing = float(np.median(apart))
     is_hidden = KDTree(seen).query(made)[0] > _MEASURED * spacing
-    hidden = made[is_hidden & (apart < _LONELY * spacing)]
+    hidden = made[is_hidden & (apart < lonely * spacing)]
     # The scan is made as sparse as the model's points, or it would supply all the neighbours along their seam.
     sparse = _spaced(seen, _MEASURED * spacing)
     hidden = hidden[_is_outer(np.concatenate([hidden, sparse]))[: len(hidden)]]
