@@ -74,7 +74,7 @@ def test_training_and_scoring_pass_a_camera_that_fits(sharp, settings):
 def test_augmentation_moves_everything_together(sharp, kinds):
     samples = mpc_bench.load(sharp)
     plain = read_batch(samples, samples.interleaved(8), torch.device("cpu"))
-    (partial, image, camera, _), complete, _, _ = augment(plain, kinds, np.random.default_rng(1).random((8, 3)), 255)
+    (partial, image, camera, *_), complete, _, _ = augment(plain, kinds, np.random.default_rng(1).random((8, 3)), 255)
     assert on_object(complete, image, camera) >= 0.995
     assert on_object(complete, plain.batch.image, camera) < 0.97
     assert torch.cdist(partial.double(), complete.double()).amin(dim=2).max() < 1e-6

@@ -70,7 +70,7 @@ def same_indices(monkeypatch):
     monkeypatch.setattr("mpc_bench.training.cuda_graph.has_room", lambda device: False)  # comparing waits
     # Untrained, frustum spreads its seeds over so many cells that a last digit would move one to the next.
     spread = Grid.spread
-    monkeypatch.setattr(Grid, "spread", lambda grid, density: spread(grid, (density > 0).float()))
+    monkeypatch.setattr(Grid, "spread", lambda grid, density, shift: spread(grid, (density > 0).float(), shift))
 
 
 def one_step(trainer, number=0, progress=0.5):

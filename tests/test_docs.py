@@ -25,6 +25,7 @@ import mpc_bench
 from mpc_bench.baselines import NETWORKS
 from mpc_bench.builder.shapes import make_shape, to_off, write_shapes
 from mpc_bench.cli import main
+from mpc_bench.geometry.mesh import join
 from mpc_bench.shards.manifest import read_manifest
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -66,9 +67,12 @@ def stand_ins(tmp_path_factory):
     write_pairs(root / "my-pairs")
     write_shapes(root / "my-meshes", "table", 2, 1)
     write_shapes(root / "my-meshes", "chair", 0, 1)
-    for number, side in enumerate(["train", "train", "test"]):  # none of which `pretrained` has seen
+    kinds = "car", "lamp"  # in one, as nothing that `pretrained` has seen
+    for number, side in enumerate(["train", "train", "test"]):
         (root / "my-objects/car" / side).mkdir(parents=True, exist_ok=True)
-        (root / f"my-objects/car/{side}/mine-{number}.off").write_bytes(to_off(make_shape("car", number, seed=5)))
+        (root / f"my-objects/car/{side}/mine-{number}.off").write_bytes(
+            to_off(join(map(make_shape, kinds, [number, 9])))
+        )
     trimesh.PointCloud(trimesh.Trimesh(*make_shape("chair", 9)).sample(3000)).export(root / "scan.ply")
     Image.new("RGB", (640, 480), "grey").save(root / "photo.jpg")
     write_depth_scans(root)

@@ -80,6 +80,8 @@ def test_seeds_follow_the_density_in_any_prefix():
     assert cells[0, :50].unique(return_counts=True)[1].tolist() == pytest.approx([5, 15, 30], abs=1)
     assert (points - grid.centers[cells]).abs().max() < 1 / 8
     assert len(points[0].unique(dim=0)) == 200
+    for shift in -0.375, 0.375:
+        assert grid.spread(density, shift)[0].unique(return_counts=True)[1].tolist() == [20, 60, 120]
 
 
 def test_patches_and_neighbourhoods_hold_the_cells_that_they_should():

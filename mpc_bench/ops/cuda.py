@@ -16,7 +16,7 @@ from mpc_bench.progress import say
 
 _MOST_IN_REGISTERS = 16_384  # points, for the kernels that hold a whole cloud
 _MOST_SAMPLED = 8192  # the same for sampling, which holds four numbers for each point
-_TILE = 4096  # of a larger cloud's points, in one step of a loop
+_TILE = 2048  # of a larger cloud's points, in one step of a loop
 _BLOCK = 16  # the rows that one warp of `nearest` holds
 _NO_CLAIM = 0x7F800000 << 32  # an infinite distance to the first block
 _Op = TypeVar("_Op", bound=Callable)

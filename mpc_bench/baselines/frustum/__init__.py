@@ -300,7 +300,8 @@ class Frustum(nn.Module):
             local = box.local(visible.once())
         sets, made = 1 if self.training else self.seed_sets, []
         for number in range(sets):
-            seeds, seed_features, places = self.seeds(scene, features, log_probabilities.detach(), number / sets)
+            shift = (number + 0.5) / sets - 0.5
+            seeds, seed_features, places = self.seeds(scene, features, log_probabilities.detach(), shift)
             points = self.surface(seeds, seed_features, places, local)[:, : self.points]
             with blocks.full_precision(points):
                 points = box.restored(points)

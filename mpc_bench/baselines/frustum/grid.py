@@ -42,10 +42,10 @@ class Grid(nn.Module):
         """(B, S) cells and a (B, S, 3) point in each, with an equal share of the density between one and the next.
 
         They are taken along a Z-order curve, so they lie evenly in space too, and nothing is drawn at random.
-        A `shift` from 0 to 1 gives other seeds, which lie that far from each of these to the next.
+        A `shift` between -0.5 and 0.5 gives other seeds, which lie that far from each of these towards the next.
         """
         seeds = len(self.quantiles)
-        steps = with_cpu_fallback(steps_to, density[:, self.curve], (self.quantiles + shift / seeds) % 1)
+        steps = with_cpu_fallback(steps_to, density[:, self.curve], self.quantiles + shift / seeds)
         cells = self.curve[steps.clamp(max=self.side**3 - 1)]
         return cells, self.centers[cells] + self.jitter.roll(round(shift * seeds), dims=0)
 
