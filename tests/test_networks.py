@@ -333,3 +333,13 @@ def test_a_loss_never_asks_for_a_value(model):
     loss = sum(network.loss(Labelled(*batch(2, 64, "meta")), 0.5).values())
     loss.backward()
     assert all(parameter.grad.is_meta for parameter in network.parameters() if parameter.requires_grad)
+
+
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_attention_in_bfloat16_on_a_cpu_is_torchs_attention(is_masked):
+    torch.manual_seed(0)
+    attention, tokens = mpc_bench.blocks.MultiHeadAttention(32, 4), 3 * torch.randn(2, 20, 32)
+    mask = torch.ones(20, 20, dtype=torch.bool).tril() if is_masked else None
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = attention(tokens, tokens, tokens, mask)
+    torch.testing.assert_close(mixed.float(), attention(tokens, tokens, tokens, mask), atol=0.05, rtol=0)

@@ -1,11 +1,14 @@
 """Attention among tokens, and among neighbouring points."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from mpc_bench import ops
 from mpc_bench.blocks.neighbourhoods import nearest_to
 from mpc_bench.blocks.pointwise import Residual, lift, mlp, stock_layers
+
+_FEW_TOKENS = 1024  # up to here, the matrix of all attention weights is small enough to store
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:
@@ -15,7 +18,16 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:
 
 def _by_heads(tokens: tuple[Tensor, ...], heads: int, scale: float | None = None, mask: Tensor | None = None) -> Tensor:
     q, k, v = (each.unflatten(-1, (heads, -1)).transpose(1, 2) for each in tokens)
-    return functional.scaled_dot_product_attention(q, k, v, mask, scale=scale).transpose(1, 2).flatten(2)
+    if q.is_cpu and q.dtype == torch.bfloat16 and k.shape[2] <= _FEW_TOKENS:
+        # Here torch's fused attention takes 2 to 5 times as long as the two products.
+        scale = q.shape[3] ** -0.5 if scale is None else scale
+        logits = q * scale @ k.mT
+        if mask is not None:
+            logits = logits + torch.where(mask, 0, -torch.inf).to(logits.dtype)
+        attended = logits.softmax(dim=3) @ v
+    else:
+        attended = functional.scaled_dot_product_attention(q, k, v, mask, scale=scale)
+    return attended.transpose(1, 2).flatten(2)
 
 
 class MultiHeadAttention(nn.Module):
@@ -29,6 +41,7 @@ class MultiHeadAttention(nn.Module):
         self.out = nn.Linear(width, width)
 
     def forward(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
+        """A boolean (T, S) `mask` is true where a query may attend."""
         return self.out(_by_heads((self.query(queries), self.key(keys), self.value(values)), self.heads, mask=mask))
 
 
