@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import trimesh
 from common import arguments, head, mpc_bench, row, run
 from scipy.spatial import ConvexHull, QhullError
 
@@ -33,10 +34,18 @@ STAGES = {
 }
 
 
-def stages(meshes: Path, work: Path, count: int) -> None:
-    build(meshes, work / "warm", Recipe(), limit=1)
+def subdivide(path: Path, faces: int) -> None:
+    """Rewrite the mesh with its largest faces cut into four, again and again, until it has about `faces`."""
+    mesh = trimesh.load_mesh(path, process=False)
+    while (cuts := (faces - len(mesh.faces)) // 3) > 0:
+        mesh = mesh.subdivide(np.argsort(-mesh.area_faces)[: min(cuts, len(mesh.faces) // 2 + 1)])
+    mesh.export(path)
+
+
+def stages(meshes: Path, work: Path, count: int, recipe: Recipe) -> None:
+    build(meshes, work / "warm", recipe, limit=1)
     with cProfile.Profile() as profile:
-        build(meshes, work / "profiled", Recipe(), workers=1)
+        build(meshes, work / "profiled", recipe, workers=1)
     spent = {name: stats.cumtime for name, stats in pstats.Stats(profile).get_stats_profile().func_profiles.items()}
     head("Stage", "ms a mesh")
     for stage, signs in STAGES.items():
@@ -68,25 +77,33 @@ def against_qhull(store: Store) -> None:
 if __name__ == "__main__":
     parser = arguments(__doc__)
     parser.add_argument("meshes", type=Path, help="a zip of OFF files")
+    parser.add_argument("--points", type=int, default=2048, help="of each cloud")
+    parser.add_argument("--faces", type=int, help="first cut each mesh's faces until it has so many")
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="take only every Nth mesh")
     parser.add_argument("--peer", type=Path, default=Path(__file__).with_name("usual_build.py"))
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
         shutil.unpack_archive(given.meshes, work / "meshes")
-        if given.quick:
-            for path in sorted((work / "meshes").rglob("*.off"))[1:]:
+        for number, path in enumerate(sorted((work / "meshes").rglob("*.off"))):
+            if number % given.every or (given.quick and number):
                 path.unlink()
+            elif given.faces:
+                subdivide(path, given.faces)
         builds = [
-            mpc_bench("build", work / "meshes", "--workers", 1, "--out", work / str(n), cores=1)
+            mpc_bench(
+                "build", work / "meshes", "--points", given.points, "--workers", 1, "--out", work / str(n), cores=1
+            )
             for n in range(1 if given.quick else 4)
         ]
         ours = float(np.median([cost.seconds for cost in builds[-3:]]))  # the first may have compiled kernels
-        theirs = run(given.peer, work / "meshes", work / "peer.h5", cores=1).seconds
+        theirs = run(given.peer, work / "meshes", work / "peer.h5", given.points, cores=1).seconds
         store = Store(work / "0")
         size = sum(shard.bytes for shard in store.manifest.shards) / len(store.ids)
         print(
             f"{len(store.ids)} meshes: {ours:.2f} s against {theirs:.1f} s, {theirs / ours:.1f} times as fast. "
             f"{size / 1000:.0f} KB an object."
         )
-        stages(work / "meshes", work, len(store.ids))
-        against_qhull(store)
+        stages(work / "meshes", work, len(store.ids), Recipe(points=given.points))
+        if given.points == 2048:
+            against_qhull(store)

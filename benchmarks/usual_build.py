@@ -1,6 +1,6 @@
 """The peer: the same build from trimesh, Open3D, pyrender and h5py, with no tuning.
 
-python benchmarks/usual_build.py MESH_FOLDER OUT.h5
+python benchmarks/usual_build.py MESH_FOLDER OUT.h5 POINTS
 """
 
 import os
@@ -26,7 +26,7 @@ with h5py.File(sys.argv[2], "w") as out:
         surface = open3d.geometry.TriangleMesh(
             open3d.utility.Vector3dVector(vertices), open3d.utility.Vector3iVector(np.array(mesh.faces))
         )
-        cloud = surface.sample_points_poisson_disk(2048)
+        cloud = surface.sample_points_poisson_disk(int(sys.argv[3]))
 
         scene = pyrender.Scene(ambient_light=[0.2] * 3)
         scene.add(pyrender.Mesh.from_trimesh(mesh, smooth=False))

@@ -38,7 +38,7 @@ def _make_face(grid: np.ndarray, planes: np.ndarray, links: np.ndarray, face: in
     links[f, _OUTSIDE], links[f, _SEEN] = _NONE, _NONE
 
 
-@compiled
+@inlined
 def _wide_triangle(grid: np.ndarray, count: int) -> tuple[int, int, int]:
     """Three corners of the outline, anticlockwise from above, or _NONE if the outline is a line."""
     a = b = c = length = area = 0

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mpc_bench.errors import ContentError
-from mpc_bench.kernels import compiled
+from mpc_bench.kernels import compiled, inlined
 
 MAX_FILE_BYTES = 512 * 2**20
 MAX_TRIANGLES = 10_000_000  # ModelNet40's largest mesh has 2.7 million vertices, and so about 5.4 million faces
@@ -102,7 +102,7 @@ def face_normals(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, n
     return normals, areas
 
 
-@compiled
+@inlined
 def _cross(vertices: np.ndarray, a: int, b: int, c: int) -> tuple[float, float, float]:
     ux, uy, uz = vertices[b, 0] - vertices[a, 0], vertices[b, 1] - vertices[a, 1], vertices[b, 2] - vertices[a, 2]
     vx, vy, vz = vertices[c, 0] - vertices[a, 0], vertices[c, 1] - vertices[a, 1], vertices[c, 2] - vertices[a, 2]

@@ -43,10 +43,21 @@ def normalisation(points: np.ndarray) -> tuple[np.ndarray, float]:
     return center, float(np.sqrt((x * x + y * y + z * z).max()))
 
 
+def bounds(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The low and the high corner of the bounding box."""
+    columns = np.ascontiguousarray(points.T)  # which NumPy reduces several times as fast
+    return columns.min(axis=1), columns.max(axis=1)
+
+
+def longest_side(points: np.ndarray) -> float:
+    """Of the bounding box."""
+    low, high = bounds(points)
+    return (high - low).max()
+
+
 def box_of(points: np.ndarray) -> tuple[np.ndarray, float]:
     """The middle of the bounding box, and the length of its diagonal."""
-    columns = np.ascontiguousarray(points.T)  # which NumPy reduces several times as fast
-    low, high = columns.min(axis=1), columns.max(axis=1)
+    low, high = bounds(points)
     return (low + high) / 2, math.hypot(*(high - low))
 
 

@@ -17,10 +17,13 @@ _Function = TypeVar("_Function", bound=Callable)
 
 
 def compiled(function: _Function) -> _Function:
-    """Compile once per machine, free of the GIL, and without fast-math: results must not depend on the CPU."""
+    """Compile once per machine, free of the GIL, and without fast-math: results must not depend on the CPU.
+
+    A kernel that calls another one compiles all of that again. So Python joins kernels, wherever it is fast enough.
+    """
     # Numba names its cache file after the function, and would not notice a changed helper or constant in another file.
     function.__qualname__ += f"_{_sources_digest()}"
-    kernel = numba.njit(nogil=True, error_model="numpy")(function)
+    kernel = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     if numba.config.DISABLE_JIT:
         return function
     try:
@@ -38,7 +41,11 @@ def inlined(function: _Function) -> _Function:
 
     It counts no references to its arguments. Those counts would stop vectorisation, and cost more than most helpers.
     """
-    return cast(_Function, numba.njit(forceinline=True, error_model="numpy", _nrt=False)(function))
+    no_wrappers = {
+        "no_cpython_wrapper": True,
+        "no_cfunc_wrapper": True,
+    }  # each would take as long to compile as it does
+    return cast(_Function, numba.njit(forceinline=True, error_model="numpy", _nrt=False, **no_wrappers)(function))
 
 
 class _LightCache(FunctionCache):

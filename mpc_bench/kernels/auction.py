@@ -3,7 +3,7 @@
 import numpy as np
 
 from mpc_bench.kernels import compiled
-from mpc_bench.kernels.buckets import LARGEST, box_gap, float_bits, make_buckets, point_gap
+from mpc_bench.kernels.buckets import LARGEST, Buckets, box_gap, float_bits, make_buckets, point_gap
 
 _BUCKET = 32
 # For clouds within ±1. Below the last, a raise could vanish in a float32 price, and the auction would never end.
@@ -31,7 +31,6 @@ def assignment(bidders: np.ndarray, items: np.ndarray, tolerance: float) -> np.n
         eps /= 8
 
 
-@compiled
 def auction(
     bidders: np.ndarray, items: np.ndarray, item_prices: np.ndarray, eps: float, rounds: int, most_bids: int
 ) -> np.ndarray:
@@ -40,8 +39,15 @@ def auction(
     Bidders that hold nothing after `rounds` rounds get the item that they last bid for. A round has at most
     `most_bids`, which are placed at once. The (N,) `item_prices` are raised in place.
     """
+    return _bid(bidders, make_buckets(items, _BUCKET), item_prices, eps, rounds, most_bids)
+
+
+@compiled
+def _bid(
+    bidders: np.ndarray, items: Buckets, item_prices: np.ndarray, eps: float, rounds: int, most_bids: int
+) -> np.ndarray:
     count = len(bidders)
-    xyz, source, low, high = make_buckets(items, _BUCKET)
+    xyz, source, low, high = items
     buckets, size = source.shape
     prices = np.full((buckets, size), np.inf, np.float32)
     for place in range(count):

@@ -3,24 +3,30 @@
 import numpy as np
 
 from mpc_bench.kernels import compiled
-from mpc_bench.kernels.buckets import QUERY_BUCKET, box_gap, load_points, make_buckets, point_gap
+from mpc_bench.kernels.buckets import QUERY_BUCKET, Buckets, box_gap, load_points, make_buckets, point_gap
 from mpc_bench.kernels.lanes import LANES, bits, lowest_bit
 
 _STRETCH = 4 * LANES  # points that are sifted at a time: one for each bit of an integer
 
 
-@compiled
 def first_within(queries: np.ndarray, points: np.ndarray, radius: float, k: int) -> np.ndarray:
     """(Q, k) rows of (N, 3) `points`: the first k within `radius` of each query, filled up with the first.
 
     The points stay in their order. A bucket of queries measures those near its box, until its balls are full.
     """
-    query, rows, low, high = make_buckets(queries, QUERY_BUCKET)
+    found = np.empty((len(queries), k), np.int64)
+    _search(make_buckets(queries, QUERY_BUCKET), points, radius, found)
+    return found
+
+
+@compiled
+def _search(queries: Buckets, points: np.ndarray, radius: float, found: np.ndarray) -> None:
+    query, rows, low, high = queries
     xyz = np.empty(((len(points) + _STRETCH - 1) // _STRETCH, 3, _STRETCH), points.dtype)
     for row in range(len(xyz) * _STRETCH):
         for axis in range(3):
             xyz[row // _STRETCH, axis, row % _STRETCH] = points[row, axis] if row < len(points) else np.nan
-    found, hits = np.empty((len(queries), k), np.int64), np.empty(LANES, np.int64)
+    k, hits = found.shape[1], np.empty(LANES, np.int64)
     limit = points.dtype.type(radius * radius)
     for block in range(len(query)):
         x, y, z = load_points(query, block, 0)
@@ -50,4 +56,3 @@ def first_within(queries: np.ndarray, points: np.ndarray, radius: float, k: int)
             first = found[row, 0] if hits[lane] else 0
             for rank in range(np.uint32(hits[lane]), np.uint32(k)):
                 found[row, rank] = first
-    return found

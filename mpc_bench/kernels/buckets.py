@@ -8,8 +8,7 @@ from mpc_bench.kernels import compiled, inlined
 from mpc_bench.kernels.lanes import LANES, Lanes, load, where
 
 LARGEST = np.int32(2**31 - 1)
-# Sizes of buckets are NumPy's integers. For each of Python's, Numba would compile `make_buckets` again.
-QUERY_BUCKET = np.int64(LANES)
+QUERY_BUCKET = LANES
 _CELLS = 64  # along each axis, which makes a Morton code of 18 bits
 _SPREAD_BITS = np.array([sum((cell >> bit & 1) << 3 * bit for bit in range(6)) for cell in range(_CELLS)], np.int32)
 
@@ -57,24 +56,26 @@ def morton_order(points: np.ndarray) -> np.ndarray:
     return order
 
 
-@compiled
-def _empty_boxes(count: int, like: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _empty_boxes(count: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     """The low and high corners of at least `count` boxes, in whole lanes. Each is infinitely far from any point."""
-    shape = 3, (count + LANES - 1) // LANES * LANES
-    low, high = np.empty(shape, like.dtype), np.empty(shape, like.dtype)
-    for axis in range(3):
-        for box in range(shape[1]):
-            low[axis, box], high[axis, box] = np.inf, -np.inf
-    return low, high
+    low = np.full((3, (count + LANES - 1) // LANES * LANES), np.inf, dtype)
+    return low, -low
 
 
-@compiled
 def make_buckets(points: np.ndarray, size: int) -> Buckets:
     """A coordinate that is NaN widens no box."""
-    order = morton_order(points)
     count = (len(points) + size - 1) // size
     xyz, source = np.empty((count, 3, size), points.dtype), np.empty((count, size), np.int32)
-    low, high = _empty_boxes(count, points)
+    low, high = _empty_boxes(count, points.dtype)
+    _fill_buckets(points, morton_order(points), xyz, source, low, high)
+    return Buckets(xyz, source, low, high)
+
+
+@compiled
+def _fill_buckets(
+    points: np.ndarray, order: np.ndarray, xyz: np.ndarray, source: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> None:
+    count, size = source.shape
     for bucket in range(count):
         for slot in range(size):
             source[bucket, slot] = order[min(bucket * size + slot, len(points) - 1)]
@@ -84,18 +85,15 @@ def make_buckets(points: np.ndarray, size: int) -> Buckets:
                 value = xyz[bucket, axis, slot] = points[source[bucket, slot], axis]
                 least, most = min(least, value), max(most, value)
             low[axis, bucket], high[axis, bucket] = least, most
-    return Buckets(xyz, source, low, high)
 
 
-@compiled
-def group_boxes(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def group_boxes(buckets: Buckets) -> tuple[np.ndarray, np.ndarray]:
     """A box around each group of `LANES` buckets, by which a search skips them all at once."""
-    groups = low.shape[1] // LANES
-    group_low, group_high = _empty_boxes(groups, low)
-    for axis in range(3):
-        for group in range(groups):
-            group_low[axis, group], group_high[axis, group] = span_of_boxes(low, high, axis, group * LANES, LANES)
-    return group_low, group_high
+    groups = buckets.low.shape[1] // LANES
+    low, high = _empty_boxes(groups, buckets.low.dtype)
+    low[:, :groups] = buckets.low.reshape(3, groups, LANES).min(axis=2)
+    high[:, :groups] = buckets.high.reshape(3, groups, LANES).max(axis=2)
+    return low, high
 
 
 @inlined

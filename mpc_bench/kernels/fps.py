@@ -3,32 +3,41 @@
 import numpy as np
 
 from mpc_bench.kernels import compiled
-from mpc_bench.kernels.buckets import LARGEST, box_gap, float_bits, make_buckets, point_gap
+from mpc_bench.kernels.buckets import LARGEST, Buckets, box_gap, float_bits, make_buckets, point_gap
 
 
-@compiled
 def farthest_points(points: np.ndarray, count: int) -> np.ndarray:
     """`count` distinct rows of (N, 3) float32 `points`: row 0, then always the one farthest from those chosen.
 
     Ties go to the lowest row. A pick visits only the buckets in which it could shorten a distance.
     """
-    size = 64 if len(points) <= 4096 else 128
-    xyz, source, low, high = make_buckets(points, size)
-    buckets = len(xyz)
-    gaps = np.full((buckets, size), LARGEST, np.int32)  # to the nearest chosen point; -1 once chosen or if padding
-    for slot in range(len(points) - (buckets - 1) * size, size):
-        gaps[-1, slot] = -1
+    buckets = make_buckets(points, 64 if len(points) <= 4096 else 128)
+    gaps = np.full(buckets.source.shape, LARGEST)  # to the nearest chosen point; -1 once chosen or if padding
+    gaps.ravel()[len(points) :] = -1
+    touched, chosen = np.zeros((len(gaps) + 7) // 8 * 8, np.uint8), np.empty(count, np.int64)
+    _choose(points, buckets, gaps, touched, touched.view(np.uint64), chosen)
+    return chosen
+
+
+@compiled
+def _choose(
+    points: np.ndarray,
+    in_buckets: Buckets,
+    gaps: np.ndarray,
+    touched: np.ndarray,
+    touched_by_eight: np.ndarray,
+    chosen: np.ndarray,
+) -> None:
+    xyz, source, low, high = in_buckets
+    buckets, size = source.shape
     place = np.empty(len(points), np.int32)
     for position in range(len(points)):
         place[source[position // size, position % size]] = position
-    widest = np.full(buckets, LARGEST, np.int32)  # each bucket's largest gap, and the lowest row that has it
-    widest_row = np.zeros(buckets, np.int32)
-    touched = np.zeros((buckets + 7) // 8 * 8, np.uint8)
-    touched_by_eight = touched.view(np.uint64)
+    # Each bucket's largest gap, and the lowest row that has it. The first step fills them.
+    widest, widest_row = np.empty(buckets, np.int32), np.empty(buckets, np.int32)
 
-    chosen = np.empty(count, np.int64)
     row = np.int32(0)
-    for step in range(count):
+    for step in range(len(chosen)):
         chosen[step] = row
         x, y, z = points[row, 0], points[row, 1], points[row, 2]
         for bucket in range(buckets):
@@ -58,4 +67,3 @@ def farthest_points(points: np.ndarray, count: int) -> np.ndarray:
         for bucket in range(buckets):
             candidate = widest_row[bucket]
             row = min(row, candidate if widest[bucket] == largest else LARGEST)
-    return chosen

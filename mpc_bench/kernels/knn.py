@@ -3,23 +3,38 @@
 import numpy as np
 
 from mpc_bench.kernels import compiled, inlined
-from mpc_bench.kernels.buckets import QUERY_BUCKET, box_gap, group_boxes, load_points, make_buckets, squared_length
+from mpc_bench.kernels.buckets import (
+    QUERY_BUCKET,
+    Buckets,
+    box_gap,
+    group_boxes,
+    load_points,
+    make_buckets,
+    squared_length,
+)
 from mpc_bench.kernels.lanes import LANES, Lanes, bits, load, lowest_bit, spread, store, where
 
 _BUCKET = np.int64(2 * LANES)
 
 
-@compiled
 def nearest_k(queries: np.ndarray, points: np.ndarray, k: int) -> np.ndarray:
     """(Q, k) rows of (N, 3) `points`, nearest first, for (Q, 3) `queries` of the same type.
 
     Neighbouring queries share the lanes. In each round, every query is offered the points of its own next nearest
     bucket. Among equally near points, the first to be offered comes first.
     """
-    query, rows, _, _ = make_buckets(queries, QUERY_BUCKET)
-    xyz, source, low, high = make_buckets(points, _BUCKET)
-    group_low, group_high = group_boxes(low, high)
-    found = np.empty((len(queries), k), np.int64)
+    targets, found = make_buckets(points, _BUCKET), np.empty((len(queries), k), np.int64)
+    _search(make_buckets(queries, QUERY_BUCKET), targets, *group_boxes(targets), len(points), found)
+    return found
+
+
+@compiled
+def _search(
+    queries: Buckets, targets: Buckets, group_low: np.ndarray, group_high: np.ndarray, count: int, found: np.ndarray
+) -> None:
+    query, rows, _, _ = queries
+    xyz, source, low, high = targets
+    k = found.shape[1]
     best, best_rows = np.empty((k, LANES), xyz.dtype), np.empty((k, LANES), np.int32)
     offers, offered_rows = np.empty((_BUCKET, LANES), xyz.dtype), np.empty((_BUCKET, LANES), np.int32)
     squared, pending = np.empty(_BUCKET, xyz.dtype), np.empty(len(xyz), np.int32)
@@ -72,7 +87,7 @@ def nearest_k(queries: np.ndarray, points: np.ndarray, k: int) -> np.ndarray:
                     gaps = squared_length(xs - own_x, ys - own_y, zs - own_z)
                     store(squared, (slot,), gaps)
                     nearer |= bits(gaps < best[k - 1, lane]) << slot
-                nearer &= (1 << min(_BUCKET, len(points) - bucket * _BUCKET)) - 1  # without the last bucket's filling
+                nearer &= (1 << min(_BUCKET, count - bucket * _BUCKET)) - 1  # without the last bucket's filling
                 offer = 0
                 while nearer:
                     slot = lowest_bit(nearer)
@@ -88,7 +103,6 @@ def nearest_k(queries: np.ndarray, points: np.ndarray, k: int) -> np.ndarray:
             row = np.uint32(rows[block, lane])
             for rank in range(k):
                 found[row, rank] = best_rows[rank, lane]
-    return found
 
 
 @inlined

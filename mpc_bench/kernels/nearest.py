@@ -21,14 +21,12 @@ _OWN_TARGETS = np.int64(8)  # in a bucket, for a search within one cloud
 _Box = tuple[tuple[float, float], ...]  # the least and the most on each axis
 
 
-@compiled
 def nearest_rows(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For (N, 3) `a` and (M, 3) `b`: each a's nearest row of `b`, and each b's nearest row of `a`."""
     in_a, in_b = make_buckets(a, QUERY_BUCKET), make_buckets(b, QUERY_BUCKET)
     return _rows(in_a, in_b, len(a), None), _rows(in_b, in_a, len(b), None)
 
 
-@compiled
 def nearest_other_rows(points: np.ndarray) -> np.ndarray:
     """For each of (N, 3) `points`, the nearest row but its own."""
     return _rows(make_buckets(points, QUERY_BUCKET), make_buckets(points, _OWN_TARGETS), len(points), True)
@@ -45,20 +43,23 @@ def as_targets(points: np.ndarray) -> Buckets:
 
 def nearest_squared(queries: Buckets, targets: Buckets, count: int) -> np.ndarray:
     """The squared distance from each of `count` queries to its nearest target, for clouds that are searched often."""
-    return _search(queries, targets, count, None)[1]
+    return _search(queries, targets, *group_boxes(targets), count, None)[1]
 
 
-@compiled
 def _rows(queries: Buckets, targets: Buckets, count: int, one_cloud: bool | None) -> np.ndarray:
-    found, _ = _search(queries, targets, count, one_cloud)
-    source = targets.source.ravel()
-    for row in range(count):
-        found[row] = source[found[row]]
-    return found
+    places, _ = _search(queries, targets, *group_boxes(targets), count, one_cloud)
+    return targets.source.take(places).astype(np.int64)
 
 
 @compiled
-def _search(queries: Buckets, targets: Buckets, count: int, one_cloud: bool | None) -> tuple[np.ndarray, np.ndarray]:
+def _search(
+    queries: Buckets,
+    targets: Buckets,
+    group_low: np.ndarray,
+    group_high: np.ndarray,
+    count: int,
+    one_cloud: bool | None,
+) -> tuple[np.ndarray, np.ndarray]:
     """Each query's nearest target, as its place in the buckets, and their squared distance.
 
     It takes a bucket of queries at a time, against the target buckets that could help any of them. Among equally near
@@ -68,7 +69,6 @@ def _search(queries: Buckets, targets: Buckets, count: int, one_cloud: bool | No
     query, rows, query_low, query_high = queries
     target, source, low, high = targets
     size, groups = LANES if one_cloud is None else _OWN_TARGETS, low.shape[1] // LANES
-    group_low, group_high = group_boxes(low, high)
     places, squares = np.empty(count, np.int64), np.empty(count, query.dtype)
     group_gaps = np.empty(group_low.shape[1], np.float32)
     for block in range(len(query)):

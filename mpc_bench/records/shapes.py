@@ -112,7 +112,7 @@ def _off_plane(cloud: np.ndarray, other: np.ndarray, spacing: float) -> float:
     from mpc_bench.kernels.knn import nearest_k
 
     points = cloud[np.linspace(0, len(cloud) - 1, _SKETCH_POINTS).astype(int)]
-    patches = other[nearest_k(points, other, min(_PLANE_POINTS, len(other)))].astype(np.float64)
+    patches = other[nearest_k(points, other.copy(), min(_PLANE_POINTS, len(other)))].astype(np.float64)
     centres = patches.mean(axis=1)
     offsets = patches - centres[:, None]
     variances, axes = np.linalg.eigh(offsets.transpose(0, 2, 1) @ offsets / patches.shape[1])
@@ -130,7 +130,8 @@ def _squared_gaps(queries: np.ndarray, cloud: np.ndarray, rank: int) -> np.ndarr
     """From each query to its nearest point of the cloud, or with `rank` 2 to its second nearest."""
     from mpc_bench.kernels.knn import nearest_k
 
-    queries, cloud = np.ascontiguousarray(queries, np.float32), np.ascontiguousarray(cloud, np.float32)
+    # Copies, because Numba would compile the search a second time for an array that is read-only.
+    queries, cloud = np.array(queries, np.float32, order="C"), np.array(cloud, np.float32, order="C")
     return _squared_lengths(queries - cloud.take(nearest_k(queries, cloud, rank)[:, -1], axis=0))
 
 

@@ -152,7 +152,7 @@ def _draw(
         screen[vertex, 2] = inverse if distance - point[2] >= near else -1.0
 
     outline = np.empty((4, 3))
-    spans, queued = np.empty((5, _QUEUED + _in_whole_vectors(size)), np.int32), 0
+    spans, queued = np.empty((5, _QUEUED + _in_whole_vectors(size)), np.int32), np.int64(0)
     for face in range(len(faces)):
         a, b, c = _row(screen, faces[face, 0]), _row(screen, faces[face, 1]), _row(screen, faces[face, 2])
         corners = 3
@@ -187,7 +187,7 @@ def _draw(
             queued = _queue(spans, queued, size, a, b, c, int(AMBIENT_GREY + KEY_GREY * key + FILL_GREY * fill))
             if queued > _QUEUED:
                 _paint(spans, queued, flat)
-                queued = 0
+                queued = np.int64(0)
     _paint(spans, queued, flat)
 
 
