@@ -11,7 +11,7 @@ from mpc_bench import ops
 from mpc_bench.datasets.batches import Batch, float_images
 from mpc_bench.datasets.padding import padded
 from mpc_bench.errors import UserError
-from mpc_bench.geometry.sampling import box_of
+from mpc_bench.geometry.sampling import box_of, longest_side
 from mpc_bench.loading.model import Model, check_prediction, partial_frame
 from mpc_bench.loading.modes import evaluating
 from mpc_bench.protocol.cameras import camera_matrix
@@ -81,7 +81,7 @@ class Completer:
 
     def place(self, scan: np.ndarray, viewpoint: Viewpoint) -> Placed:
         frame, count = self.images.frame, self.format.partial_points
-        rotation, unit = viewpoint.rotation(frame), np.ptp(scan, axis=0).max()
+        rotation, unit = viewpoint.rotation(frame), longest_side(scan)
         kept = thinned(scan, count if self.images.is_object_frame else int(MAX_SHARE * count))
         if self.lies_as_in_training(scan, viewpoint):
             partial = padded((kept @ rotation.T).astype(np.float32), count, self.format.padding, 0)
@@ -131,7 +131,7 @@ class Completer:
 
 
 def require_a_shape(scan: np.ndarray) -> np.ndarray:
-    if len(scan) < FEWEST_POINTS or not 0 < np.ptp(scan, axis=0).max() < np.inf:
+    if len(scan) < FEWEST_POINTS or not 0 < longest_side(scan) < np.inf:
         raise UserError(f"A scan needs {FEWEST_POINTS} or more points that are not all the same. This has {len(scan)}.")
     return scan
 

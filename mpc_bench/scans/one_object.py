@@ -76,4 +76,4 @@ def _is_in_pieces(pixels: np.ndarray) -> bool:
 
 
 def _angular_width(points: np.ndarray) -> float:
-    return float(np.linalg.norm(np.ptp(points[:, :2] / points[:, 2:], axis=0)))
+    return float(np.hypot(*(np.ptp(points[:, axis] / points[:, 2]) for axis in (0, 1))))

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.spatial import KDTree
 
+from mpc_bench.kernels.knn import nearest_k
 from mpc_bench.progress import say
 
 _MOST_POINTS = 20_000  # that are looked at; a network gets far fewer
@@ -66,7 +67,11 @@ def _have_company(points: np.ndarray) -> np.ndarray:
 
 
 def _spacing(distinct: np.ndarray) -> np.ndarray:
-    return KDTree(distinct, balanced_tree=False).query(distinct, [min(_NEIGHBOURS + 1, len(distinct))])[0][:, 0]
+    """How far each point's last neighbour is. They lie in the unit sphere, so float32 will do."""
+    points = distinct.astype(np.float32)
+    last = nearest_k(points, points, min(_NEIGHBOURS + 1, len(points)))[:, -1]
+    x, y, z = (distinct - distinct.take(last, axis=0)).T
+    return np.sqrt(x * x + y * y + z * z)
 
 
 def _lonely_from(spacing: np.ndarray) -> float:

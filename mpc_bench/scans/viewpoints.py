@@ -11,6 +11,7 @@ from mpc_bench.baselines.frustum.frames import LEVEL_BONUS, candidate_frames, fr
 from mpc_bench.baselines.frustum.partials import VisiblePoints, distinct_points, normal_projections
 from mpc_bench.baselines.frustum.pictures import from_depths
 from mpc_bench.errors import UserError
+from mpc_bench.geometry.sampling import box_of, longest_side
 from mpc_bench.loading.model import partial_frame
 from mpc_bench.protocol.cameras import about_x, about_z, authors_rotation_at, even_rotations, rotation_at
 
@@ -69,7 +70,7 @@ def shared_viewpoint(viewpoints: Sequence[Viewpoint], scans: Sequence[np.ndarray
 
 def _aimed_at(scan: np.ndarray, up: np.ndarray) -> np.ndarray:
     """The right, up and back of a camera at the origin that looks at the scan's middle."""
-    back = _unit(-(scan.min(axis=0) + scan.max(axis=0)))
+    back = _unit(-box_of(scan)[0])
     right = _unit(np.cross(up, back))
     return np.stack([right, np.cross(back, right), back])
 
@@ -120,7 +121,7 @@ def _roll_and_elevation(visible: VisiblePoints) -> tuple[float, float]:
 
 def unitless(scan: np.ndarray) -> Tensor:
     """Without its offset and unit, and so fit for float32."""
-    return torch.from_numpy((scan - scan[0]) / np.ptp(scan, axis=0).max())
+    return torch.from_numpy((scan - scan[0]) / longest_side(scan))
 
 
 def _visible(scan: np.ndarray, most: int) -> VisiblePoints:

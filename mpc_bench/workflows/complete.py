@@ -262,7 +262,7 @@ class ScanJob:
 
 @cache
 def _pretrained(device: torch.device) -> Model:
-    return open_model(NamedModel(PRETRAINED_RUN), device)
+    return open_model(NamedModel(PRETRAINED_RUN), device).eval()
 
 
 def _path_or_array(given: Values) -> Path | np.ndarray:

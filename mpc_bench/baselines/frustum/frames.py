@@ -57,7 +57,7 @@ def facing_the_partial(axes: Tensor, direction: Tensor) -> Tensor:
 def share_of_faces(axes: Tensor, normals: Tensor) -> Tensor:
     """(B, A): about the share of the surface whose normal lies along each axis."""
     squared_cosines = normals.flatten(2) @ (axes[..., None] * axes[:, :, None]).flatten(2).mT
-    return squared_cosines.clamp(0.3, 1).square().square().square().square().mean(dim=1)
+    return squared_cosines.clamp_(0.3, 1).square_().square_().square_().square_().mean(dim=1)
 
 
 def spill_of_mirror_images(points: Tensor, normals: Tensor, heights: Tensor, picture: Picture) -> Tensor:
