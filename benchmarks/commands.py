@@ -75,6 +75,17 @@ def on_a_dataset(timer: Timer, build: tuple[object, ...], data: Path, work: Path
         Timer(1).command("`import`", "import", work / "export", "--out", work / "import")
 
 
+def first_calls(meshes: Path, data: Path, work: Path) -> None:
+    """What compiling the kernels adds, once after installing."""
+    head("Command", "The first call, seconds", "The second")
+    for name, *words in ["build", meshes], ["evaluate", "--model", "mirror", "--data", data]:
+        empty_cache, seconds = {"NUMBA_CACHE_DIR": str(work / f"cache-{name}")}, []
+        for call in range(2):
+            options = "--limit", 4, "--out", work / f"{name}-{call}"
+            seconds.append(run("-m", "mpc_bench", name, *words, *options, cores=1, env=empty_cache).seconds)
+        row(f"`{name} --limit 4`", *seconds)
+
+
 def on_results(timer: Timer, paths: list[Path], work: Path) -> None:
     result = Result.read(paths[0])
     samples = f"{result.samples:,} samples"
@@ -138,6 +149,8 @@ def main(meshes: Path, data: Path, work: Path, quick: bool) -> None:
     on_results(timer, full, work)
     for entries in [2] if quick else [10, 100, 1000]:
         on_a_leaderboard(timer, Result.read(full[0]), entries, work)
+    if not quick:
+        first_calls(meshes, data, work)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,12 +45,13 @@ class Cost(NamedTuple):
     megabytes: float  # the peak of its largest process
 
 
-def run(*words: object, cores: int | None = None) -> Cost:
+def run(*words: object, cores: int | None = None, env: Mapping[str, str] = {}) -> Cost:
     """Time `python WORDS` as a whole process, on so many cores. Linux only."""
     allowed = sorted(os.sched_getaffinity(0))[:cores]
     began = time.perf_counter()
     process = subprocess.Popen(
         [sys.executable, *map(str, words)],
+        env=os.environ | dict(env),
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         preexec_fn=lambda: os.sched_setaffinity(0, allowed),

@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from common import arguments, head, row
+import torch
+from common import arguments, best_seconds, head, row
 from PIL import Image
 
 import mpc_bench
@@ -47,10 +48,14 @@ def real_scans(root: Path) -> Iterator[RealScan]:
             yield RealScan(name, entry["occluded"], depths, matrix, labels == entry["label"], truth)
 
 
+def completed(scan: RealScan, model: object, mask: np.ndarray) -> np.ndarray:
+    with contextlib.redirect_stderr(io.StringIO()):  # outliers are announced
+        return mpc_bench.complete(scan.depths, model=model, intrinsics=scan.matrix, mask=mask)
+
+
 def score(scan: RealScan, model: object, mask: np.ndarray) -> float:
     """CD-L2 x 1000 on the farthest points of each cloud, with the truth's bounding box centred and its radius 1."""
-    with contextlib.redirect_stderr(io.StringIO()):  # outliers are announced
-        whole = mpc_bench.complete(scan.depths, model=model, intrinsics=scan.matrix, mask=mask)
+    whole = completed(scan, model, mask)
     center = (scan.truth.min(axis=0) + scan.truth.max(axis=0)) / 2
     radius = np.linalg.norm(scan.truth - center, axis=1).max()
     return 1000 * score_pair(*((thinned(cloud, POINTS) - center) / radius for cloud in (whole, scan.truth)))[0]
@@ -80,3 +85,7 @@ if __name__ == "__main__":
     for title, chosen in {"In full view": ~occluded, "Occluded or holed": occluded, "All": cds >= 0}.items():
         if chosen.any():
             row(title, chosen.sum(), np.median(cds[chosen]), f"{np.median(changes[chosen]):.1%}")
+
+    torch.set_num_threads(1)
+    seconds = best_seconds(lambda: [completed(scan, model, scan.mask) for scan in scans], 1 if given.quick else 3)
+    print(f"\nOn one thread, an object takes {seconds / len(scans):.3f} s.")
