@@ -23,9 +23,10 @@ from pykdtree.kdtree import KDTree
 
 import mpc_bench
 from mpc_bench import ops
-from mpc_bench.evaluation.metrics import METRIC_EMD_TOLERANCE, exact_emd
+from mpc_bench.evaluation.metrics import exact_emd
 from mpc_bench.geometry.formats import read_mesh
 from mpc_bench.geometry.sampling import normalisation, surface_points
+from mpc_bench.protocol.extra_metrics import EMD_TOLERANCE
 
 MESHES = 8
 BALL = 32  # points at most
@@ -70,7 +71,7 @@ def cases() -> Iterator[Case]:
         yield Case(
             f"Farthest {count:,} of {size:,}", (size,), partial(ops.fps, count=count), "fpsample", trees, repeats
         )
-    ours = partial(mpc_bench.emd, tolerance=METRIC_EMD_TOLERANCE)
+    ours = partial(mpc_bench.emd, tolerance=EMD_TOLERANCE)
     yield Case("The `emd` metric, 2,048 points", (2048, 2048), ours, "SciPy's assignment", [scipy_emd], 1)
 
 

@@ -54,7 +54,7 @@ def scoring_rate(trainer: Trainer, seconds: float) -> float:
     choices = trainer.samples.interleaved()
     predictor, tally = (
         Predictor(trainer.model, trainer.samples, trainer.world, trainer.budget.batch_size),
-        Tally(choices, Scorer(trainer.dataset)),
+        Tally(choices, Scorer(trainer.samples)),
     )
 
     def score(completed) -> int:

@@ -23,6 +23,12 @@ from mpc_bench.geometry.sampling import normalisation, poisson_disk
 from mpc_bench.protocol.draws import draw
 from mpc_bench.records.shapes import Sketch, find_likenesses, sketch
 
+TERMS = """\
+The meshes are from Sweet Home 3D's furniture libraries, which Emmanuel Puybaret of eTeks collected.
+They are by Scopia Visual Interfaces Systems (CC BY 3.0), contributors to Blend Swap (CC BY 3.0 or CC0 1.0),
+Andrew Kator and Jennifer Legaz (CC BY 3.0 US), and Reallusion (CC BY 3.0 US).
+Credit them in anything that you make from them. credits.csv, beside the meshes, names each one's creator.
+"""
 RECIPE = 'unseen = ["bathroom", "lights", "vehicles"]\nvalidation_share = 0.08\n'
 ONE_TEST_OBJECT_IN = 8
 LICENCES = {
@@ -104,6 +110,7 @@ def write_furniture(package: Path, out: Path) -> None:
             write_ply(out / file, piece.mesh)
             credits.append((file, piece.creator, piece.licence))
     (out / "recipe.toml").write_text(RECIPE)
+    (out / "LICENSE.txt").write_text(TERMS)
     with (out / "credits.csv").open("w", newline="", encoding="utf-8") as table:
         csv.writer(table).writerows(credits)
     click.echo(f"Wrote {len(kept)} meshes to {out}, and left out {copies} that repeat another.")

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from mpc_bench.workflows.evaluate import evaluate
     from mpc_bench.workflows.import_checkpoint import import_checkpoint
     from mpc_bench.workflows.plot import plot
+    from mpc_bench.workflows.robustness import robustness
+    from mpc_bench.workflows.share import share
     from mpc_bench.workflows.submit import submit
     from mpc_bench.workflows.train import load_model, train
 
@@ -40,6 +42,8 @@ __all__ = [
     "ops",
     "plot",
     "project",
+    "robustness",
+    "share",
     "submit",
     "train",
 ]
@@ -65,6 +69,8 @@ _HOMES = {
     "ops": "ops:",
     "plot": "workflows.plot:plot",
     "project": "ops.cameras:project",
+    "robustness": "workflows.robustness:robustness",
+    "share": "workflows.share:share",
     "submit": "workflows.submit:submit",
     "train": "workflows.train:train",
 }

@@ -13,3 +13,6 @@ BENCHMARK_FOLDER = "benchmark"
 TABLE_LABEL = "tab:scores"
 FIGURE_ROWS = 6
 FIGURE_CAMERA = 35.0, 20.0  # the azimuth and the elevation
+INSET_ZOOM = 4.0
+ROBUSTNESS_FOLDER = "robustness"
+ROBUSTNESS_SAMPLES = 2000

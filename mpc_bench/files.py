@@ -53,6 +53,16 @@ def write_new(path: Path, content: bytes, overwrite: bool) -> None:
         write_atomically(path, content)
 
 
+def sealed(page: bytes) -> bytes:
+    """With a last comment, by which `is_sealed` knows that nobody has edited the HTML or Markdown since."""
+    return page + f"\n<!-- Built by mpc-bench: {hashlib.sha256(page).hexdigest()[:16]} -->\n".encode()
+
+
+def is_sealed(page: bytes) -> bool:
+    page = page.replace(b"\r\n", b"\n")  # as git may have checked it out
+    return page == sealed(page[: -len(sealed(b""))])
+
+
 def refuse_existing(path: Path, overwrite: bool) -> None:
     _refuse_weights(path)
     if path.exists() and not overwrite:

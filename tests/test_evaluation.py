@@ -11,8 +11,9 @@ from helpers import ROOT, SMALL_OPTIONS, TINY_NETWORK, run_cli, true_scores
 import mpc_bench
 from mpc_bench.baselines.training_free import Retrieval
 from mpc_bench.datasets.dataset import Choice
-from mpc_bench.evaluation.metrics import parse_extra, score_clouds
+from mpc_bench.evaluation.metrics import score_clouds
 from mpc_bench.protocol.datasets import ScoringRules
+from mpc_bench.protocol.extra_metrics import extra_metric
 from mpc_bench.records.averaging import ObjectTotals
 from mpc_bench.records.results import Result
 
@@ -225,7 +226,7 @@ def test_totals_do_not_depend_on_the_order_of_samples():
 def test_optional_metrics_match_closed_forms(data):
     truth = torch.tensor([[[0.0, 0, 0], [1, 0, 0]]])
     prediction = torch.tensor([[[0.0, 0, 0], [0.02, 0, 0]]])
-    extras = [parse_extra(name) for name in ("dcd", "emd", "fscore-radius=0.01", "fscore-squared=0.01")]
+    extras = [extra_metric(name) for name in ("dcd", "emd", "fscore-radius=0.01", "fscore-squared=0.01")]
     dcd = ((1 - 1 / 2 + 1 - np.exp(-0.4) / 2) / 2 + (0 + 1) / 2) / 2
     assert score_clouds(prediction, truth, ScoringRules(), extras, [0])[0, -4:] == pytest.approx(
         [dcd, 0.49, 0.5, 2 / 3]

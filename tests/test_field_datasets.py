@@ -23,9 +23,10 @@ from mpc_bench.datasets.in_place import witnesses
 from mpc_bench.datasets.layouts import open_dataset
 from mpc_bench.datasets.samples import Samples
 from mpc_bench.datasets.shapenet import CORNERS
-from mpc_bench.evaluation.metrics import parse_extra, score_clouds
+from mpc_bench.evaluation.metrics import score_clouds
 from mpc_bench.protocol import METRICS
 from mpc_bench.protocol.datasets import KITTI, PCN
+from mpc_bench.protocol.extra_metrics import extra_metric
 from mpc_bench.records.results import Result
 from mpc_bench.records.runs import read_run
 from mpc_bench.records.tensor_files import read_notes
@@ -78,7 +79,7 @@ def test_dcd_allows_for_clouds_of_two_sizes():
     truth = torch.tensor([[[0.0, 0, 1], [1, 0, 1]]])
     doubled = truth.repeat(1, 2, 1)
     # From the prediction, each pair shares one point and earns 2 / 2. Back, each point earns a half.
-    assert score_clouds(doubled, truth, PCN.rules, [parse_extra("dcd")])[0, -1] == pytest.approx((0 + 0.5) / 2)
+    assert score_clouds(doubled, truth, PCN.rules, [extra_metric("dcd")])[0, -1] == pytest.approx((0 + 0.5) / 2)
 
 
 def test_shapenet_crops_are_pointrs(fixtures):

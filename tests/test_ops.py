@@ -12,12 +12,13 @@ from scipy.spatial.distance import cdist
 
 import mpc_bench
 from mpc_bench import ops
-from mpc_bench.evaluation.metrics import exact_emd, parse_extra, score_clouds
+from mpc_bench.evaluation.metrics import exact_emd, score_clouds
 from mpc_bench.kernels.scores import score_pair
 from mpc_bench.ops import cuda, twins
 from mpc_bench.ops.distances import auction_emd
 from mpc_bench.ops.library import using_twins
 from mpc_bench.protocol.datasets import ScoringRules
+from mpc_bench.protocol.extra_metrics import extra_metric
 
 SCORES = mpc_bench.chamfer, mpc_bench.chamfer_l1, mpc_bench.fscore
 
@@ -222,7 +223,7 @@ def test_a_finished_auction_is_a_bijection_within_eps_of_exact(eps, shrink, devi
 
 
 def test_the_emd_metric_is_within_a_thousandth_on_the_first_samples(device):
-    a, b, extras = clouds(3, 300), clouds(3, 300, seed=1), [parse_extra("emd=6")]
+    a, b, extras = clouds(3, 300), clouds(3, 300, seed=1), [extra_metric("emd=6")]
     a[2, 100:] = 0
     scores = score_clouds(a.to(device), b.to(device), ScoringRules(), extras, [4, 6, 5])[:, -1]
     for row in 0, 2:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mpc_bench.builder.copies import keep_copies_together
+from mpc_bench.builder.dataset_card import write_card
 from mpc_bench.builder.download import is_modelnet40
 from mpc_bench.builder.jobs import Job, Maker, build_shard, make_jobs, recheck
 from mpc_bench.builder.pipeline import Pipeline
@@ -105,6 +106,7 @@ def assemble(blueprint: Blueprint, out: Path, workers: int | None, scheduler: st
         manifest = make_manifest(maker.recipe, maker.conventions, origin, given, shards, failures, excused)
         manifest = maker.finish(manifest, out, workers)
         workspace.finish(manifest, overwrite)
+        write_card(out, manifest, maker.source)
     report_copies(manifest)
     name_failures(manifest)
     return manifest

@@ -25,6 +25,8 @@ from mpc_bench.cli import (
     models,
     predict,
     report,
+    robustness,
+    share,
     show,
     submit,
     train,
@@ -78,6 +80,6 @@ def _skip_the_last_collection() -> None:
 
 for _module in (
     *(demo, build, inspect, verify, show, models, train, evaluate, predict, benchmark, compare, figure, report),
-    *(submit, leaderboard, complete, import_checkpoint, import_, export),
+    *(robustness, share, submit, leaderboard, complete, import_checkpoint, import_, export),
 ):
     main.add_command(_module.command)

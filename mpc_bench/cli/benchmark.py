@@ -24,6 +24,13 @@ from mpc_bench.cli import options
 @options.networks
 @options.preset
 @options.settings
+@click.option(
+    "--sweep",
+    multiple=True,
+    metavar="KEY=A,B",
+    help="Train with each of these values, or each combination of several sweeps. The validation score chooses.",
+)
+@options.metrics
 @options.data
 @click.option(
     "--out", type=options.PATH, default=defaults.BENCHMARK_FOLDER, help="The folder for runs, results and tables."
@@ -48,12 +55,15 @@ def command(out: Path, dry_run: bool, paper: bool, device: str | None, **given: 
     Examples:
       mpc-bench benchmark --models mirror,pcn,duinnet,net.py:Net --tasks zeroshot --seeds 0,1 --preset small
       mpc-bench benchmark --models duinnet/A,duinnet/B --tasks supervised --out ablation
+      mpc-bench benchmark --models pcn --tasks supervised --sweep learning_rate=1e-3,3e-3 --metric dcd --out tuned
     """
     from mpc_bench.runtime.world import alone
     from mpc_bench.training.trainer import Options
     from mpc_bench.workflows.benchmark import Benchmark, Grid
+    from mpc_bench.workflows.benchmark.sweeps import read_sweep
     from mpc_bench.workflows.benchmark.tables import Presentation
 
+    given["sweep"] = read_sweep(given["sweep"])
     presentation = Presentation(options.table_layout(given), paper)
     chosen = Options(**{key: given.pop(key) for key in ("workers", "overwrite", "accept_code_change")})
     with alone(device) as world:

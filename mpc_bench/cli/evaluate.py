@@ -11,9 +11,7 @@ from mpc_bench.cli import options
 @options.running_a_model
 @click.option("--predictions", type=options.FILE, help="Score this file instead of running a model.")
 @click.option("--out", type=options.PATH, help="The result's JSON file.  [default: under runs/results/]")
-@click.option(
-    "--metric", "metrics", multiple=True, help="Also dcd, emd[=SAMPLES], fscore-radius=R or fscore-squared=T."
-)
+@options.metrics
 @click.option(
     "--control",
     type=click.Choice(["blank-image", "other-image", "best-view", "random-view", "worst-view"]),
@@ -21,6 +19,10 @@ from mpc_bench.cli import options
 )
 @click.option("--noise", type=float, help="Add Gaussian noise of this sigma to the input.")
 @click.option("--input-points", type=int, help="Keep only so many of the input's points.")
+@click.option("--crop", type=float, metavar="SHARE", help="Cut this share of the input's points off one side.")
+@click.option("--camera-error", type=float, metavar="DEGREES", help="Turn the clouds against the image by so much.")
+@click.option("--clutter", type=float, metavar="0..1", help="Put a cluttered scene of this opacity behind the object.")
+@click.option("--color", type=float, metavar="0..1", help="Tint the object in the image with colours of this strength.")
 @options.overwrite
 def command(out: Path | None, device: str | None, overwrite: bool, **given: Any) -> None:
     """Score a model, or a file of predictions, on a task.

@@ -21,7 +21,27 @@ from mpc_bench.cli import options
 @click.option("--rows", type=options.POSITIVE, default=defaults.FIGURE_ROWS, help="How many, without --sample.")
 @click.option("--label", "labels", multiple=True, help="A heading for each model, in order.")
 @click.option(
-    "--camera", type=(float, float), default=defaults.FIGURE_CAMERA, metavar="AZIMUTH ELEVATION", help="In degrees."
+    "--camera",
+    "cameras",
+    type=(float, float),
+    multiple=True,
+    metavar="AZIMUTH ELEVATION",
+    help="In degrees. Once for all rows, or once for each.  [default: {:g} {:g}]".format(*defaults.FIGURE_CAMERA),
+)
+@click.option(
+    "--inset",
+    "insets",
+    multiple=True,
+    metavar="auto|none|X,Y[,ZOOM]",
+    help="Magnify a part: where the error is worst, or at these shares of the panel from its top left. "
+    "Once for all rows, or once for each.",
+)
+@click.option("--color-by-error", "by_error", is_flag=True, help="By each point's distance to the ground truth.")
+@click.option(
+    "--max-error",
+    "most_error",
+    type=click.FloatRange(min=0, min_open=True, max=1e9),
+    help="Where that scale ends.  [default: about the 99th percentile]",
 )
 @click.option("--out", type=options.PATH, default="figure.pdf", help="A PDF or PNG file.")
 @click.option("--ply", type=options.PATH, help="Also write every cloud to this folder.")
@@ -35,14 +55,16 @@ def command(out: Path, ply: Path | None, device: str | None, overwrite: bool, **
     Each of MODELS is anything that `evaluate --model` takes, or a file of predictions.
 
     \b
-    Example:
+    Examples:
+      mpc-bench figure mirror retrieval --task zeroshot --rows 2 --camera 35 20 --camera 120 45 --inset auto
       mpc-bench figure mirror retrieval --task zeroshot --sample chair_0890/3 --out figure.pdf --ply clouds
     """
     if given["labels"] and len(given["labels"]) != len(given["models"]):
         raise click.UsageError("Give --label once for each model.")
     from mpc_bench.runtime.world import alone
-    from mpc_bench.workflows.figure import Gallery
+    from mpc_bench.workflows.figure import Gallery, read_inset
 
+    given["insets"] = [read_inset(text) for text in given["insets"]]
     with alone(device) as world:
         Gallery(**given).draw(options.with_suffix(out, ".pdf", ".png"), world, ply, overwrite)
     click.echo(f"Wrote {out}, and the clouds under {ply}." if ply else f"Wrote {out}.")

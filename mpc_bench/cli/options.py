@@ -95,13 +95,33 @@ settings = click.option(
     metavar="KEY=VALUE",
     help="Such as steps=500 or network.width=128.",
 )
+metrics = click.option(
+    "--metric",
+    "metrics",
+    multiple=True,
+    callback=split_commas,
+    metavar="A,B",
+    help="Also score dcd, emd[=SAMPLES], accuracy, completeness, hausdorff, ucd, uhd, fscore-radius=R or "
+    "fscore-squared=T.",
+)
 loader_workers = click.option(
     "--workers", type=click.IntRange(min=0), help="Loader processes.  [default: up to 8 for a GPU, else 0]"
 )
+batch_size = click.option(
+    "--batch-size", type=POSITIVE, default=defaults.BATCH_SIZE, help="Samples in one call of the model."
+)
+seed = click.option(
+    "--seed",
+    type=click.IntRange(min=0),
+    default=defaults.SEED,
+    help="For a model that draws random numbers, and for controls.",
+)
+rename = click.option("--rename", "renames", multiple=True, metavar="OLD=NEW", help="What to call a row.")
 leaderboard = click.option("--leaderboard", "folder", type=PATH, help="The folder of entries.  [default: leaderboard]")
 task = click.option("--task", type=TASK, help=f"[default: the run's own task, else {defaults.TASK}]")
 MODEL_HELP = (
-    "A run folder; pretrained, input, mirror or retrieval; or your function, as file.py:name or package.module:name."
+    "A run folder or hf:owner/name; pretrained, input, mirror or retrieval; "
+    "or your function, as file.py:name or package.module:name."
 )
 
 making_a_dataset = together(
@@ -136,25 +156,27 @@ running_a_model = together(
         "--training-seed", type=click.IntRange(min=0), help="The seed of your own training loop, so that seeds group."
     ),
     click.option("--output-points", type=POSITIVE, help="If the model makes another number than the dataset asks for."),
-    click.option("--batch-size", type=POSITIVE, default=defaults.BATCH_SIZE, help="Samples in one call of the model."),
-    click.option(
-        "--seed",
-        type=click.IntRange(min=0),
-        default=defaults.SEED,
-        help="For a model that draws random numbers, and for controls.",
-    ),
+    batch_size,
+    seed,
     device,
 )
 laying_out_tables = together(
     click.option("--paper", is_flag=True, help="Add the rows that the papers report."),
-    click.option("--rename", "renames", multiple=True, metavar="OLD=NEW", help="What to call a row."),
+    rename,
+    click.option(
+        "--latex-name",
+        "latex_names",
+        multiple=True,
+        metavar="ROW=LATEX",
+        help="A row's name in LaTeX tables, as LaTeX: such as 'PCN=PCN~\\cite{pcn}'.",
+    ),
     click.option(
         "--columns",
         multiple=True,
         callback=split_commas,
         metavar="A,B",
-        help="Scores (such as cd, cd_l1, fs), means (mean, sample_mean, seen, unseen) and tasks to keep.  "
-        "[default: the dataset's own]",
+        help="Scores (such as cd, cd_l1, fs, dcd), means (mean, sample_mean, seen, unseen) and tasks to keep.  "
+        "[default: the dataset's scores, and every --metric]",
     ),
     click.option(
         "--decimals",
@@ -183,7 +205,8 @@ def table_layout(given: dict[str, Any]) -> "Layout":
     from mpc_bench.reports.layout import Layout, read_renames
 
     chosen = {key: given.pop(key) for key in ("columns", "decimals", "differences", "label")}
-    return Layout(read_renames(given.pop("renames")), **chosen)
+    latex_names = read_renames(given.pop("latex_names"), "--latex-name")
+    return Layout(read_renames(given.pop("renames")), latex_names=latex_names, **chosen)
 
 
 def scoring_job(given: dict[str, Any]) -> "ScoringJob":

@@ -20,10 +20,22 @@ from mpc_bench.cli.leaderboard import repository_option
     "--models", type=click.Choice(["one", "per-category"]), required=True, help="One for all categories, or not."
 )
 @click.option(
-    "--artifact", multiple=True, metavar="URL", help="Where the predictions or weights are. Once for each result."
+    "--artifact",
+    multiple=True,
+    metavar="URL",
+    help='Where the predictions or weights are: an address, hf:owner/name or "not hosted". Once for each result.',
 )
 @click.option(
     "--artifact-file", type=options.FILE, multiple=True, help="That file, unless the result was scored from it."
+)
+@click.option("--reimplementation", is_flag=True, help="You are not the method's authors.")
+@click.option("--gflops", type=float, help="For one sample, if the result does not have them.")
+@click.option(
+    "--inputs",
+    multiple=True,
+    callback=options.split_commas,
+    metavar="A,B",
+    help="Which of partial, image and camera it reads, if the result does not say.",
 )
 @options.leaderboard
 @repository_option

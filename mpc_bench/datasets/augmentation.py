@@ -1,7 +1,8 @@
-"""Random changes to training samples, after which clouds, image and camera still agree.
+"""Random changes to training samples. Those that do damage act as a sample is read, and the others on a batch.
 
 `flip`, `roll` and `zoom` are one map of the plane, applied to the picture about its centre and to the clouds about the
-camera's axis. `mirror` changes only the clouds' frame, and leaves the picture as it is.
+camera's axis. `mirror` changes only the clouds' frame, and leaves the picture as it is. After these four, clouds, image
+and camera still agree.
 """
 
 import math
@@ -13,10 +14,57 @@ from torch import Tensor
 from torch.nn import functional
 
 from mpc_bench.datasets.batches import Batch, Labelled
+from mpc_bench.datasets.damage import Damage, Seeds
+from mpc_bench.datasets.dataset import Choice, Dataset
+from mpc_bench.datasets.samples import Arrays, Samples
+from mpc_bench.protocol.draws import draw, uniform
 
 DRAWS = 3  # for each sample
 _MOST_ROLL = math.radians(15)
 _LEAST_ZOOM = 0.85  # and never above 1, which could push the object out of the picture
+# Half of the samples get each damage that is asked for, in an amount of up to this.
+MOST_DAMAGE = {"noise": 0.02, "crop": 0.5, "camera_error": 15.0, "clutter": 1.0, "color": 1.0}
+
+
+class DamagedSamples(Samples):
+    """A task's training samples, with the damages among the `kinds` drawn anew in each epoch."""
+
+    def __init__(
+        self, dataset: Dataset, task: str, seed: int, categories: Collection[str], kinds: Collection[str]
+    ) -> None:
+        super().__init__(dataset, task, "train", seed, categories)
+        self._most = {kind: amount for kind, amount in MOST_DAMAGE.items() if kind in kinds}
+        Damage.from_settings(self._most).require_an_image(self.format)
+
+    def choose(self, index: int, epoch: int | None = None) -> Choice:
+        choice = super().choose(index, epoch)
+        return choice._replace(variant=choice.variant or draw("variant", self.seed, epoch))
+
+    def read(self, choice: Choice) -> Arrays:
+        sample = self._damage(choice).apply(super().read(choice), self.format, self._seeds(choice))
+        if sample.pixels is not None and self._most.keys() & {"clutter", "color"}:  # a batch has one number of channels
+            sample = sample._replace(pixels=np.broadcast_to(sample.pixels, (3, *sample.pixels.shape[1:])))
+        return sample
+
+    def pose(self, choice: Choice) -> np.ndarray:
+        pose = super().pose(choice).copy()
+        pose[:3] = self._damage(choice).wrong_rotation(self._seeds(choice)) @ pose[:3]
+        return pose
+
+    def _damage(self, choice: Choice) -> Damage:
+        shares = {kind: 2 * uniform(self._seeds(choice)(f"amount of {kind}"), 1)[0] - 1 for kind in self._most}
+        return Damage.from_settings({kind: share * self._most[kind] for kind, share in shares.items() if share > 0})
+
+    def _seeds(self, choice: Choice) -> Seeds:
+        return lambda purpose: draw(purpose, self.seed, choice.seed)
+
+
+def training_samples(
+    dataset: Dataset, task: str, seed: int, categories: Collection[str], kinds: Collection[str]
+) -> Samples:
+    if MOST_DAMAGE.keys().isdisjoint(kinds):
+        return Samples(dataset, task, "train", seed, categories)
+    return DamagedSamples(dataset, task, seed, categories, kinds)
 
 
 def augment(labelled: Labelled, kinds: Collection[str], draws: np.ndarray, background: int) -> Labelled:

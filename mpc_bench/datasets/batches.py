@@ -90,8 +90,7 @@ def read_batch(samples: Samples, choices: Sequence[Choice], device: torch.device
 def _read_arrays(samples: Samples, choices: Sequence[Choice], transforms: bool) -> dict[str, Any]:
     stacked = stack([samples.read(choice) for choice in choices])
     if transforms:
-        poses = [samples.dataset.pose(choice, samples.for_training) for choice in choices]
-        stacked["transform"] = np.stack(poses, dtype=np.float32)
+        stacked["transform"] = np.stack([samples.pose(choice) for choice in choices], dtype=np.float32)
     return stacked
 
 

@@ -1,37 +1,26 @@
 """Test samples changed on purpose, to learn whether the image matters and how robust a model is."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
-from pydantic import Field, PositiveInt
 
+from mpc_bench.datasets.damage import Damage
 from mpc_bench.datasets.dataset import Choice
-from mpc_bench.datasets.padding import padded
 from mpc_bench.datasets.samples import Arrays, Samples
-from mpc_bench.documents import Record
 from mpc_bench.errors import UserError
-from mpc_bench.geometry.randomness import gaussian
-from mpc_bench.protocol import Padding
 from mpc_bench.protocol.catalogue import category_of
-from mpc_bench.protocol.draws import draw, fixed_image_view, uniform
+from mpc_bench.protocol.draws import draw, fixed_image_view
 
 
-class Control(Record):
+class Control(Damage):
     control: Literal["blank-image", "other-image", "best-view", "random-view", "worst-view"] | None = None
-    noise: Annotated[float, Field(gt=0, le=1)] | None = None
-    input_points: PositiveInt | None = None
 
     @property
     def tries_every_view(self) -> bool:
         return self.control in ("best-view", "worst-view")
 
     def label(self) -> str | None:
-        parts: list[str] = [self.control] if self.control else []
-        if self.noise:
-            parts.append(f"noise={self.noise:g}")
-        if self.input_points:
-            parts.append(f"points={self.input_points}")
-        return ", ".join(parts) or None
+        return ", ".join(filter(None, [self.control, super().label()])) or None
 
 
 class ControlledSamples(Samples):
@@ -42,6 +31,7 @@ class ControlledSamples(Samples):
         super().__init__(plain.dataset, plain.task, plain.split, plain.seed, categories)
         self.control, self.format = control, plain.format
         self._strangers = list(self.dataset.members(self.task, self.split))
+        control.require_an_image(self.format)
         if control.control and not self.format.images.channels:
             raise UserError(f"{control.control} changes the image, and this dataset has none.")
         if self.dataset.is_scanned and control.control in ("best-view", "random-view", "worst-view"):
@@ -61,23 +51,8 @@ class ControlledSamples(Samples):
             other = self._strangers[-1] if other == choice.id else other
             views = self.dataset.image_views(other)
             pixels = self.dataset.image(other, choice.image_view if choice.image_view in views else views[0])
-        if self.control.noise or self.control.input_points:
-            partial, depth_image = self._degrade(partial, choice), None  # which would show the partial as it was
-        return Arrays(partial, pixels, complete, camera, depth_image)
-
-    def _degrade(self, partial: np.ndarray, choice: Choice) -> np.ndarray:
-        """Acts on the distinct points, so that the copies of one point stay copies."""
-        points = partial[np.sort(np.unique(partial, axis=0, return_index=True)[1])]
-        if self.format.padding == "zeros":
-            points = points[points.any(axis=1)]
-        if self.control.input_points:
-            shuffled = np.argsort(uniform(draw("fewer", self.seed, choice), len(points)), kind="stable")
-            points = points[np.sort(shuffled[: self.control.input_points])]
-        if self.control.noise:
-            noise = gaussian(draw("noise", self.seed, choice), points.size).reshape(-1, 3)
-            points = points + self.control.noise * noise
-        padding: Padding = "zeros" if self.format.padding == "zeros" else "cyclic"
-        return padded(points.astype(np.float32), len(partial), padding, choice.seed)
+        sample = Arrays(partial, pixels, complete, camera, depth_image)
+        return self.control.apply(sample, self.format, lambda purpose: draw(purpose, self.seed, choice))
 
 
 class TurnedSamples(ControlledSamples):

@@ -10,9 +10,9 @@ from mpc_bench.datasets.own_pairs import OwnPairs, is_pairs
 from mpc_bench.datasets.pcn import PcnDataset, list_in
 from mpc_bench.datasets.shapenet import ShapeNetDataset, is_shapenet
 from mpc_bench.datasets.sharded import ShardedDataset
-from mpc_bench.datasets.simulated import SimulatedScans, is_simulated
 from mpc_bench.datasets.vipc import VipcDataset, is_vipc
 from mpc_bench.errors import UserError
+from mpc_bench.protocol.datasets import SENSOR_FILE
 from mpc_bench.shards.manifest import MANIFEST, UNFINISHED
 from mpc_bench.shards.reader import Store
 
@@ -35,7 +35,9 @@ def open_dataset(data: str | os.PathLike[str]) -> Dataset:
 def _opener(folder: Path) -> Callable[[Path], Dataset] | None:
     if (folder / MANIFEST).is_file() or (folder / UNFINISHED).is_dir():
         return lambda path: ShardedDataset(Store(path))
-    if is_simulated(folder):
+    if (folder / SENSOR_FILE).is_file():
+        from mpc_bench.datasets.simulated import SimulatedScans  # only here, since it imports much of SciPy
+
         return SimulatedScans
     if is_vipc(folder):
         return VipcDataset

@@ -155,6 +155,10 @@ class Samples(torch.utils.data.Dataset[Sample]):
     def geometry(self, choice: Choice) -> Geometry:
         return self.dataset.geometry(choice, self.task == "denoise", self.for_training)
 
+    def pose(self, choice: Choice) -> np.ndarray:
+        """(4, 4): from the object's own frame to the sample's."""
+        return self.dataset.pose(choice, self.for_training)
+
     def require(self, categories: Collection[str]) -> None:
         """Raises UserError unless there are samples, some of each of `categories`, and all of their files."""
         present = {category_of(object_id) for object_id in self.dataset.members(self.task, self.split)}

@@ -1,6 +1,7 @@
 """May this model be scored on these samples? All of it is asked before the long work, and fills in what it is."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from mpc_bench.errors import UserError
 from mpc_bench.evaluation.independence import Independence
 from mpc_bench.evaluation.predictor import Predictor
 from mpc_bench.loading import weight_hashes
+from mpc_bench.loading.costs import count_cost
 from mpc_bench.loading.designs import measure_design, measure_run
 from mpc_bench.loading.model import Model, Needs
 from mpc_bench.loading.modes import evaluating
@@ -23,7 +25,7 @@ from mpc_bench.loading.networks import sources_of, spare_copy
 from mpc_bench.loading.per_category import require_runs_for
 from mpc_bench.loading.stored_runs import StoredRun, distinct, noting_loaded_runs, runs_within
 from mpc_bench.records.leaks import Scoring, refuse_leaks
-from mpc_bench.records.models import ModelInfo
+from mpc_bench.records.models import ModelInfo, ModelInput
 from mpc_bench.records.settings import EXECUTION, FREE_AMONG_SEEDS
 from mpc_bench.runtime.seeding import seeded
 
@@ -52,7 +54,9 @@ def admit(predictor: Predictor, choices: Sequence[Choice]) -> Admission:
     """Raises UserError if a score of the predictor's model would be wrong or unfair."""
     model, samples = predictor.model, predictor.samples
     if model.info.builtin:  # a baseline with no network
-        return Admission(model.info, _fitted(predictor, model.info))
+        return Admission(
+            model.info.model_copy(update={"inputs": _inputs_of(model, samples)}), _fitted(predictor, model.info)
+        )
     describe = partial(identify, model, samples, predictor.world.device, predictor.batch_size)
     info, modules = describe(), model.outside_modules
     predictor = _fitted(predictor, info)
@@ -82,8 +86,30 @@ def identify(model: Model, samples: Samples, device: torch.device, batch_size: i
         model(read_batch(samples, samples.interleaved(min(2, batch_size)), device).batch)
     runs = [*model.loaded_runs, *loaded, *runs_within(model.outside_modules)]
     if model.run:
-        return _of_a_run(model, model.run, distinct(runs + runs_within(model.bare().children())), samples)
-    return _of_a_callable(model, distinct(runs + runs_within([model.bare()])), samples, device)
+        info = _of_a_run(model, model.run, distinct(runs + runs_within(model.bare().children())), samples)
+    else:
+        info = _of_a_callable(model, distinct(runs + runs_within([model.bare()])), samples, device)
+    return info.model_copy(update={"inputs": _inputs_of(model, samples)})
+
+
+def _inputs_of(model: Model, samples: Samples) -> tuple[ModelInput, ...]:
+    inputs: list[ModelInput] = ["partial"]
+    if model.needs.image and samples.format.images.channels:
+        inputs.append("image")
+    if model.needs.camera:
+        inputs.append("camera")
+    return tuple(inputs)
+
+
+def with_flops(info: ModelInfo, predictor: Predictor) -> ModelInfo:
+    """For a score that may become an entry, since counting takes a second to start. Weights outside torch have none."""
+    if info.parameters is None:
+        return info
+    samples, device = predictor.samples, predictor.world.device
+    with suppress(Exception), seeded(0, device):  # torch's counter fails on some code, which must not cost the score
+        cost = count_cost(predictor.model, read_batch(samples, samples.interleaved(1), device).batch)
+        return info.model_copy(update={"flops": cost.flops})
+    return info
 
 
 def require_inputs(name: str, needs: Needs, dataset: Dataset, to_train: bool = False) -> None:

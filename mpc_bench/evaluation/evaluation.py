@@ -9,9 +9,9 @@ import numpy as np
 
 from mpc_bench.datasets.controls import TurnedSamples
 from mpc_bench.errors import UserError
-from mpc_bench.evaluation.admission import admit
+from mpc_bench.evaluation.admission import admit, with_flops
 from mpc_bench.evaluation.drafts import Draft, discarding_on_refusal, run_resumably
-from mpc_bench.evaluation.metrics import Scorer, parse_extra
+from mpc_bench.evaluation.metrics import Scorer
 from mpc_bench.evaluation.prediction_files import PredictionReader
 from mpc_bench.evaluation.predictor import Completed, Part, Predictor
 from mpc_bench.evaluation.selection import Selection
@@ -20,8 +20,19 @@ from mpc_bench.evaluation.tally import Tally
 from mpc_bench.files import file_digest
 from mpc_bench.loading.model import Model
 from mpc_bench.progress import Progress, say
+from mpc_bench.protocol.datasets import ScoringRules
+from mpc_bench.protocol.extra_metrics import ExtraMetric, extra_metric
 from mpc_bench.records.results import TURNING_ALONE, Result, Setup
 from mpc_bench.runtime.world import World
+
+
+def extra_metrics_on(rules: ScoringRules, names: Sequence[str]) -> list[ExtraMetric]:
+    """Those of the names that the dataset does not have anyway. Raises UserError for one that it cannot have."""
+    extras = list(dict.fromkeys(extra_metric(name) for name in names if name not in rules.metrics))
+    for extra in extras:
+        if not extra.is_from_the_input and not rules.has_ground_truth:
+            raise UserError(f"{extra.name} needs the ground truth, and this dataset has none.")
+    return extras
 
 
 class Evaluation:
@@ -35,23 +46,21 @@ class Evaluation:
     def __init__(self, selection: Selection, world: World, metrics: Sequence[str]) -> None:
         self._selection, self._world = selection, world
         self._check_again: Callable[[], None] = lambda: None
-        self._extras = list(dict.fromkeys(map(parse_extra, metrics)))
-        if self._extras and not selection.dataset.info.has_ground_truth:
-            raise UserError(f"{self._extras[0].name} needs the ground truth, and this dataset has none.")
+        self._extras = extra_metrics_on(selection.dataset.info, metrics)
 
     def run(self, drafts: Path | None = None) -> Result:
         """With a folder for `drafts`, the scores so far outlive a stop."""
         selection = self._selection
-        if self.setup.output_points and any(extra.first for extra in self._extras):
+        if self.setup.output_points and any(extra.kind == "emd" for extra in self._extras):
             raise UserError("emd pairs the points one to one, so it needs as many as the ground truth has.")
         duplicates = selection.duplicates()
         keep_worst = selection.control.control == "worst-view"
         # Each pass over the plan, by the prefix of its arrays in a draft.
         sources = {"": self._source}
-        tallies = {"": Tally(selection.choices, Scorer(selection.dataset, self._extras), keep_worst)}
+        tallies = {"": Tally(selection.choices, Scorer(selection.samples, self._extras), keep_worst)}
         if self._turning:
             sources[TURNING_ALONE] = self._turning
-            tallies[TURNING_ALONE] = Tally(selection.choices, Scorer(selection.dataset), keep_worst)
+            tallies[TURNING_ALONE] = Tally(selection.choices, Scorer(selection.samples), keep_worst)
 
         work = self.setup.model_dump(mode="json", exclude={"design"})  # whose last digits need not repeat
         draft = Draft(drafts, [work, self._extras], self._world) if drafts else None
@@ -111,6 +120,8 @@ class ModelEvaluation(Evaluation):
             )
         predictor = Predictor(model, selection.samples, world, batch_size, selection.seed)
         info, self._source, self._check_again = admit(predictor, selection.choices)
+        if selection.may_be_submitted:
+            info = with_flops(info, self._source)
         self.setup = selection.setup(info).model_copy(update={"batch_size": batch_size})
         self._plan = [part for choices in selection.rounds() for part in self._source.plan(choices)]
         if control.tries_every_view:

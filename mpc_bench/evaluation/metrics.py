@@ -1,10 +1,8 @@
-"""The scores of a dataset's protocol, and the optional ones, each with its convention."""
+"""The scores of a dataset's protocol, and the optional ones."""
 
-import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,61 +10,44 @@ from joblib import cpu_count
 from torch import Tensor
 
 from mpc_bench import ops
-from mpc_bench.datasets.dataset import Choice, Dataset
-from mpc_bench.errors import UserError
+from mpc_bench.datasets.dataset import Choice
+from mpc_bench.datasets.samples import Samples
 from mpc_bench.geometry.references import ReferenceClouds
 from mpc_bench.ops.distances import Squared, emd, exact_squared_distances, fscore_of
 from mpc_bench.protocol import METRICS
 from mpc_bench.protocol.datasets import ScoringRules
-
-_DCD_ALPHA = 1000
-_EMD_SAMPLES = 64
-METRIC_EMD_TOLERANCE = 0.001
-
-
-class Extra(NamedTuple):
-    name: str
-    convention: str
-    threshold: float | None = None  # on the squared distance
-    first: int | None = None  # scored on only so many samples
-
-
-def parse_extra(text: str) -> Extra:
-    if text == "dcd":
-        return Extra(text, f"density-aware Chamfer (Wu et al. 2021): squared distances, alpha {_DCD_ALPHA}, lambda 1")
-    if match := re.fullmatch(r"emd(?:=([1-9]\d*))?", text):
-        first = int(match[1] or _EMD_SAMPLES)
-        bound = f"at most {METRIC_EMD_TOLERANCE:.1%}, or 1e-5 of the clouds' extent, above the least"
-        convention = (
-            f"mean distance under a one-to-one matching by auction, {bound}, "
-            f"on the first {first} samples in evaluation order"
-        )
-        return Extra(f"emd={first}", convention, first=first)
-    if (match := re.fullmatch(r"fscore-(radius|squared)=(\d*\.?\d+(?:e-?\d+)?)", text)) and 0 < float(match[2]) < 100:
-        value, squared = float(match[2]), match[1] == "squared"
-        measure = "squared distance" if squared else "distance"
-        convention = f"F-score of the points whose {measure} is below {value:g}"
-        return Extra(f"fscore-{match[1]}={value:g}", convention, threshold=value if squared else value**2)
-    raise UserError(f"Unknown metric {text!r}. Use dcd, emd, emd=SAMPLES, fscore-radius=R or fscore-squared=T.")
+from mpc_bench.protocol.extra_metrics import DCD_ALPHA, EMD_TOLERANCE, ExtraMetric
 
 
 class Scorer:
-    def __init__(self, dataset: Dataset, extras: Sequence[Extra] = ()) -> None:
-        self._dataset, self.rules, self.extras = dataset, dataset.info, extras
+    def __init__(self, samples: Samples, extras: Sequence[ExtraMetric] = ()) -> None:
+        self._samples, self._dataset = samples, samples.dataset
+        self.rules, self.extras = samples.dataset.info, extras
 
     def __call__(
         self, prediction: Tensor, truth: Tensor, choices: Sequence[Choice], positions: Sequence[int]
     ) -> np.ndarray:
         """As `score_clouds`, with the scores that need more than the two clouds."""
         scores = score_clouds(prediction, truth, self.rules, self.extras, positions)
+        of_the_input = {extra.name: column for column, extra in enumerate(self.extras) if extra.is_from_the_input}
         for row, choice in enumerate(choices):
             if level := self._dataset.level(choice):
                 scores[row, METRICS.index(level)] = scores[row, METRICS.index("cd_l2")]
+            if of_the_input:
+                found = self._from_the_input(choice, prediction[row])
+                for name, column in of_the_input.items():
+                    scores[row, len(METRICS) + column] = found[name]
         if "mmd" in self.rules.metrics:
             clouds = [counted_points(cloud, self.rules).numpy() for cloud in prediction.cpu()]
             with ThreadPoolExecutor(cpu_count()) as pool:
                 scores[:, METRICS.index("mmd")] = [found for _, found in pool.map(self._references.closest, clouds)]
         return scores
+
+    def _from_the_input(self, choice: Choice, prediction: Tensor) -> dict[str, float]:
+        """Each of the input's points counts once, however it was padded."""
+        distinct = torch.from_numpy(np.unique(self._samples.read(choice).partial, axis=0)).to(prediction.device)
+        squared, _ = exact_squared_distances(*(counted_points(cloud, self.rules) for cloud in (distinct, prediction)))
+        return {"ucd": float(squared.mean()), "uhd": float(squared.max().sqrt())}
 
     @cached_property
     def _references(self) -> ReferenceClouds:
@@ -75,7 +56,11 @@ class Scorer:
 
 
 def score_clouds(
-    prediction: Tensor, truth: Tensor, rules: ScoringRules, extras: Sequence[Extra] = (), positions: Sequence[int] = ()
+    prediction: Tensor,
+    truth: Tensor,
+    rules: ScoringRules,
+    extras: Sequence[ExtraMetric] = (),
+    positions: Sequence[int] = (),
 ) -> np.ndarray:
     """(B, METRICS + extras) float64, with NaN for what the rules do not ask for, and outside an extra's subset."""
     squared = exact_squared_distances(prediction, truth)
@@ -93,16 +78,18 @@ def score_clouds(
     for extra in extras:
         if extra.threshold:
             columns.append(fscore_of(squared, extra.threshold))
-        elif extra.first:
-            scored = [row for row, position in enumerate(positions) if position < extra.first]
+        elif extra.kind == "emd":
+            scored = [row for row in range(len(truth)) if not extra.first or positions[row] < extra.first]
             a, b = (side[scored].detach().cpu().double() for side in (prediction, truth))
             column = blank.clone()
-            column[scored] = emd(a, b, METRIC_EMD_TOLERANCE).to(column)
+            column[scored] = emd(a, b, EMD_TOLERANCE).to(column)
             columns.append(column)
-        else:
+        elif extra.name == "dcd":
             rows = [side.to(forward.device) for side in ops.nearest(prediction, truth)]
             there = _density_aware(forward, rows[0], backward.shape[1])
             columns.append((there + _density_aware(backward, rows[1], forward.shape[1])) / 2)
+        else:
+            columns.append(blank if extra.is_from_the_input else found[extra.name])
     return torch.stack(columns, dim=1).cpu().numpy()
 
 
@@ -113,6 +100,9 @@ def _distances(squared: Squared) -> dict[str, Tensor]:
         "cd_l2": forward.mean(dim=-1) + backward.mean(dim=-1),
         "cd_l1": (forward.sqrt().mean(dim=-1) + backward.sqrt().mean(dim=-1)) / 2,
         "fidelity": backward.mean(dim=-1),
+        "accuracy": forward.mean(dim=-1),
+        "completeness": backward.mean(dim=-1),
+        "hausdorff": torch.maximum(forward.amax(dim=-1), backward.amax(dim=-1)).sqrt(),
     }
 
 
@@ -140,4 +130,4 @@ def _density_aware(squared: Tensor, nearest: Tensor, others: int) -> Tensor:
     """One direction. Points that share a nearest neighbour, among the `others`, share its credit."""
     sharers = squared.new_zeros(len(squared), others).scatter_add_(1, nearest, torch.ones_like(squared))
     credit = squared.shape[1] / others / sharers.gather(1, nearest)
-    return (1 - (-_DCD_ALPHA * squared).exp() * credit).mean(dim=1)
+    return (1 - (-DCD_ALPHA * squared).exp() * credit).mean(dim=1)

@@ -36,6 +36,7 @@ class Selection:
         if self.control.label():
             self.samples = ControlledSamples(self.samples, self.control)
         self.choices = self.samples.interleaved(subset.limit)
+        self.may_be_submitted = subset.split == "test" and subset.limit is None and not self.control.label()
 
     def rounds(self) -> list[list[Choice]]:
         """The samples once, or for the best or worst view once with every image of their objects."""

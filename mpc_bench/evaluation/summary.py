@@ -9,14 +9,21 @@ import numpy as np
 from mpc_bench import __version__
 from mpc_bench.datasets.samples import Samples
 from mpc_bench.errors import some_of
-from mpc_bench.evaluation.metrics import Extra
 from mpc_bench.evaluation.tally import Scored
 from mpc_bench.protocol import METRICS
-from mpc_bench.protocol.datasets import ScoringRules
+from mpc_bench.protocol.extra_metrics import ExtraMetric
 from mpc_bench.protocol.training_sets import TRAINING_SETS
-from mpc_bench.records.averaging import Averages, ModelAverages, ObjectTotals, average_without, combine, within_range
+from mpc_bench.records.averaging import (
+    WITHOUT_DUPLICATES,
+    Averages,
+    ModelAverages,
+    ObjectTotals,
+    average_without,
+    combine,
+    within_range,
+)
 from mpc_bench.records.datasets import SampleFormat
-from mpc_bench.records.results import TURNING_ALONE, ExtraScore, Result, Setup
+from mpc_bench.records.results import FIRST, TURNING_ALONE, ExtraScore, Result, Setup
 from mpc_bench.records.shapes import SHAPE_POINTS
 
 
@@ -26,7 +33,7 @@ def summarise(
     scored: Scored,
     turned: Scored | None,
     duplicates: dict[str, str] | None,
-    extras: Sequence[Extra],
+    extras: Sequence[ExtraMetric],
     device: str,
 ) -> Result:
     ids, views, image_views = map(np.array, zip(*(choice[:3] for choice in scored.choices), strict=True))
@@ -41,7 +48,10 @@ def summarise(
         **dict(_averages(setup, ids, values, duplicates)),
         intervals=ObjectTotals(ids, values).intervals(setup.unseen, setup.dataset),
         interval_method="bootstrap-t",
-        extra=_extra_scores(extras, ids, scored.values, setup.dataset),
+        extra={
+            extra.name: _extra_score(extra, setup, ids, scored.values[:, [column]], duplicates)
+            for column, extra in enumerate(extras, len(METRICS))
+        },
         resampled=_resampled(setup, samples, ids),
         duplicate_objects=None if duplicates is None else len(duplicates),
         duplicates=duplicates,
@@ -58,10 +68,12 @@ def summarise(
     if turned:
         arrays |= {TURNING_ALONE + name: turned.values[:, METRICS.index(name)] for name in setup.dataset.metrics}
     for label, (position, prediction) in scored.examples.items():
+        if label.startswith(FIRST) and not setup.whole_test_set:  # only a board shows these
+            continue
         partial, pixels, complete, *_ = samples.read(scored.choices[position])
         example = {
             "partial": partial,
-            "pixels": pixels,
+            "pixels": None if label.startswith(FIRST) else pixels,
             "complete": complete if setup.dataset.has_ground_truth else None,
             "prediction": prediction,
             "row": position,
@@ -126,18 +138,19 @@ def _notes_on_duplicates(setup: Setup, duplicates: int, objects: int, points: in
     return [note]
 
 
-def _extra_scores(
-    extras: Sequence[Extra], ids: np.ndarray, values: np.ndarray, rules: ScoringRules
-) -> dict[str, ExtraScore]:
-    scores = {}
-    for column, extra in enumerate(extras, len(METRICS)):
-        subset = ids[: extra.first]
-        mean, intervals = ObjectTotals(subset, values[: extra.first, [column]]).headline(rules)
-        interval = within_range(extra.name, intervals[0]) if intervals else None
-        scores[extra.name] = ExtraScore(
-            convention=extra.convention, samples=len(subset), mean=mean[0], interval=interval
-        )
-    return scores
+def _extra_score(
+    extra: ExtraMetric, setup: Setup, ids: np.ndarray, values: np.ndarray, duplicates: dict[str, str] | None
+) -> ExtraScore:
+    """From its (samples, 1) `values`."""
+    ids, values, average = ids[: extra.first], values[: extra.first], setup.dataset.average
+    totals = ObjectTotals(ids, values)
+    (mean,), intervals = totals.headline(setup.dataset)
+    means, kept = totals.means(setup.unseen, average), ~np.isin(ids, list(duplicates or ()))
+    if kept.any() and duplicates:
+        without = ObjectTotals(ids[kept], values[kept]).means(setup.unseen, average)
+        means |= {WITHOUT_DUPLICATES + scope: value for scope, value in without.items()}
+    interval = within_range(extra.name, intervals[0]) if intervals else None
+    return ExtraScore(convention=extra.convention, samples=len(ids), mean=mean, interval=interval, means=means)
 
 
 def _resampled(setup: Setup, samples: Samples, ids: np.ndarray) -> Averages | None:

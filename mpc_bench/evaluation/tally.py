@@ -9,6 +9,7 @@ from mpc_bench.datasets.dataset import Choice
 from mpc_bench.evaluation.metrics import Scorer
 from mpc_bench.evaluation.predictor import Completed
 from mpc_bench.protocol import METRICS
+from mpc_bench.records.results import FIRST, FIRST_SAMPLES
 from mpc_bench.runtime.world import World
 
 _MEDIAN_POOL = 256  # the first samples are a fair subset, so one of them lies close to the median
@@ -18,7 +19,9 @@ class Scored(NamedTuple):
     choices: list[Choice]  # each with the image that it was scored with
     values: np.ndarray  # (samples, METRICS + extras) float64
     seconds_per_sample: float  # spent in the model
-    examples: dict[str, tuple[int, np.ndarray]]  # the position and prediction of the best, a median and the worst
+    examples: dict[
+        str, tuple[int, np.ndarray]
+    ]  # the position and prediction of the best, a median, the worst and the first
 
 
 class Tally:
@@ -94,4 +97,5 @@ class Tally:
             "median": min(clouds, key=lambda position: (abs(self._rank(position)[0] - median), position)),
             "worst": max(clouds, key=self._rank),
         }
+        picks |= {f"{FIRST}{position}": position for position in range(min(FIRST_SAMPLES, len(self._choices)))}
         return {label: (position, clouds[position]) for label, position in picks.items()}

@@ -1,12 +1,13 @@
 """Entries and the papers' tables, arranged as boards. A board is one benchmark key and one task."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from mpc_bench.leaderboard import guides
 from mpc_bench.leaderboard.entries import Entry, Verification
 from mpc_bench.leaderboard.guides import DataGuide
 from mpc_bench.leaderboard.links import Link
+from mpc_bench.leaderboard.pairing import gaps_to
 from mpc_bench.leaderboard.reading import Leaderboard
 from mpc_bench.protocol.catalogue import UNSEEN
 from mpc_bench.protocol.datasets import SHAPENET_VIPC, ScoringRules
@@ -14,8 +15,10 @@ from mpc_bench.protocol.keys import full_key
 from mpc_bench.protocol.published import PAPERS, Reported, reported
 from mpc_bench.protocol.tasks import TASKS, withheld
 from mpc_bench.records.datasets import DatasetInfo
+from mpc_bench.records.intervals import Interval
+from mpc_bench.records.methods import METHODS, OUR_NETWORK
 from mpc_bench.records.models import with_trained_task
-from mpc_bench.reports.scores import Shown, legend, mark_best, mean_scopes, number, seed_cells, usual_scores
+from mpc_bench.reports.scores import Shown, legend, mark_best, mean_scopes, number, seed_cells, shown_as, usual_scores
 from mpc_bench.reports.tables import Cell
 
 _REPORTED = "Reported"  # the badge of a paper's own tables
@@ -28,6 +31,48 @@ class Row(NamedTuple):
     scores: dict[str, list[Cell]]  # under the board's headings, by `mean`, `groups/<name>` and `categories/<name>`
     entry: Entry | None = None  # None for a paper's row
     verification: Verification | None = None
+    further: dict[str, list[Cell]] = {}  # as `scores`, under the board's further headings, for the means alone
+    is_best: bool = False  # of several entries
+    behind: Interval | None = None  # of its ranked distance minus the best entry's
+
+    @property
+    def lead(self) -> str:
+        """Its mark, if it is the best or not clearly behind that."""
+        if self.is_best:
+            return "best"
+        return "≈ best" if self.behind and self.behind[0] <= 0 else ""
+
+    @property
+    def paper(self) -> Link | None:
+        """Of a built-in network. A submitter's own is among the links."""
+        network = self.entry.network if self.entry else None
+        if network is None or network == OUR_NETWORK:
+            return None
+        return Link(METHODS[network].paper, METHODS[network].link)
+
+    @property
+    def implementation(self) -> str:
+        assert self.entry is not None
+        if self.entry.authors_weights:
+            return "authors' weights"
+        if self.entry.artifacts[0].kind == "builtin":
+            return "baseline"
+        return "re-implementation" if self.paper or self.entry.reimplementation else "original"
+
+    @property
+    def inputs(self) -> str:
+        read = self.entry.inputs if self.entry else None
+        return ", ".join("cloud" if name == "partial" else name for name in read) if read else "unknown"
+
+    @property
+    def gflops(self) -> str:
+        flops = self.entry.flops if self.entry else None
+        return "unknown" if flops is None else f"{flops / 1e9:,.2f}"
+
+    @property
+    def parameters(self) -> str:
+        count = self.entry.parameters if self.entry else None
+        return "unknown" if count is None else f"{count:,}"
 
     @property
     def status(self) -> str:
@@ -53,6 +98,7 @@ class Board(NamedTuple):
     unseen: Sequence[str]
     notes: Sequence[str] = ()
     rules: ScoringRules = ScoringRules()
+    further: list[Shown] = []  # the scores that any entry has beyond the dataset's headings
 
     @property
     def shown(self) -> list[Shown]:
@@ -65,6 +111,10 @@ class Board(NamedTuple):
     @property
     def legend(self) -> str:
         return legend(self.shown, self.rules)
+
+    @property
+    def further_legend(self) -> str:
+        return legend(self.further, self.rules)
 
     def scopes(self, kind: str) -> list[str]:
         """Those that start with `kind`, the seen before the unseen."""
@@ -82,6 +132,7 @@ class BoardGroup(NamedTuple):
     boards: dict[str, Board]  # by task
     data: DataGuide
     info: DatasetInfo | None = None  # if it has entries
+    credits: Mapping[str, str] = {}  # of the objects whose completions may be shown
 
     @property
     def fullest_task(self) -> str:
@@ -100,8 +151,31 @@ def ranked(board: Board) -> Board:
     """The lowest mean distance comes first, and names settle a tie. In every column, the best score is made bold."""
     for scope in board.rows[0].scores:
         mark_best([row.scores[scope] for row in board.rows], board.shown)
+    for scope in board.rows[0].further:
+        mark_best([row.further[scope] for row in board.rows], board.further)
     rows = sorted(board.rows, key=lambda row: (row.scores["mean"][board.ranked_column].values[0], row.name))
     return board._replace(rows=rows)
+
+
+def _with_leads(board: Board) -> Board:
+    """A ranked board of entries, with how far each is behind the first."""
+    best, *others = board.rows
+    if not others:
+        return board
+    objects = {place: row.entry.objects for place, row in enumerate(board.rows) if row.entry and row.entry.objects}
+    gaps: dict[int, Interval] = {}
+    if 0 in objects and len(objects) > 1:
+        of_the_best = objects.pop(0)
+        gaps = dict(zip(objects, gaps_to(of_the_best, list(objects.values()), board.rules) or (), strict=False))
+    rows = [best._replace(is_best=True), *(row._replace(behind=gaps.get(place)) for place, row in enumerate(others, 1))]
+    notes = []
+    if len(gaps) < len(others):
+        count = f"{len(others) - len(gaps)} of the {len(others)} other entries" if gaps else "the others"
+        notes.append(
+            f"Whether {count} are clearly behind the best is unknown. That takes scores by object, which older entries "
+            "lack, and enough test objects."
+        )
+    return board._replace(rows=rows, notes=notes)
 
 
 def arrange(leaderboard: Leaderboard) -> list[BoardGroup]:
@@ -123,8 +197,11 @@ def _measured(key: str, entries: list[Entry], leaderboard: Leaderboard) -> Board
     for task in TASKS:
         own = [entry for entry in entries if entry.task == task]
         if own:
-            rows = [_entry_row(entry, leaderboard.verified.get(entry.place)) for entry in own]
-            boards[task] = ranked(Board(rows, own[0].unseen or (), rules=own[0].dataset))
+            rules = own[0].dataset
+            extras = sorted({name for entry in own for run in entry.runs for name in run.extra})
+            further = [shown_as(key, rules) for key in (*rules.metrics, *extras) if key not in rules.headings]
+            rows = [_entry_row(entry, leaderboard.verified.get(entry.place), further) for entry in own]
+            boards[task] = _with_leads(ranked(Board(rows, own[0].unseen or (), rules=rules, further=further)))
         elif key == full_key():
             boards[task] = Board([], ())
     if key == full_key():
@@ -135,7 +212,8 @@ def _measured(key: str, entries: list[Entry], leaderboard: Leaderboard) -> Board
     title, sentences = info.describe(), info.notes()
     if label:
         title, sentences = label.title, [label.description, *sentences]
-    return BoardGroup(key[:12], title, _badge(info), " ".join(sentences), boards, guides.data_guide(info, label), info)
+    guide, credits = guides.data_guide(info, label), label.credits if label else {}
+    return BoardGroup(key[:12], title, _badge(info), " ".join(sentences), boards, guide, info, credits)
 
 
 def _badge(info: DatasetInfo) -> str:
@@ -148,7 +226,7 @@ def _badge(info: DatasetInfo) -> str:
     return "Not the full dataset"
 
 
-def _entry_row(entry: Entry, verification: Verification | None) -> Row:
+def _entry_row(entry: Entry, verification: Verification | None, further: Sequence[Shown]) -> Row:
     first = entry.runs[0]
     scopes = [*mean_scopes(first), *(f"categories/{name}" for name in first.categories)]
     scores = {
@@ -159,7 +237,8 @@ def _entry_row(entry: Entry, verification: Verification | None) -> Row:
     artifacts = [artifact for artifact in entry.artifacts if artifact.kind != "builtin"]
     links += dict.fromkeys(Link(artifact.kind, artifact.link) for artifact in artifacts)
     name = with_trained_task(entry.name, entry.other_task())
-    return Row(name, _details(entry), links, scores, entry, verification)
+    more = {scope: seed_cells(entry.runs, scope, further, with_spread=scope == "mean") for scope in mean_scopes(first)}
+    return Row(name, _details(entry), links, scores, entry, verification, more)
 
 
 def _details(entry: Entry) -> str:

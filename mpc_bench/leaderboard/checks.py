@@ -1,9 +1,12 @@
 """Is each entry well formed, whole, and consistent with itself and its board?"""
 
 from collections.abc import Iterator
+from math import isclose
+from statistics import fmean
 
 from mpc_bench.errors import some_of
 from mpc_bench.leaderboard.entries import Entry, EntryRun
+from mpc_bench.leaderboard.pairing import SAMPLES, ObjectScores, floats_in, paired_keys
 from mpc_bench.protocol.keys import full_key
 from mpc_bench.records.averaging import Scores, combine, over_seeds
 from mpc_bench.records.names import TRAINING_FREE
@@ -21,8 +24,10 @@ def entry_problems(entry: Entry) -> Iterator[str]:
         yield "it is not scored by the protocol of its dataset"
     if len({run.seed for run in entry.runs}) < len(entry.runs):
         yield "two of its runs have one seed"
-    for run in entry.runs:
-        yield from _run_problems(entry, run)
+    of_the_runs = [problem for run in entry.runs for problem in _run_problems(entry, run)]
+    yield from of_the_runs
+    if entry.objects is not None and not of_the_runs and not _objects_agree(entry, entry.objects):
+        yield "its scores by object do not add up to those of its categories"
     mean, spread = over_seeds([run.mean for run in entry.runs])
     if not _agree(mean, entry.mean) or not _agree(spread, entry.spread):
         yield "its mean and spread do not follow from its runs"
@@ -57,6 +62,25 @@ def _run_problems(entry: Entry, run: EntryRun) -> Iterator[str]:
         can_be_checked = artifact.link in TRAINING_FREE if artifact.kind == "builtin" else bool(artifact.sha256)
         if not can_be_checked:
             yield "an artifact has no SHA-256, and is no built-in baseline"
+
+
+def _objects_agree(entry: Entry, objects: ObjectScores) -> bool:
+    keys = paired_keys(entry.dataset)
+    if objects.keys() != entry.test_set.keys() or any(
+        columns.keys() != {SAMPLES, *keys} for columns in objects.values()
+    ):
+        return False
+    for category, columns in objects.items():
+        counts = floats_in(columns[SAMPLES])
+        if counts.sum() != entry.test_set[category] or not counts.all():
+            return False
+        for key in keys:
+            scores, due = floats_in(columns[key]), fmean(getattr(run.categories[category], key) for run in entry.runs)
+            if len(scores) != len(counts) or not isclose(
+                scores @ counts / counts.sum(), due, rel_tol=1e-5, abs_tol=1e-10
+            ):
+                return False
+    return True
 
 
 def disagreement(entry: Entry, other: Entry) -> str | None:

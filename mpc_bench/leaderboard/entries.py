@@ -9,17 +9,25 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
 from mpc_bench.documents import Document, Record, json_digest
 from mpc_bench.errors import UserError
 from mpc_bench.files import slug
+from mpc_bench.leaderboard.pairing import MOST_COMPLETIONS, Completion, ObjectScores
 from mpc_bench.protocol import Task
+from mpc_bench.protocol.extra_metrics import extra_metric
 from mpc_bench.protocol.tasks import withheld
 from mpc_bench.records.averaging import Averages, Scores
 from mpc_bench.records.datasets import DatasetInfo
+from mpc_bench.records.methods import METHODS
 from mpc_bench.records.migrations import ALWAYS_STORED, StoredSettings, unmended
+from mpc_bench.records.models import ModelInput
 
 
 def _printable(text: str) -> str:
     if not text.strip() or not text.isprintable():
         raise ValueError("it must be one line of printable text")
     return text
+
+
+def _metric_name(name: str) -> str:
+    return extra_metric(name).name
 
 
 Text = Annotated[str, Field(max_length=300), AfterValidator(_printable)]
@@ -59,11 +67,16 @@ class Artifact(Record):
 class EntryRun(Averages):
     seed: NonNegativeInt
     artifacts: Annotated[list[Artifact], Field(min_length=1)]
+    # Each optional metric's means, by scope.
+    extra: dict[Annotated[str, AfterValidator(_metric_name)], dict[str, float]] = Field(default_factory=dict)
+
+    def score_at(self, key: str, scope: str) -> float | None:
+        return self.extra[key].get(scope) if key in self.extra else super().score_at(key, scope)
 
 
 class Entry(Document):
     KIND: ClassVar[str] = "leaderboard entry"
-    MOST_BYTES: ClassVar[int] = 256 * 2**10
+    MOST_BYTES: ClassVar[int] = 2**20
 
     format_version: int = 3
     name: Annotated[Text, Field(max_length=80)]
@@ -74,12 +87,17 @@ class Entry(Document):
     control: str | None = None
     trained_for: Task | None = None  # if that is another task
     authors_weights: bool = False  # whether they are those that the network's authors released
+    reimplementation: bool = False  # as its submitter declares. A built-in network of a paper always is one
     parameters: NonNegativeInt | None
+    flops: Annotated[int, Field(ge=0, lt=2**63)] | None = None  # to complete one sample
+    inputs: tuple[ModelInput, ...] | None = None
     dataset: DatasetInfo
     test_set: dict[str, PositiveInt]
     mean: Scores
     spread: Scores | None  # the standard deviation over runs
     runs: Annotated[list[EntryRun], Field(min_length=1)]
+    objects: ObjectScores | None = None
+    completions: Annotated[list[Completion], Field(max_length=MOST_COMPLETIONS)] = []  # of its first seed
 
     @property
     def place(self) -> Path:
@@ -95,6 +113,12 @@ class Entry(Document):
     @property
     def artifacts(self) -> list[Artifact]:
         return [artifact for run in self.runs for artifact in run.artifacts]
+
+    @property
+    def network(self) -> str | None:
+        """The built-in network that it is, if it is one."""
+        training = self.artifacts[0].training
+        return training.model if training and training.model in METHODS else None
 
     def other_task(self) -> str | None:
         """The task that it trained for, if that is another. Entries of format version 1 say so only with weights."""

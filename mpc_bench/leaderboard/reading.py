@@ -7,6 +7,7 @@ from mpc_bench.documents import Record, read_config
 from mpc_bench.errors import UserError
 from mpc_bench.leaderboard.checks import disagreement, entry_problems
 from mpc_bench.leaderboard.entries import Entry, Text, Verification, read_entry, verification_of
+from mpc_bench.leaderboard.pairing import have_the_same_objects
 from mpc_bench.shipped import shipped_folder
 
 DEFAULT_FOLDER = Path("leaderboard")
@@ -22,6 +23,7 @@ class BoardLabel(Record):
     commands: tuple[Text, ...] = ()  # which make that data
     data: Text | None = None  # the folder that they write
     reproduce: tuple[Text, ...] = ()  # the commands that give the maintainers' own entries
+    credits: dict[str, Text] = {}  # the objects whose licence lets the page show their completions, by id
 
 
 @dataclass
@@ -32,6 +34,7 @@ class Leaderboard:
     _entries: dict[Path, Entry] = field(default_factory=dict)  # by place
     # Each board's first entry, which the others agree with, by its key's folder and then by task.
     _firsts: dict[Path, dict[str, Entry]] = field(default_factory=dict)
+    _with_objects: dict[Path, Entry] = field(default_factory=dict)  # each board's first that has scores by object
 
     @property
     def entries(self) -> list[Entry]:
@@ -44,8 +47,7 @@ class Leaderboard:
         Among themselves they follow the order of `boards.toml`, and those on a key that it does not list come last.
         """
         earlier, self._entries = self._entries, {}
-        if (folder / LABELS).exists():
-            self.labels |= {key: BoardLabel.from_settings(value) for key, value in read_config(folder / LABELS).items()}
+        self.labels |= read_labels(folder)
         for path in _entry_files(folder):
             try:
                 self._add(read_entry(path), path, folder)
@@ -66,6 +68,10 @@ class Leaderboard:
             if problem := disagreement(entry, first):
                 problems.append(problem)
                 break
+        if entry.objects:
+            other = self._with_objects.setdefault(place.parent, entry)
+            if not have_the_same_objects(entry.objects, other.objects or {}):
+                problems.append(f"it has scores of other objects than {other.place.name}")
         if path != folder / "entries" / place:
             problems.append(f"it belongs at {folder / 'entries' / place}")
         if problems:
@@ -75,6 +81,12 @@ class Leaderboard:
             self.verified[place] = record
         self._entries[place] = entry
         firsts.setdefault(entry.task, entry)
+
+
+def read_labels(folder: Path) -> dict[str, BoardLabel]:
+    """By benchmark key."""
+    listed = read_config(folder / LABELS) if (folder / LABELS).exists() else {}
+    return {key: BoardLabel.from_settings(value) for key, value in listed.items()}
 
 
 def read_leaderboard(*folders: Path) -> Leaderboard:

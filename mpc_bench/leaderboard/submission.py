@@ -1,15 +1,19 @@
 """From results to an entry."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from mpc_bench.errors import UserError
 from mpc_bench.files import write_new
 from mpc_bench.leaderboard.artifacts import make_artifact, run_beside
 from mpc_bench.leaderboard.checks import entry_problems
 from mpc_bench.leaderboard.entries import Declarations, Entry, EntryRun, read_entry
-from mpc_bench.records.averaging import CountedScores, combine, over_seeds
+from mpc_bench.leaderboard.pairing import completions_in, object_scores
+from mpc_bench.progress import say
+from mpc_bench.records.averaging import WITHOUT_DUPLICATES, CountedScores, ObjectTotals, combine, over_seeds
 from mpc_bench.records.results import Result
 from mpc_bench.records.seeds import are_scoring_seeds, check_seeds
 
@@ -21,6 +25,10 @@ class Submission(NamedTuple):
     authors: Sequence[str]
     links: Mapping[str, str]
     declarations: Declarations
+    reimplementation: bool = False
+    # For a model whose results do not say.
+    flops: int | None = None
+    inputs: Sequence[str] | None = None
 
 
 class Evidence(NamedTuple):
@@ -31,8 +39,11 @@ class Evidence(NamedTuple):
     file: Path | None = None
 
 
-def make_entry(submission: Submission, evidence: Sequence[Evidence]) -> Entry:
-    """Results with different seeds become runs. Those of one seed must be of different categories, and are joined."""
+def make_entry(submission: Submission, evidence: Sequence[Evidence], credited: Collection[str] = ()) -> Entry:
+    """Results with different seeds become runs. Those of one seed must be of different categories, and are joined.
+
+    It keeps the completions of the `credited` objects alone.
+    """
     results = [item.result for item in evidence]
     first = results[0]
     for result in results:
@@ -49,6 +60,11 @@ def make_entry(submission: Submission, evidence: Sequence[Evidence]) -> Entry:
     entry = Entry.from_settings(
         submission._asdict()
         | {"task": first.task, "trained_for": _other_task(evidence), "parameters": first.parameters}
+        | {
+            "flops": submission.flops if first.flops is None else first.flops,
+            "inputs": first.inputs or submission.inputs,
+        }
+        | _for_pairing(sorted(results, key=lambda result: result.seed), credited)
         | {"authors_weights": any(result.authors_dataset for result in results)}
         | {"dataset": first.dataset, "test_set": first.test_set, "mean": mean, "spread": spread, "runs": runs}
     )
@@ -56,6 +72,14 @@ def make_entry(submission: Submission, evidence: Sequence[Evidence]) -> Entry:
     if problems:
         raise UserError(f"This cannot be an entry: {'; '.join(problems)}.")
     return entry
+
+
+def _for_pairing(results: Sequence[Result], credited: Collection[str]) -> dict[str, Any]:
+    try:
+        return {"objects": object_scores(results), "completions": completions_in(results[0], credited)}
+    except UserError as error:
+        say(f"{error} Without it, the leaderboard cannot tell whether this entry is clearly ahead of another.")
+        return {}
 
 
 def write_entry(entry: Entry, folder: Path, overwrite: bool) -> Path:
@@ -73,7 +97,27 @@ def _entry_run(parts: Sequence[Evidence]) -> EntryRun:
     for part in parts:
         categories |= part.result.categories
     averages = combine(categories, first.unseen, first.dataset.average)
-    return EntryRun(**dict(averages), seed=first.seed, artifacts=[make_artifact(*part) for part in parts])
+    artifacts = [make_artifact(*part) for part in parts]
+    return EntryRun(
+        **dict(averages), seed=first.seed, artifacts=artifacts, extra=_extra_means([part.result for part in parts])
+    )
+
+
+def _extra_means(parts: Sequence[Result]) -> dict[str, dict[str, float]]:
+    """Of the optional metrics that every part has, by scope. `emd=N` is of other samples in each of several parts."""
+    first = parts[0]
+    if len(parts) == 1:
+        return {name: {"mean": score.mean} | _of_all_objects(score.means) for name, score in first.extra.items()}
+    means = {}
+    for name in first.extra:
+        if all(name in part.extra and part.extra[name].samples == part.samples for part in parts):
+            ids, values = (np.concatenate([part.arrays[key] for part in parts]) for key in ("id", name))
+            means[name] = ObjectTotals(ids, values[:, None]).means(first.unseen, first.dataset.average)
+    return means
+
+
+def _of_all_objects(means: Mapping[str, float]) -> dict[str, float]:
+    return {scope: mean for scope, mean in means.items() if not scope.startswith(WITHOUT_DUPLICATES)}
 
 
 def _other_task(evidence: Sequence[Evidence]) -> str | None:

@@ -5,7 +5,6 @@ import time
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.flop_counter import FlopCounterMode
 
 from mpc_bench.datasets.batches import Batch
 from mpc_bench.loading.model import Model
@@ -17,6 +16,8 @@ from mpc_bench.runtime.world import World
 
 def count_cost(model: Model, batch: Batch) -> Cost:
     """`batch` holds one sample."""
+    from torch.utils.flop_counter import FlopCounterMode  # which imports Triton
+
     counter, was_fast = FlopCounterMode(display=False), torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)  # the counter cannot see into torch's fused kinds of attention
     try:

@@ -32,7 +32,7 @@ from mpc_bench.records.code import CodeChange, Source
 from mpc_bench.records.migrations import held_run_prefix_in_version_2
 from mpc_bench.records.models import ModelInfo, Start, arguments_text
 from mpc_bench.records.names import short_name
-from mpc_bench.records.runs import SHAPES, WEIGHTS, Run, read_run
+from mpc_bench.records.runs import SHAPES, SOURCE, WEIGHTS, Run, read_run
 from mpc_bench.records.settings import TrainSettings
 from mpc_bench.records.shapes import Sketch, read_sketches
 from mpc_bench.records.tensor_files import read_notes
@@ -184,7 +184,11 @@ def open_run(
         raise UserError(f"{folder} has no weights yet. Run its `mpc-bench train` command again to finish it.")
     if not record.finished:
         say(f"{folder} has not finished training. Using its best weights so far.")
-    code = code_for(record.settings, code)
+    try:
+        code = code_for(record.settings, code)
+    except UserError as error:
+        kept = f"\nThe run has a copy of its code in {folder / SOURCE}." if (folder / SOURCE).is_dir() else ""
+        raise UserError(f"{error}{kept}") from None
     if arguments and isinstance(code, nn.Module):
         raise UserError("A Module is already made, so arguments cannot reach it. Name its class, as file.py:Net.")
 

@@ -17,6 +17,6 @@ METRICS: tuple[Metric, ...] = get_args(Metric)
 LEVELS: tuple[Metric, ...] = ("cd_s", "cd_m", "cd_h")
 
 Padding = Literal["cyclic", "repeat", "resampled", "zeros", "in_place", "farthest", "vipc", "vipc_kernel"]
-Augmentation = Literal["flip", "roll", "zoom", "mirror"]
+Augmentation = Literal["flip", "roll", "zoom", "mirror", "noise", "crop", "camera_error", "clutter", "color"]
 IN_THE_PICTURE: tuple[Augmentation, ...] = ("flip", "roll", "zoom")  # those that change the image too
 MOST_POINTS = 2**17  # in an input, an output or a ground truth

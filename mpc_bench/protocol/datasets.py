@@ -10,6 +10,7 @@ from mpc_bench.documents import Record
 from mpc_bench.protocol import FSCORE_THRESHOLD, LEVELS, Augmentation, Metric, Padding
 
 ONE_PERCENT = 0.01**2  # the threshold of F-Score@1%
+SENSOR_FILE = "sensor.toml"  # marks a folder of meshes for simulated scans
 _Heading = Annotated[str, Field(min_length=1, max_length=20)]
 
 

@@ -69,6 +69,10 @@ class Averages(Record):
             raise KeyError(scope)
         return self.mean
 
+    def score_at(self, key: str, scope: str) -> float | None:
+        """One of METRICS, or an optional metric by its name. None where there is no such score."""
+        return getattr(self.at(scope), key) if key in METRICS and self.has(scope) else None
+
     def has(self, scope: str) -> bool:
         try:
             self.at(scope)
@@ -181,25 +185,32 @@ class ObjectTotals:
     def headline(self, rules: ScoringRules) -> tuple[np.ndarray, dict[int, Interval]]:
         """The dataset's own kind of mean, with its interval."""
         parts = _parts(self.categories, rules.average)
-        mean = known_mean(np.array([self.mean(part) for part in parts]))
-        return mean, self._interval(parts) if rules.has_intervals else {}
+        return self._mean_over(parts), self._interval(parts) if rules.has_intervals else {}
 
     def intervals(self, unseen: Collection[str] | None, rules: ScoringRules) -> dict[str, dict[str, Interval]]:
         """Of the METRICS, by `mean`, `category_mean`, `groups/<name>` and `categories/<name>`, where there is one."""
         if not rules.has_intervals:
             return {}
-        scopes = {
-            "mean": _parts(self.categories, rules.average),
-            "category_mean": _parts(self.categories, "categories"),
-        }
-        for group, names in _groups(self.categories, unseen).items() if unseen is not None else ():
-            scopes[f"groups/{group}"] = _parts(names, rules.average)
-        scopes |= {f"categories/{name}": [[name]] for name in self.categories}
+        scopes = self._scopes(unseen, rules.average) | {"category_mean": _parts(self.categories, "categories")}
         return {
             scope: {METRICS[column]: within_range(METRICS[column], pair) for column, pair in bounds.items()}
             for scope, parts in scopes.items()
             if (bounds := self._interval(parts))
         }
+
+    def means(self, unseen: Collection[str] | None, average: str) -> dict[str, float]:
+        """Of the first column, by each scope of `Averages.at`."""
+        scopes = self._scopes(unseen, average) | {"sample_mean": _parts(self.categories, "samples")}
+        return {scope: float(self._mean_over(parts)[0]) for scope, parts in scopes.items()}
+
+    def _scopes(self, unseen: Collection[str] | None, average: str) -> dict[str, list[Sequence[str]]]:
+        scopes = {"mean": _parts(self.categories, average)}
+        for group, names in _groups(self.categories, unseen).items() if unseen is not None else ():
+            scopes[f"groups/{group}"] = _parts(names, average)
+        return scopes | {f"categories/{name}": [[name]] for name in self.categories}
+
+    def _mean_over(self, parts: Sequence[Sequence[str]]) -> np.ndarray:
+        return known_mean(np.array([self.mean(part) for part in parts]))
 
     def _interval(self, parts: Sequence[Sequence[str]]) -> dict[int, Interval]:
         """By column, for the mean over the parts' means. A part is a list of categories."""

@@ -149,7 +149,7 @@ class DatasetInfo(ScoringRules):
         conventions = self.unseen, self.average, self.origin, self.recipe_changes
         return test_set == due and conventions == (UNSEEN, "samples", "modelnet40", {})
 
-    def describe(self) -> str:
+    def describe(self, with_recipe: bool = True) -> str:
         if self.is_full:
             return "ModelNet-MPC, the full dataset"
         if self.is_the_authors:
@@ -167,7 +167,7 @@ class DatasetInfo(ScoringRules):
             "simulated": "test objects, in simulated scans",
         }.get(self.origin, "objects")
         changes = ", ".join(f"{key}={value}" for key, value in self.recipe_changes.items())
-        return f"{self.objects:,} {kind}" + (f" ({changes})" if changes else "")
+        return f"{self.objects:,} {kind}" + (f" ({changes})" if changes and with_recipe else "")
 
     def notes(self) -> list[str]:
         """What a reader must know to use scores on this dataset."""

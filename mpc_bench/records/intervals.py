@@ -6,6 +6,7 @@ resampled mean is measured in its own standard errors (the bootstrap-t), and sma
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from mpc_bench.protocol.draws import uniform
 FEWEST_OBJECTS = 50  # if one object in 20 fails badly, a smaller set has none of those in over 8% of cases
 _RESAMPLES = 2000
 _AT_ONCE = 100
+_THIN = 64  # columns
 Interval = tuple[float, float]
 
 
@@ -59,8 +61,9 @@ def _estimates(stratum: Stratum, resamplings: Iterable[np.ndarray]) -> np.ndarra
     center = stratum.sums.sum(axis=0) / counts.sum()
     sums = stratum.sums - center * counts
     terms = np.hstack([counts, counts**2, sums, sums**2, sums * counts]).T.copy()
-    # Not with `@`: on a busy machine, BLAS's threads take ten times as long over such thin products.
-    totals = np.concatenate([np.einsum("ro,to->rt", times_drawn, terms) for times_drawn in resamplings])
+    # On a busy machine, BLAS's threads take ten times as long as einsum over a thin product.
+    product = np.inner if len(terms) > _THIN else partial(np.einsum, "ro,to->rt")
+    totals = np.concatenate([product(times_drawn, terms) for times_drawn in resamplings])
     samples, squared_counts = totals[:, :1], totals[:, 1:2]
     total, squared_sums, products = np.hsplit(totals[:, 2:], 3)
     mean = total / samples

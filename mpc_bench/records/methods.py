@@ -15,27 +15,30 @@ from mpc_bench.records.settings import BUDGETS, EXECUTION, FREE_AMONG_SEEDS, Tra
 class Method(NamedTuple):
     title: str
     paper: str
+    link: str = ""
 
 
+OUR_NETWORK = "frustum"
+_ARXIV = "https://arxiv.org/abs/"
 METHODS = {
-    "atlasnet": Method("AtlasNet", "Groueix et al., CVPR 2018"),
-    "foldingnet": Method("FoldingNet", "Yang et al., CVPR 2018"),
-    "pcn": Method("PCN", "Yuan et al., 3DV 2018"),
-    "topnet": Method("TopNet", "Tchapmi et al., CVPR 2019"),
-    "pfnet": Method("PF-Net", "Huang et al., CVPR 2020"),
-    "msn": Method("MSN", "Liu et al., AAAI 2020"),
-    "grnet": Method("GRNet", "Xie et al., ECCV 2020"),
-    "vrcnet": Method("VRC-Net", "Pan et al., CVPR 2021"),
-    "pointr": Method("PoinTr", "Yu et al., ICCV 2021"),
-    "snowflakenet": Method("SnowflakeNet", "Xiang et al., ICCV 2021"),
-    "seedformer": Method("SeedFormer", "Zhou et al., ECCV 2022"),
-    "adapointr": Method("AdaPoinTr", "Yu et al., TPAMI 2023"),
-    "vipc": Method("ViPC", "Zhang et al., CVPR 2021"),
+    "atlasnet": Method("AtlasNet", "Groueix et al., CVPR 2018", _ARXIV + "1802.05384"),
+    "foldingnet": Method("FoldingNet", "Yang et al., CVPR 2018", _ARXIV + "1712.07262"),
+    "pcn": Method("PCN", "Yuan et al., 3DV 2018", _ARXIV + "1808.00671"),
+    "topnet": Method("TopNet", "Tchapmi et al., CVPR 2019", "https://ieeexplore.ieee.org/document/8953650"),
+    "pfnet": Method("PF-Net", "Huang et al., CVPR 2020", _ARXIV + "2003.00410"),
+    "msn": Method("MSN", "Liu et al., AAAI 2020", _ARXIV + "1912.00280"),
+    "grnet": Method("GRNet", "Xie et al., ECCV 2020", _ARXIV + "2006.03761"),
+    "vrcnet": Method("VRC-Net", "Pan et al., CVPR 2021", _ARXIV + "2104.10154"),
+    "pointr": Method("PoinTr", "Yu et al., ICCV 2021", _ARXIV + "2108.08839"),
+    "snowflakenet": Method("SnowflakeNet", "Xiang et al., ICCV 2021", _ARXIV + "2108.04444"),
+    "seedformer": Method("SeedFormer", "Zhou et al., ECCV 2022", _ARXIV + "2207.10315"),
+    "adapointr": Method("AdaPoinTr", "Yu et al., TPAMI 2023", _ARXIV + "2301.04545"),
+    "vipc": Method("ViPC", "Zhang et al., CVPR 2021", _ARXIV + "2104.05666"),
     "csdn": Method("CSDN", "Zhu et al., TVCG 2023"),
-    "xmfnet": Method("XMFNet", "Aiello et al., NeurIPS 2022"),
-    "egiinet": Method("EGIInet", "Xu et al., ECCV 2024"),
+    "xmfnet": Method("XMFNet", "Aiello et al., NeurIPS 2022", _ARXIV + "2209.09552"),
+    "egiinet": Method("EGIInet", "Xu et al., ECCV 2024", _ARXIV + "2407.02887"),
     "cdpnet": Method("CDPNet", "Du et al., AAAI 2024"),
-    "duinnet": Method("DuInNet", "Liu et al., arXiv 2024"),
+    "duinnet": Method("DuInNet", "Liu et al., arXiv 2024", _ARXIV + "2407.07374"),
     "frustum": Method("Frustum", "mpc-bench's own"),
 }
 # A title shows the task that a run trained for. The budget and the network's settings are compared on their own.

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, NonNegativeInt, model_validator
 
@@ -11,6 +11,8 @@ from mpc_bench.protocol import Padding
 from mpc_bench.protocol.training_sets import AuthorsDataset
 from mpc_bench.records.code import CodeChange, Design, Source
 from mpc_bench.records.migrations import StoredSettings, stopped_at_in_version_1
+
+ModelInput = Literal["partial", "image", "camera"]
 
 
 class Start(Record):
@@ -26,6 +28,8 @@ class ModelInfo(Record):
     model: str
     builtin: str | None = None  # the name of a training-free baseline
     parameters: int | None = None
+    flops: NonNegativeInt | None = None  # to complete one sample, where they were counted
+    inputs: tuple[ModelInput, ...] | None = None  # those that it reads, where that is known
     weights_sha256: str | None = None
     tensors_sha256: str | None = None  # of the weights' values alone, in whatever file or Module they are
     source: Source | None = None  # as it was when the model ran

@@ -3,12 +3,13 @@
 import io
 import os
 import zipfile
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import PositiveInt, PrivateAttr, field_validator
+from pydantic import Field, PositiveInt, PrivateAttr, field_validator
 
 from mpc_bench.documents import Document, Record, json_digest
 from mpc_bench.errors import UserError
@@ -23,6 +24,7 @@ from mpc_bench.records.runs import RUNS
 
 RESULTS = RUNS / "results"
 TURNING_ALONE = "turning_alone/"  # before the names of its per-sample scores
+FIRST, FIRST_SAMPLES = "first-", 8  # the labels of the first samples' clouds, which a board shows for every entry
 _FORMAT_VERSION = 3
 # Two results that agree in these are of one model on one set of samples.
 _IDENTITY = {
@@ -37,6 +39,16 @@ class ExtraScore(Record):
     samples: PositiveInt
     mean: float
     interval: Interval | None
+    means: dict[str, float] = Field(default_factory=dict)  # by scope; empty before format version 3
+
+
+class Named(Record):
+    """What a result's command called its data and its model, for the commands that a report suggests."""
+
+    data: str
+    model: str | None = None  # None for a model from Python, a file of predictions, or the default
+    network: str | None = None
+    arguments: dict[str, Any] = Field(default_factory=dict)
 
 
 class Setup(Document, ModelInfo):
@@ -101,6 +113,7 @@ class Result(ModelAverages, Setup):
     # For the best or worst view: the same choice among turns of the clouds, with each sample's usual image.
     turning_alone: ModelAverages | None = None
     notes: list[str]
+    named: Named | None = None
     seconds_per_sample: float | None
     device: str
     versions: dict[str, str]
@@ -109,6 +122,11 @@ class Result(ModelAverages, Setup):
 
     def __getitem__(self, key: str) -> Any:
         return self.model_dump(mode="json", include={key})[key]
+
+    def score_at(self, key: str, scope: str) -> float | None:
+        if key not in self.extra:
+            return super().score_at(key, scope)
+        return self.extra[key].mean if scope == "mean" else self.extra[key].means.get(scope)
 
     def __repr__(self) -> str:
         """One line, where all the fields would fill a notebook's screen."""
@@ -150,10 +168,10 @@ class Result(ModelAverages, Setup):
             return self.intervals
         return ObjectTotals(self.arrays["id"], self.per_sample()).intervals(self.unseen, self.dataset)
 
-    def per_sample(self, prefix: str = "") -> np.ndarray:
-        """(samples, METRICS). With TURNING_ALONE as the `prefix`, the scores of that."""
+    def per_sample(self, prefix: str = "", keys: Sequence[str] = METRICS) -> np.ndarray:
+        """(samples, keys). With TURNING_ALONE as the `prefix`, the scores of that."""
         blank = np.full(len(self.arrays["id"]), np.nan)
-        return np.stack([self.arrays.get(prefix + metric, blank) for metric in METRICS], axis=1)
+        return np.stack([self.arrays.get(prefix + key, blank) for key in keys], axis=1)
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Replaces an earlier result only if it has the same scores of the same thing, or if asked to."""
@@ -193,6 +211,14 @@ def check_destination(path: Path, setup: Setup, overwrite: bool) -> Result | Non
     if not old or old.identity() != setup.identity():
         raise UserError(f"{path} already holds something else. Choose another --out, or pass --overwrite.")
     return old
+
+
+def stored_result(path: Path, setup: Setup) -> Result | None:
+    """The result at `path`, if scoring again would only repeat it."""
+    old = _result_at(path) if samples_path(path).exists() else None
+    if old is None or old.identity() != setup.identity() or old.tensors_sha256 != setup.tensors_sha256:
+        return None
+    return old if setup.source and setup.source.is_same(old.source) else None
 
 
 def _result_at(path: Path) -> Result | None:

@@ -15,6 +15,7 @@ from mpc_bench.documents import Document, Record
 from mpc_bench.errors import UserError
 from mpc_bench.records.code import CodeChange, Design, Source
 from mpc_bench.records.datasets import ImageFormat, SampleFormat
+from mpc_bench.records.hub import download_run, names_the_hub
 from mpc_bench.records.migrations import StoredSettings, label_in_version_1
 from mpc_bench.records.models import Start
 from mpc_bench.records.names import PRETRAINED, public_name
@@ -142,6 +143,8 @@ class Run(Exposure, Document):
 
 def folder_of(name: str | os.PathLike[str]) -> Path:
     """The run that a user names. `pretrained` is the one that ships, unless a run of their own has that name."""
+    if names_the_hub(Path(name).as_posix()):
+        return download_run(Path(name).as_posix())
     folder = Path(name)
     return PRETRAINED_RUN if folder == Path(PRETRAINED) and not is_run(folder) else folder
 

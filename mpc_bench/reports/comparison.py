@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from mpc_bench.errors import UserError
-from mpc_bench.protocol import METRICS
 from mpc_bench.protocol.published import Reported, reported
 from mpc_bench.protocol.tasks import TASKS
 from mpc_bench.records.averaging import WITHOUT_DUPLICATES, ModelAverages, ObjectTotals, average_without
@@ -16,9 +15,10 @@ from mpc_bench.records.methods import row_names, unshown_settings
 from mpc_bench.records.results import TURNING_ALONE, Result
 from mpc_bench.records.seeds import check_seeds, seeds_text
 from mpc_bench.reports import scores
+from mpc_bench.reports.latex import escaped
 from mpc_bench.reports.layout import Layout
-from mpc_bench.reports.scores import Shown
-from mpc_bench.reports.tables import Cell, Column, Table
+from mpc_bench.reports.scores import TASK_TITLES, Shown
+from mpc_bench.reports.tables import MODEL_COLUMN, Cell, Column, Table
 
 _Seeds = list[Result]
 
@@ -35,12 +35,14 @@ class Comparison:
         self.layout = layout or Layout()
         names, shared = row_names(results)
         self.names = self.layout.renamed(names)  # what the tables call each title
+        self._latex_names = self.layout.in_latex(names)
         results = [result for result in results if self.layout.keeps_task(result.task)]
         if not results:
             raise UserError("No result is of a task that --columns names.")
         sentences = [shared] if shared else []
         self._shared_settings = " ".join(sentences + unshown_settings(results, self.names)) or None
-        self.first, self._shown = results[0], self.layout.scores(results[0].dataset)
+        extras = list(dict.fromkeys(name for result in results for name in result.extra))
+        self.first, self._shown = results[0], self.layout.scores(results[0].dataset, extras)
         self.titles = list(dict.fromkeys(result.title() for result in results))
         self.tasks: dict[str, dict[str, _Seeds]] = {}  # by task, then by title
         for result in sorted(results, key=lambda result: TASKS.index(result.task)):
@@ -63,9 +65,9 @@ class Comparison:
             for mean in self.layout.scopes(scores.mean_scopes(self._first_of(task)))
             for scope in scores.with_duplicates_left_out(self._fullest_of(task), mean)
         ]
-        columns, rows = [Column("Model", numeric=False)], self._empty_rows()
+        columns, rows = [MODEL_COLUMN], self._empty_rows()
         for task, scope in places:
-            columns += self._score_columns(_column_group(task, scope))
+            columns += self._score_columns(_column_group(task, scope), _group_in_a_paper(task, scope))
             ranked = self._ranked(task, scope)
             for line, row in rows.items():
                 row += ranked.get(line, self._blank())
@@ -76,6 +78,7 @@ class Comparison:
         elif not whole:
             title += ", not on the whole test set"
         table = Table(title, columns, [list(rows.values())], self._notes(paper), self.layout.label)
+        table.caption = self._caption("Results", list(self.tasks), paper)
         if paper:
             table.sections.append([])
             for name, by_task in self._reported().items():
@@ -89,11 +92,14 @@ class Comparison:
 
     def differences(self) -> Table | None:
         """Each model against the first one of its task, sample by sample."""
-        columns, rows = [Column("Model", numeric=False)], self._empty_rows()
+        columns, rows = [MODEL_COLUMN], self._empty_rows()
         for task, models in self.tasks.items():
             if len(models) < 2:
                 continue
-            columns += [Column(f"{shown.name} difference", task, ("low", "high")) for shown in self._shown]
+            columns += [
+                shown.column(task, " difference", ("low", "high"))._replace(group_latex=TASK_TITLES[task])
+                for shown in self._shown
+            ]
             lines = self._lines(task)
             reference = next(iter(lines))
             for line, row in rows.items():
@@ -118,8 +124,9 @@ class Comparison:
         if paper:
             theirs = {name: by_task[task] for name, by_task in self._reported().items() if task in by_task}
         columns = [Column("Category", numeric=False)]
-        for name in [*map(self._name, self._lines(task)), *theirs]:
-            columns += self._score_columns(f"{task} {name}" if len(self.tasks) > 1 else name)
+        for name in [*map(self._name, self._lines(task)), *map(Cell, theirs)]:
+            group = f"{task} {name.text}" if len(self.tasks) > 1 else name.text
+            columns += self._score_columns(group, name.latex or escaped(name.text))
 
         def row(scope: str) -> list[Cell]:
             groups = list(self._ranked(task, scope).values())
@@ -129,7 +136,8 @@ class Comparison:
         sections = scores.table_scopes(self._fullest_of(task))
         rows = [[row(scope) for scope in section] for section in sections]
         label = f"{self.layout.label}-{task}" if len(self.tasks) > 1 else self.layout.label
-        return Table(scores.heading(self._first_of(task)), columns, rows, self._notes(paper), label)
+        caption = self._caption(f"{TASK_TITLES[task]} results by category", [task], paper)
+        return Table(scores.heading(self._first_of(task)), columns, rows, self._notes(paper), label, caption)
 
     def _lines(self, task: str) -> dict[_Line, Sequence[ModelAverages]]:
         """Each with its seeds."""
@@ -140,21 +148,26 @@ class Comparison:
                 lines[_Line(title, is_turning=True)] = turned
         return lines
 
-    def _name(self, line: _Line) -> str:
-        return f"{self.names[line.title]}, turning alone" if line.is_turning else self.names[line.title]
+    def name_cell(self, title: str, ending: str = "") -> Cell:
+        latex = self._latex_names.get(title)
+        return Cell(self.names[title] + ending, latex=latex + ending if latex else "")
+
+    def _name(self, line: _Line) -> Cell:
+        return self.name_cell(line.title, ", turning alone" if line.is_turning else "")
 
     def _per_sample(self, task: str, line: _Line) -> np.ndarray:
-        """(samples, METRICS), averaged over the seeds."""
+        """(samples, shown scores), averaged over the seeds."""
         prefix = TURNING_ALONE if line.is_turning else ""
-        return np.mean([seed.per_sample(prefix) for seed in self.tasks[task][line.title]], axis=0)
+        keys = [shown.key for shown in self._shown]
+        return np.mean([seed.per_sample(prefix, keys) for seed in self.tasks[task][line.title]], axis=0)
 
     def _empty_rows(self) -> dict[_Line, list[Cell]]:
         lines = {line for task in self.tasks for line in self._lines(task)}
         in_order = sorted(lines, key=lambda line: (self.titles.index(line.title), line.is_turning))
-        return {line: [Cell(self._name(line))] for line in in_order}
+        return {line: [self._name(line)] for line in in_order}
 
-    def _score_columns(self, group: str) -> list[Column]:
-        return [Column(shown.name, group, ("sd",)) for shown in self._shown]
+    def _score_columns(self, group: str, group_latex: str) -> list[Column]:
+        return [shown.column(group)._replace(group_latex=group_latex) for shown in self._shown]
 
     def _blank(self) -> list[Cell]:
         return [Cell() for _ in self._shown]
@@ -191,27 +204,39 @@ class Comparison:
                 found.setdefault(title, {})[row.task] = row
         return found
 
+    def _caption(self, subject: str, tasks: Sequence[str], paper: bool) -> str:
+        """What a reader of a paper needs. The settings and the other notes are for its authors to word."""
+        dataset, firsts = self.first.dataset, [self._first_of(task) for task in tasks]
+        sentences = [f"{subject} on {scores.samples_in_a_paper(firsts)}.", scores.caption_legend(self._shown, dataset)]
+        return " ".join(sentences + self._spread_notes() + (self._reported_notes() if paper else []))
+
+    def _spread_notes(self) -> list[str]:
+        models = [item for by_title in self.tasks.values() for item in by_title.items()]
+        counts = sorted({(self.names[title], seeds_text(seeds)) for title, seeds in models if len(seeds) > 1})
+        if len({count for _, count in counts}) == 1:
+            return [f"± is the standard deviation over {counts[0][1]}."]
+        if counts:
+            return [f"± is the standard deviation over seeds ({'; '.join(f'{n}: {c}' for n, c in counts)})."]
+        return []
+
+    def _reported_notes(self) -> list[str]:
+        if self.first.dataset.is_the_authors or self.first.dataset.origin == "vipc":
+            return ["Reported rows are as the papers print them."]
+        return ["Reported rows are as the papers print them, on the authors' data, and are not ranked here."]
+
     def _notes(self, paper: bool) -> list[str]:
         notes = [scores.legend(self._shown, self.first.dataset)]
         if self._shared_settings:
             notes.append(self._shared_settings)
-        models = [item for by_title in self.tasks.values() for item in by_title.items()]
-        counts = sorted({(self.names[title], seeds_text(seeds)) for title, seeds in models if len(seeds) > 1})
-        if len({count for _, count in counts}) == 1:
-            notes.append(f"± is the standard deviation over {counts[0][1]}.")
-        elif counts:
-            notes.append(f"± is the standard deviation over seeds ({'; '.join(f'{n}: {c}' for n, c in counts)}).")
-        results = [seed for _, seeds in models for seed in seeds]
+        notes += self._spread_notes()
+        results = [seed for models in self.tasks.values() for seeds in models.values() for seed in seeds]
         notes += scores.turning_notes(results)
         notes += dict.fromkeys(note for result in results for note in result.notes)
         if any(self._fullest_of(seed.task).without_duplicates and not seed.without_duplicates for seed in results):
             notes.append("A result of an earlier release has a score without duplicates only beside its .samples.npz.")
         if not paper:
             return notes
-        if self.first.dataset.is_the_authors or self.first.dataset.origin == "vipc":
-            notes.append("Reported rows are as the papers print them.")
-        else:
-            notes.append("Reported rows are as the papers print them, on the authors' data, and are not ranked here.")
+        notes += self._reported_notes()
         return notes + [row.note for by_task in self._reported().values() for row in by_task.values() if row.note]
 
 
@@ -224,6 +249,11 @@ def _column_group(task: str, scope: str) -> str:
     group = "over samples" if scope == "sample_mean" else scope.removeprefix(WITHOUT_DUPLICATES).partition("/")[2]
     words = task, group, "without duplicates" if scope.startswith(WITHOUT_DUPLICATES) else ""
     return " ".join(filter(None, words))
+
+
+def _group_in_a_paper(task: str, scope: str) -> str:
+    details = _column_group(task, scope).removeprefix(task).strip().replace("n without", "n, without")
+    return f"{TASK_TITLES[task]} ({details})" if details else TASK_TITLES[task]
 
 
 def _share_duplicates(rows: Sequence[_Seeds]) -> None:
@@ -262,9 +292,8 @@ def _require_like(first: Result, first_of_task: Result, result: Result) -> None:
 
 
 def _paired(gaps: np.ndarray, result: Result, shown: Sequence[Shown]) -> list[Cell]:
-    """From (samples, METRICS) differences on the samples of `result`."""
-    shown_gaps = np.stack([score.factor * gaps[:, METRICS.index(score.key)] for score in shown], axis=1)
-    totals = ObjectTotals(result.arrays["id"], shown_gaps)
+    """From (samples, shown scores) differences on the samples of `result`."""
+    totals = ObjectTotals(result.arrays["id"], gaps * [score.factor for score in shown])
     means, intervals = totals.headline(result.dataset)
     cells = []
     for column, (score, mean) in enumerate(zip(shown, means.tolist(), strict=True)):

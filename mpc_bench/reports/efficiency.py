@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from mpc_bench.records.costs import TIMED_CALLS, WARM_UP_CALLS, Cost
 from mpc_bench.records.datasets import SampleFormat
 from mpc_bench.reports.scores import number
-from mpc_bench.reports.tables import Cell, Column, Table
+from mpc_bench.reports.tables import MODEL_COLUMN, Cell, Column, Table
 
 
 def cost_columns(group: str, is_timed: bool) -> list[Column]:
@@ -34,6 +34,7 @@ def cost_notes(sample_format: SampleFormat, timed_on: str | None) -> list[str]:
     return notes
 
 
-def efficiency_table(costs: Mapping[str, Cost], notes: list[str], label: str) -> Table:
-    rows = [[Cell(name), *cost_cells(cost)] for name, cost in costs.items()]
-    return Table("Efficiency", [Column("Model", numeric=False), *cost_columns("", is_timed=True)], [rows], notes, label)
+def efficiency_table(costs: Mapping[Cell, Cost], notes: list[str], label: str) -> Table:
+    """By the cell that names each row."""
+    rows = [[name, *cost_cells(cost)] for name, cost in costs.items()]
+    return Table("Efficiency", [MODEL_COLUMN, *cost_columns("", is_timed=True)], [rows], notes, label)

@@ -1,4 +1,4 @@
-"""Figures for papers and for a quick look: completions in a grid, and a run's curves."""
+"""The papers' figure: completions in a grid."""
 
 import io
 import math
@@ -7,30 +7,56 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib import rc_context
+from matplotlib import colormaps, rc_context
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
-from PIL import Image
+from numpy.typing import ArrayLike
+from PIL import Image, ImageDraw
 
+from mpc_bench import defaults
 from mpc_bench.protocol.cameras import about_x, rotation_at
-from mpc_bench.protocol.datasets import ScoringRules
-from mpc_bench.records.runs import Curves
 from mpc_bench.reports import drawing
+from mpc_bench.reports.spheres import Frame, Stage, draw_spheres
 
-_TILE = 330
-_MOST_DRAWN = 8192  # points of one cloud
-_STYLE: Any = {"text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42, "font.size": 9}  # names stay text
+_TILE, _INSET = 440, 250  # pixels
+_MOST_DRAWN = 16384  # points of one scan
+_WIDEST_SHARED = 1.3  # times the frame of a row's ground truth
+_ERROR_COLOURS = ListedColormap(colormaps["turbo"](np.linspace(0.1, 0.93, 256)))  # without its nearly black ends
+_INSET_COLOUR = 214, 39, 40
+STYLE: Any = {"text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42, "font.size": 9}  # names stay text
 
 
-class _Figure(Figure):
+class Drawn(Figure):
     def _repr_png_(self) -> bytes:
         """So that a notebook shows it, even if pyplot was never imported."""
         return encode_figure(self, "png")
+
+
+class _Panel(NamedTuple):
+    title: str
+    cloud: np.ndarray  # its distinct points, in the figure's frame
+    colours: np.ndarray
+    caption: str
+
+    @classmethod
+    def of(cls, title: str, cloud: np.ndarray, camera: np.ndarray, colours: ArrayLike, caption: str = "") -> "_Panel":
+        distinct, rows = np.unique(cloud, axis=0, return_index=True)
+        return _Panel(title, distinct @ camera.T, np.broadcast_to(colours, cloud.shape)[rows], caption)
 
 
 class _Tile(NamedTuple):
     title: str
     picture: Image.Image
     caption: str = ""
+
+
+class Inset(NamedTuple):
+    """A magnified part of a row's panels."""
+
+    # Its middle, as shares of a panel's width from the left and of its height from the top. None is the worst error.
+    place: tuple[float, float] | None = None
+    zoom: float = defaults.INSET_ZOOM  # how many times smaller than the panel that part is
 
 
 class FigureRow(NamedTuple):
@@ -40,15 +66,26 @@ class FigureRow(NamedTuple):
     predictions: Mapping[str, np.ndarray]
     truth: np.ndarray | None
     camera: np.ndarray  # from the clouds' frame to the figure's
+    up: np.ndarray  # the world's, in the figure's frame
     captions: Mapping[str, str] = {}  # of the predictions
+    inset: Inset | None = None
 
 
-def completions_figure(rows: Sequence[FigureRow]) -> Figure:
-    """Samples in rows and models in columns."""
-    grid = [_tiles(row) for row in rows]
-    with rc_context(_STYLE):
-        figure = _Figure(figsize=(1.55 * len(grid[0]) + 0.4, 1.68 * len(grid) + 0.4), layout="constrained")
-        lines = figure.subplots(len(grid), len(grid[0]), squeeze=False)
+def completions_figure(rows: Sequence[FigureRow], by_error: bool = False, most_error: float | None = None) -> Figure:
+    """Samples in rows and models in columns. `by_error` colours predictions on a scale that ends at `most_error`."""
+    errors = [_errors(row) if by_error else {} for row in rows]
+    if by_error and most_error is None:
+        every = np.concatenate([distances for of_row in errors for distances in of_row.values()])
+        most_error = float(f"{np.quantile(every, 0.99):.1g}") or 1.0
+    scale = ScalarMappable(Normalize(0, most_error), _ERROR_COLOURS)
+    colours = [{name: scale.to_rgba(each, bytes=True)[:, :3] for name, each in of_row.items()} for of_row in errors]
+    has_insets = any(row.inset for row in rows)
+    grid = [_tiles(row, of_row, has_insets) for row, of_row in zip(rows, colours, strict=True)]
+
+    widths = [1.55 * tile.picture.width / tile.picture.height for tile in grid[0]]
+    with rc_context(STYLE):
+        figure = Drawn(figsize=(sum(widths) + 0.4 + 0.7 * by_error, 1.68 * len(grid) + 0.4), layout="constrained")
+        lines = figure.subplots(len(grid), len(widths), squeeze=False, width_ratios=widths)
         for row, tiles, line in zip(rows, grid, lines, strict=True):
             for tile, axes in zip(tiles, line, strict=True):
                 axes.imshow(tile.picture, interpolation="antialiased")
@@ -57,6 +94,11 @@ def completions_figure(rows: Sequence[FigureRow]) -> Figure:
             line[0].set_ylabel(row.label, fontsize=7.5)
         for tile, axes in zip(grid[0], lines[0], strict=True):
             axes.set_title(textwrap.fill(tile.title, 22), fontsize=9.5)
+        if by_error:
+            shrink = min(0.9, 1.6 / len(grid))
+            bar = figure.colorbar(scale, ax=lines, extend="max", shrink=shrink, aspect=18, pad=0.01)
+            bar.set_label("Distance to the ground truth", fontsize=7.5)
+            bar.ax.tick_params(labelsize=7.5)
     return figure
 
 
@@ -73,62 +115,96 @@ def scan_figure(scan: np.ndarray, completions: Mapping[str, np.ndarray], up: str
     rows = []
     for azimuth in 35, 155, 275:
         camera = rotation_at(azimuth, 20) @ about_x(90 if up == "y" else 0)
-        rows.append(FigureRow(f"from azimuth {azimuth}", None, placed(scan), clouds, None, camera))
+        rows.append(
+            FigureRow(
+                f"from azimuth {azimuth}", None, placed(scan), clouds, None, camera, rotation_at(azimuth, 20)[:, 2]
+            )
+        )
     return completions_figure(rows)
 
 
-def _tiles(row: FigureRow) -> list[_Tile]:
-    whole = [row.partial, *row.predictions.values()] if row.truth is None else [row.truth]
-    reach = 1.08 * max(float(np.abs((cloud @ row.camera.T)[:, :2]).max()) for cloud in whole)
+def _errors(row: FigureRow) -> dict[str, np.ndarray]:
+    """Each predicted point's distance to the ground truth."""
+    from scipy.spatial import KDTree
 
-    def draw(cloud: np.ndarray, colour: drawing.Colour) -> Image.Image:
-        return drawing.draw_clouds([(cloud @ row.camera.T, colour)], _TILE, reach or 1)
+    tree = KDTree(row.truth)
+    return {name: tree.query(cloud)[0] for name, cloud in row.predictions.items()}
 
-    tiles = []
-    if row.pixels is not None:
-        tiles.append(_Tile("Image", drawing.draw_image(row.pixels)))
-    tiles.append(_Tile("Input", draw(row.partial, drawing.INPUT)))
+
+def _tiles(row: FigureRow, colours: Mapping[str, np.ndarray], has_insets: bool) -> list[_Tile]:
+    """The clouds of a row share one frame. One with far outliers gets a wider frame of its own, and says so."""
+    panels = [_Panel.of("Input", row.partial, row.camera, drawing.INPUT)]
     for name, cloud in row.predictions.items():
-        tiles.append(_Tile(name, draw(cloud, drawing.PREDICTION), row.captions.get(name, "")))
+        colour = colours.get(name, drawing.PREDICTION)
+        panels.append(_Panel.of(name, cloud, row.camera, colour, row.captions.get(name, "")))
     if row.truth is not None:
-        tiles.append(_Tile("Truth", draw(row.truth, drawing.TRUTH)))
+        panels.append(_Panel.of("Ground truth", row.truth, row.camera, drawing.TRUTH))
+    whole = panels[-1].cloud if row.truth is not None else np.concatenate([panel.cloud for panel in panels])
+    stage = Stage.under(whole, row.up, len(panels[-1].cloud))
+    least = stage.frame_around([whole])
+    needs = [least.holding(stage.frame_around([panel.cloud])) for panel in panels]
+    is_near = [need.half_side <= _WIDEST_SHARED * least.half_side for need in needs]
+    shared = stage.frame_around([whole, *(panel.cloud for panel, near in zip(panels, is_near, strict=True) if near)])
+    window = _window(row.inset, shared, panels, row.truth is not None) if row.inset else None
+
+    tiles = [] if row.pixels is None else [_Tile("Image", drawing.draw_image(row.pixels))]
+    for panel, near in zip(panels, is_near, strict=True):
+        frame, caption = shared, panel.caption
+        if not near:
+            frame = stage.frame_around([whole, panel.cloud])
+            caption = f"{caption}\nzoomed out {frame.half_side / shared.half_side:.2g} times".strip()
+        picture = draw_spheres(panel.cloud, panel.colours, stage, frame, _TILE)
+        if has_insets:
+            picture = _with_inset(picture, panel, stage, frame, window)
+        tiles.append(_Tile(panel.title, picture, caption))
     return tiles
 
 
-def curves_figure(curves: Curves, title: str, rules: ScoringRules | None = None) -> Figure:
-    rules = rules or ScoringRules()
-    # Each panel's title, the start of its series' names, and their factor.
-    possible = [
-        ("Training loss", "loss/", 1),
-        (f"Validation {rules.headings[rules.ranking]} x {rules.scale}", f"val/{rules.ranking}", rules.scale),
-        (f"Validation {rules.headings['fscore']}", "val/fscore", 1),
-        ("Learning rate", "learning_rate", 1),
-    ]
-    panels = [panel for panel in possible if any(series.startswith(panel[1]) for series in curves)]
-    with rc_context(_STYLE):
-        figure = _Figure(figsize=(3.3 * len(panels), 3), layout="constrained")
-        figure.suptitle(title)
-        for (name, prefix, factor), axes in zip(panels, figure.subplots(1, len(panels), squeeze=False)[0], strict=True):
-            for series, points in curves.items():
-                if series.startswith(prefix):
-                    steps, values = np.array(points).T
-                    axes.plot(
-                        steps, factor * values, ".-" if len(points) < 30 else "-", label=series.removeprefix(prefix)
-                    )
-            axes.set(title=name, xlabel="step", xlim=(0, None))
-            axes.grid(alpha=0.3)
-            if prefix == "loss/":
-                axes.legend(fontsize=7)
-    return figure
+def _window(inset: Inset, frame: Frame, panels: Sequence[_Panel], has_truth: bool) -> Frame:
+    half_side = frame.half_side / inset.zoom
+    if inset.place:
+        across, down = inset.place
+        x, y = frame.x + frame.half_side * (2 * across - 1), frame.y - frame.half_side * (2 * down - 1)
+    else:
+        x, y = _most_missed(panels, has_truth)
+    room = frame.half_side - half_side
+    return Frame(min(max(x, frame.x - room), frame.x + room), min(max(y, frame.y - room), frame.y + room), half_side)
+
+
+def _most_missed(panels: Sequence[_Panel], has_truth: bool) -> tuple[float, float]:
+    """Where the predictions lie farthest from the ground truth. Without that, where the last adds most to the input."""
+    from scipy.spatial import KDTree
+
+    target, others = panels[-1].cloud, panels[1:-1] if has_truth else panels[:1]
+    gaps = np.mean([KDTree(panel.cloud).query(target)[0] for panel in others or panels[:1]], axis=0)
+    neighbours = KDTree(target).query(target, list(range(1, min(32, len(target)) + 1)))[1]
+    x, y, _ = target[gaps[neighbours].mean(axis=1).argmax()]
+    return float(x), float(y)
+
+
+def _with_inset(picture: Image.Image, panel: _Panel, stage: Stage, frame: Frame, window: Frame | None) -> Image.Image:
+    """The magnified part stands beside the panel, so that it hides nothing."""
+    wide = Image.new("RGB", (_TILE + _INSET, _TILE), "white")
+    wide.paste(picture)
+    if window is None:
+        return wide
+    top = (_TILE - _INSET) // 2
+    wide.paste(draw_spheres(panel.cloud, panel.colours, stage, window, _INSET), (_TILE, top))
+    corners = np.array([window.x, window.y]) + window.half_side * np.array([[-1, 1], [1, -1]])
+    (left, right), (upper, lower) = frame.to_pixels(corners, _TILE)
+    pen = ImageDraw.Draw(wide)
+    pen.rectangle((left, upper, right, lower), outline=_INSET_COLOUR, width=2)
+    pen.rectangle((_TILE, top, _TILE + _INSET - 1, top + _INSET - 1), outline=_INSET_COLOUR, width=3)
+    return wide
 
 
 def encode_figure(figure: Figure, kind: str) -> bytes:
     """As "png" or "pdf"."""
     buffer = io.BytesIO()
-    with rc_context(_STYLE):
+    with rc_context(STYLE):
         if kind == "pdf":
             for axes in figure.axes:
                 for image in axes.images:
                     image.set_interpolation("none")  # keeps every pixel, for the reader's program to scale
-        figure.savefig(buffer, format=kind, dpi=150, metadata={"CreationDate": None} if kind == "pdf" else None)
+        figure.savefig(buffer, format=kind, dpi=200, metadata={"CreationDate": None} if kind == "pdf" else None)
     return buffer.getvalue()

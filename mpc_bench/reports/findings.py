@@ -7,7 +7,7 @@ from mpc_bench.protocol import LEVELS, METRICS
 from mpc_bench.records.averaging import WITHOUT_DUPLICATES, ObjectTotals
 from mpc_bench.records.intervals import FEWEST_OBJECTS
 from mpc_bench.records.names import names_code
-from mpc_bench.records.results import Result
+from mpc_bench.records.results import Named, Result
 from mpc_bench.records.seeds import seeds_text
 from mpc_bench.reports.commands import command, option, set_options
 from mpc_bench.reports.pooling import Pooled
@@ -101,8 +101,9 @@ def _image(main: Pooled, models: Sequence[Pooled]) -> list[Finding]:
             found.append(_image_effect(plain, changed, words))
     if found:
         return found
-    if main.first.builtin in ("input", "mirror"):
-        return [Finding("It does not use the image.", "This baseline looks only at the partial cloud.")]
+    inputs = main.first.inputs
+    if main.first.builtin in ("input", "mirror") or (inputs and "image" not in inputs):
+        return [Finding("It does not use the image.", "This model reads none.")]
     return [_untested(main.first)]
 
 
@@ -148,23 +149,27 @@ def _untested(result: Result) -> Finding:
     headline = "Whether the image helps was not tested."
     if result.control:
         return Finding(headline, "That takes two results which differ only in --control blank-image or other-image.")
-    text = "Run this, and give blank.json to the report too. DATA is the dataset's folder"
-    model = ["--model", result.builtin or "MODEL"]
-    if result.training:
-        model = ["--model", "RUN"]
-        text += ", and RUN the run's"
-        model += set_options(result.model_arguments, "--model-arg")
-        if names_code(result.training.model):
-            model += ["--network", "FILE.py:NAME"]
-    elif not result.builtin:
-        text += ", and MODEL your function, as file.py:name"
+    named = result.named
+    if result.predictions_sha256 or (named and not named.model):
+        return Finding(
+            headline, 'Score the model itself with control="blank-image", and give that result to the report too.'
+        )
+    text = "Run this, and give blank.json to the report too."
+    if named is None:
+        stands_for = "RUN" if result.training else "MODEL"
+        needs_code = result.training and names_code(result.training.model)
+        network = "FILE.py:NAME" if needs_code else None
+        named = Named(
+            data="DATA", model=result.builtin or stands_for, network=network, arguments=result.model_arguments
+        )
+        text += " This result does not record its paths, so put yours in place of the words in capitals."
+    words = ["--task", result.task, "--data", named.data, "--model", named.model]
+    words += set_options(named.arguments, "--model-arg") + option("--network", named.network)
     if not result.training:
-        model += option("--training-seed", result.training_seed)
+        words += option("--training-seed", result.training_seed)
     # The report pairs results by their name, and only on the same samples.
-    words = ["--task", result.task, "--data", "DATA", *model, "--name", result.model, *_same_samples(result)]
-    words += option("--seed", result.evaluation_seed)
-    evaluate = command("evaluate", *words, "--control", "blank-image", "--out", "blank.json")
-    return Finding(headline, f"{text}.", [evaluate])
+    words += ["--name", result.model, *_same_samples(result), *option("--seed", result.evaluation_seed)]
+    return Finding(headline, text, [command("evaluate", *words, "--control", "blank-image", "--out", "blank.json")])
 
 
 def _same_samples(result: Result) -> list[str]:

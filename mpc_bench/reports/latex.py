@@ -15,7 +15,7 @@ _ESCAPES = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
 }  # fmt: skip
 
 
-def _text(text: str) -> str:
+def escaped(text: str) -> str:
     return one_line(text).translate(str.maketrans(_ESCAPES))
 
 
@@ -26,12 +26,15 @@ def to_latex(tables: Sequence[Table]) -> str:
 def _float(table: Table) -> Iterator[str]:
     width = _width(table)
     kind = "table*" if width > _WIDE else "table"
-    caption = [f"{table.title}.", *table.notes]
+    remarks = [f"{table.title}.", *table.notes]
+    caption = [table.caption] if table.caption else remarks
+    if table.caption:
+        yield from (f"% {one_line(remark)}" for remark in remarks if remark not in table.caption)
     if any(cell.second for row in table.rows for cell in row):
         caption.append("The best score is bold, and the second underlined.")
     yield rf"\begin{{{kind}}}"
     yield r"\centering"
-    yield rf"\caption{{{' '.join(map(_text, caption))}}}"
+    yield rf"\caption{{{' '.join(map(escaped, caption))}}}"
     if table.label:
         yield rf"\label{{{table.label}}}"
     if width > _NARROW:
@@ -55,7 +58,7 @@ def _tabular(table: Table) -> Iterator[str]:
     yield r"\toprule"
     if any(column.group for column in table.columns):
         yield from _groups(table.columns)
-    yield " & ".join(_text(column.name) for column in table.columns) + r" \\"
+    yield " & ".join(column.latex or escaped(column.name) for column in table.columns) + r" \\"
     for section in table.sections:
         yield r"\midrule"
         for row in section:
@@ -66,9 +69,9 @@ def _tabular(table: Table) -> Iterator[str]:
 
 def _groups(columns: Sequence[Column]) -> Iterator[str]:
     headings, rules, first = [], [], 1
-    for name, run in groupby(column.group for column in columns):
+    for name, run in groupby(column.group_latex or escaped(column.group) for column in columns):
         count = len(list(run))
-        headings.append(rf"\multicolumn{{{count}}}{{c}}{{{_text(name)}}}")
+        headings.append(rf"\multicolumn{{{count}}}{{c}}{{{name}}}" if name else " & " * (count - 1))
         if name:
             rules.append(rf"\cmidrule(lr){{{first}-{first + count - 1}}}")
         first += count
@@ -77,7 +80,7 @@ def _groups(columns: Sequence[Column]) -> Iterator[str]:
 
 
 def _cell(cell: Cell) -> str:
-    text = _text(cell.text)
+    text = cell.latex or escaped(cell.text)
     if cell.values:
         text = text.replace("-", "$-$")
     if cell.bold:

@@ -9,7 +9,7 @@ import numpy as np
 from mpc_bench.protocol.catalogue import category_of
 from mpc_bench.records.averaging import WITHOUT_DUPLICATES, ObjectTotals
 from mpc_bench.records.intervals import Interval
-from mpc_bench.records.results import ExtraScore, Result
+from mpc_bench.records.results import Result
 from mpc_bench.reports.scores import seed_cells, shown_as, turning_alone, usual_scores
 from mpc_bench.reports.tables import Cell
 
@@ -21,6 +21,7 @@ class Pooled:
         self.seeds = seeds
         self.first = seeds[0]
         self.shown = usual_scores(self.first.dataset)
+        self.extras = [shown_as(name, self.first.dataset) for name in self.first.extra]
         self.ranking = shown_as(self.first.dataset.ranking, self.first.dataset)
 
     def cells(self, scope: str = "mean") -> list[Cell]:
@@ -63,14 +64,3 @@ class Pooled:
 
     def is_unseen(self, category: str) -> bool:
         return category in (self.first.unseen or ())
-
-    def extra(self) -> dict[str, ExtraScore]:
-        """The optional metrics that every seed has."""
-        if len(self.seeds) == 1:
-            return self.first.extra
-        shared = {}
-        for name, score in self.first.extra.items():
-            if all(name in seed.extra for seed in self.seeds):
-                mean = float(np.mean([seed.extra[name].mean for seed in self.seeds]))
-                shared[name] = score.model_copy(update={"mean": mean, "interval": None})
-        return shared

@@ -1,13 +1,18 @@
 """Scores as the papers print them: under their dataset's headings, by category, with the means below."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
-from mpc_bench.protocol import FSCORE_THRESHOLD, Metric
+import numpy as np
+
+from mpc_bench.protocol import FSCORE_THRESHOLD, METRICS
 from mpc_bench.protocol.datasets import ScoringRules
-from mpc_bench.records.averaging import WITHOUT_DUPLICATES, Averages, ModelAverages, Scores, over_seeds
+from mpc_bench.protocol.extra_metrics import extra_metric
+from mpc_bench.records.averaging import WITHOUT_DUPLICATES, Averages, ModelAverages, Scores
 from mpc_bench.records.intervals import FEWEST_OBJECTS
-from mpc_bench.records.results import ExtraScore, Result
+from mpc_bench.records.results import Result
+from mpc_bench.reports.latex import escaped
 from mpc_bench.reports.tables import Cell, Column, Table
 
 
@@ -27,6 +32,18 @@ class Shown(NamedTuple):
         return {"cd_l2": "cd", "fscore": "fs"}.get(self.key, self.key)
 
     @property
+    def latex(self) -> str:
+        """Its heading as papers have it. Empty where that is its name."""
+        if self.key in ("cd_l1", "cd_l2"):
+            return rf"CD-$\ell_{self.key[-1]}$"
+        return "F-Score" if self.name == "FS" else ""
+
+    def column(self, group: str = "", ending: str = "", parts: tuple[str, ...] = ("sd",)) -> Column:
+        arrow = r"$\uparrow$" if self.higher_is_better else r"$\downarrow$"
+        latex = f"{self.latex or escaped(self.name)}{ending or f' {arrow}'}"
+        return Column(self.name + ending, group, parts, latex=latex)
+
+    @property
     def best_first(self) -> str:
         return "descending" if self.higher_is_better else "ascending"
 
@@ -38,36 +55,77 @@ class Shown(NamedTuple):
 # The heading of a score that a dataset's tables do not usually show, and what each distance is.
 _HEADINGS = {"cd_l2": "CD-L2", "cd_l1": "CD-L1"}
 _DISTANCES = {
-    "cd_l2": "cd_l2 × {scale}, lower is better",
-    "cd_l1": "cd_l1 × {scale}, lower is better",
-    "cd_s": "cd_l2 × {scale} with 25% of the object removed",
-    "cd_m": "cd_l2 × {scale} with 50% removed",
-    "cd_h": "cd_l2 × {scale} with 75% removed",
+    "cd_l2": "the L2 Chamfer distance × {scale}",
+    "cd_l1": "the L1 Chamfer distance × {scale}",
+    "cd_s": "the L2 Chamfer distance × {scale} with 25% of the object removed",
+    "cd_m": "the same with 50% removed",
+    "cd_h": "the same with 75% removed",
     "fidelity": "the mean squared distance × {scale} from the input to the output",
-    "mmd": "the least cd_l2 × {scale} from the output to any of PCN's cars, lower is better",
+    "mmd": "the least L2 Chamfer distance × {scale} from the output to any of PCN's cars",
 }
 
 
-def shown_as(metric: Metric, rules: ScoringRules) -> Shown:
-    name, threshold = rules.headings.get(metric) or _HEADINGS.get(metric, metric), rules.fscore_threshold
-    if metric != "fscore":
-        return Shown(name, metric, rules.scale, False, _DISTANCES[metric].format(scale=rules.scale))
+def shown_as(key: str, rules: ScoringRules) -> Shown:
+    """One of METRICS, or an optional metric by its name."""
+    if key not in METRICS:
+        extra = extra_metric(key)
+        if extra.is_distance:
+            return Shown(extra.heading, extra.name, rules.scale, False, f"{rules.scale} × {extra.convention}")
+        return Shown(extra.heading, extra.name, 1, extra.threshold is not None, extra.convention)
+    name, threshold = rules.headings.get(key) or _HEADINGS.get(key, key), rules.fscore_threshold
+    if key != "fscore":
+        return Shown(name, key, rules.scale, False, _DISTANCES[key].format(scale=rules.scale))
     within = (
         f"a squared distance of {threshold:g}" if threshold == FSCORE_THRESHOLD else f"a distance of {threshold**0.5:g}"
     )
-    return Shown(name, metric, 1, True, f"the F-score at {within}")
+    return Shown(name, key, 1, True, f"the F-score at {within}")
 
 
-def usual_scores(rules: ScoringRules) -> list[Shown]:
-    """The columns of the dataset's tables."""
-    return [shown_as(metric, rules) for metric in rules.headings]
+def usual_scores(rules: ScoringRules, extras: Iterable[str] = ()) -> list[Shown]:
+    """The columns of the dataset's tables, and then those of the optional metrics."""
+    return [shown_as(key, rules) for key in dict.fromkeys([*rules.headings, *extras])]
 
 
 def legend(shown: Sequence[Shown], rules: ScoringRules) -> str:
     sentences = [f"{score.name} is {score.meaning}." for score in shown]
+    higher = [score.name for score in shown if score.higher_is_better]
+    if len(higher) == len(shown):
+        sentences.append("Higher is better.")
+    else:
+        sentences.append(f"Lower is better, except for {' and '.join(higher)}." if higher else "Lower is better.")
     return " ".join([*sentences, f"Means are over {rules.average}."])
 
 
+def caption_legend(shown: Sequence[Shown], rules: ScoringRules) -> str:
+    """As `legend`, under the headings of a LaTeX table, whose arrows say which way is better."""
+    sentences = []
+    for score in shown:
+        if score.key in ("cd_l1", "cd_l2"):
+            sentences.append(f"CD is the Chamfer distance × {rules.scale}.")
+        elif score.key == "fscore":
+            sentences.append(f"The F-Score is {score.meaning.removeprefix('the F-score ')}.")
+        else:
+            sentences.append(f"{score.name} is {score.meaning}.")
+    return " ".join([*dict.fromkeys(sentences), f"Means are over {rules.average}."])
+
+
+def samples_in_a_paper(results: Sequence[Result]) -> str:
+    """Such as "the test set of PCN", for results on one dataset. It does not spell out the recipe."""
+    dataset = results[0].dataset
+    name = dataset.describe(with_recipe=False)
+    if name[0].isdigit():
+        name = f"a dataset of {name}"
+    if any(result.split != "test" for result in results):
+        return f"the {_SPLITS[results[0].split]} set of {name}"
+    return (
+        f"the test set of {name}"
+        if all(result.whole_test_set for result in results)
+        else f"part of the test set of {name}"
+    )
+
+
+TASK_TITLES = {"supervised": "Supervised", "denoise": "Denoising", "zeroshot": "Zero-shot"}
+_SPLITS = {"test": "test", "val": "validation", "train": "training", "trainval": "training and validation"}
 NO_INTERVAL = f"A mean over fewer than {FEWEST_OBJECTS} objects has none, since it would miss the true mean too often."
 _MEANS = {
     "mean": "Mean",
@@ -129,20 +187,19 @@ def number(value: float | None, decimals: int = 3) -> Cell:
 def seed_cells(seeds: Sequence[Averages], scope: str, shown: Sequence[Shown], with_spread: bool = True) -> list[Cell]:
     """One for each score: the mean over the seeds, with its standard deviation if there are several.
 
-    They are blank if a seed lacks the scope, as an old result may.
+    They are blank if a seed lacks the score or the scope, as an old result may.
     """
-    if not all(seed.has(scope) for seed in seeds):
-        return [Cell() for _ in shown]
-    mean, spread = over_seeds([seed.at(scope) for seed in seeds])
-    if spread is None or not with_spread:
-        return [number(score.of(mean), score.decimals) for score in shown]
     cells = []
     for score in shown:
-        middle, width = score.of(mean), score.of(spread)
-        if middle is None or width is None:
+        found = [seed.score_at(score.key, scope) for seed in seeds]
+        values = [score.factor * value for value in found if value is not None]
+        if len(values) < len(seeds):
             cells.append(Cell())
-            continue
-        cells.append(Cell(f"{middle:.{score.decimals}f} ± {width:.{score.decimals}f}", (middle, width)))
+        elif len(values) == 1 or not with_spread:
+            cells.append(number(fmean(values), score.decimals))
+        else:
+            middle, width = fmean(values), float(np.std(values, ddof=1))
+            cells.append(Cell(f"{middle:.{score.decimals}f} ± {width:.{score.decimals}f}", (middle, width)))
     return cells
 
 
@@ -173,7 +230,8 @@ def heading(result: Result) -> str:
 
 def result_table(result: Result) -> Table:
     intervals, usual = result.sound_intervals, usual_scores(result.dataset)
-    columns = [Column("Category", numeric=False), Column("Samples"), *(Column(shown.name) for shown in usual)]
+    every = usual_scores(result.dataset, result.extra)
+    columns = [Column("Category", numeric=False), Column("Samples"), *(Column(shown.name) for shown in every)]
     if result.turning_alone:
         columns += [Column(f"Turning alone {shown.name}") for shown in usual]
     if intervals:
@@ -183,7 +241,7 @@ def result_table(result: Result) -> Table:
 
     def row(scope: str) -> list[Cell]:
         samples = result.samples_at(scope)
-        cells = [Cell(scope_name(scope)), Cell(f"{samples:,}"), *seed_cells([result], scope, usual)]
+        cells = [Cell(scope_name(scope)), Cell(f"{samples:,}"), *seed_cells([result], scope, every)]
         cells = [cell._replace(bold=scope in _MEANS) for cell in cells]
         if result.turning_alone:
             cells += seed_cells([result.turning_alone], scope, usual)
@@ -194,21 +252,26 @@ def result_table(result: Result) -> Table:
         return cells
 
     rows = [[row(scope) for scope in section] for section in table_scopes(result)]
-    return Table(f"{result.title()}: {heading(result)}", columns, rows, result_notes(result, result.extra))
+    return Table(f"{result.title()}: {heading(result)}", columns, rows, result_notes([result]))
 
 
-def result_notes(result: Result, extras: Mapping[str, ExtraScore]) -> list[str]:
-    notes = [legend(usual_scores(result.dataset), result.dataset)]
+def result_notes(seeds: Sequence[Result]) -> list[str]:
+    result = seeds[0]
+    notes = [legend(usual_scores(result.dataset, result.extra), result.dataset)]
     if result.dataset.has_intervals:
         notes.append("95% intervals resample objects.")
         rows = [scope for section in scopes(result, result.dataset.unseen) for scope in section]
         if any(scope not in result.sound_intervals for scope in rows):
             notes[-1] += f" {NO_INTERVAL}"
     if result.resampled:
-        notes.append("Resampled is a second sampling of the true surface.")
-    for name, extra in extras.items():
-        bounds = extra.interval if result.interval_method == "bootstrap-t" else None
-        notes.append(f"{name}: {extra.mean:.4f} {interval_text(bounds)}".rstrip() + f" ({extra.convention})")
+        notes.append(
+            "Resampled is the score of a second sampling of the true surface. It is a floor: "
+            "a model that found the surface exactly would score about that, and not 0."
+        )
+    for name, extra in result.extra.items():
+        if extra.interval and len(seeds) == 1 and result.interval_method == "bootstrap-t":
+            shown = shown_as(name, result.dataset)
+            notes.append(f"The mean {shown.name} has the 95% interval {interval_text(extra.interval, shown.factor)}.")
     if result.started_from:
         notes.append(f"Fine-tuned from {started_from(result)}.")
     return notes + turning_notes([result]) + result.notes

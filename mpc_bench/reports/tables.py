@@ -13,6 +13,7 @@ class Cell(NamedTuple):
     values: tuple[float, ...] = ()  # unrounded, for CSV
     bold: bool = False
     second: bool = False  # best, which only LaTeX marks
+    latex: str = ""  # what LaTeX gets, unescaped, in place of the text
 
 
 class Column(NamedTuple):
@@ -20,10 +21,16 @@ class Column(NamedTuple):
     group: str = ""
     parts: tuple[str, ...] = ()  # what a cell's further values are called in CSV
     numeric: bool = True
+    # What LaTeX gets, unescaped, in place of the name and of the group.
+    latex: str = ""
+    group_latex: str = ""
 
     @property
     def title(self) -> str:
         return f"{self.group} {self.name}".strip()
+
+
+MODEL_COLUMN = Column("Model", numeric=False, latex="Method")
 
 
 @dataclass
@@ -33,6 +40,7 @@ class Table:
     sections: list[list[list[Cell]]]  # runs of rows, with a rule between them
     notes: list[str] = field(default_factory=list)
     label: str = ""  # by which LaTeX refers to it
+    caption: str = ""  # for a paper, in place of the title and the notes. LaTeX keeps those as comments
 
     @property
     def rows(self) -> list[list[Cell]]:

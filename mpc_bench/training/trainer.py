@@ -66,7 +66,10 @@ class Trainer:
     ) -> None:
         self.settings, self.dataset, self.world = settings, dataset, world
         own = settings.output_points, settings.padding
-        self.samples = Samples(dataset, settings.task, "train", settings.seed, settings.categories).for_model(*own)
+        samples = augmentation.training_samples(
+            dataset, settings.task, settings.seed, settings.categories, settings.augment
+        )
+        self.samples = samples.for_model(*own)
         self.samples.require(settings.categories)
         self.held_out = Samples(dataset, settings.task, "val", categories=settings.categories).for_model(*own)
         dataset.require_files(self.held_out.ids)
@@ -278,7 +281,7 @@ class Trainer:
         choices = self.held_out.interleaved()
         size = math.ceil(self.budget.batch_size / (self.world.size * self.accumulate))
         predictor = Predictor(self.model, self.held_out, self.world, size, workers=workers)
-        tally = Tally(choices, Scorer(self.dataset))
+        tally = Tally(choices, Scorer(self.held_out))
         with predictor.running(predictor.plan(choices)) as stream:
             for completed in stream:
                 tally.add(completed)

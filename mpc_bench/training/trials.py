@@ -3,6 +3,7 @@
 import numpy as np
 from torch import Tensor, nn
 
+from mpc_bench.datasets.augmentation import MOST_DAMAGE
 from mpc_bench.datasets.batches import Batch, Labelled
 from mpc_bench.datasets.samples import Samples
 from mpc_bench.errors import UserError, some_of
@@ -91,7 +92,7 @@ class Trials:
             )
         images = dataset.format.images
         changes_pictures = set(settings.augment).intersection(IN_THE_PICTURE)
-        if changes_pictures and images.has_depth:
+        if (changes_pictures or set(settings.augment) & MOST_DAMAGE.keys()) and images.has_depth:
             raise UserError("augment is not for simulated scans, each of which is new anyway. Train without it.")
         if changes_pictures and images.channels and images.frame in ("authors", "own"):
             raise UserError(

@@ -34,6 +34,7 @@ def compare(
     paper: bool = False,
     by_category: bool = False,
     rename: Mapping[str, str] | None = None,
+    latex_names: Mapping[str, str] | None = None,
     columns: Sequence[str] = (),
     decimals: int | Sequence[int] = (),
     differences: bool = True,
@@ -41,7 +42,8 @@ def compare(
 ) -> Tables:
     """Tables of results, or of their files, with each model's paired difference from the first."""
     counts = [decimals] if isinstance(decimals, int) else decimals
-    return tabulate(results, Layout(rename or {}, as_list(columns), counts, differences, label), paper, by_category)
+    layout = Layout(rename or {}, as_list(columns), counts, differences, label, latex_names or {})
+    return tabulate(results, layout, paper, by_category)
 
 
 def tabulate(results: Results, layout: Layout, paper: bool, by_category: bool) -> Tables:

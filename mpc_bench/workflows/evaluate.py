@@ -1,5 +1,6 @@
 """Scoring a model or its predictions."""
 
+import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from torch import nn
 from mpc_bench import defaults
 from mpc_bench.datasets.controls import Control
 from mpc_bench.datasets.layouts import open_dataset
+from mpc_bench.documents import plain_settings
 from mpc_bench.errors import UserError
 from mpc_bench.evaluation.drafts import drafting_beside
 from mpc_bench.evaluation.evaluation import Evaluation, FileEvaluation, ModelEvaluation
@@ -22,7 +24,7 @@ from mpc_bench.loading.model import Model
 from mpc_bench.loading.named_models import ModelLike, NamedModel, device_of, open_model
 from mpc_bench.protocol import MOST_POINTS
 from mpc_bench.records.models import ModelInfo
-from mpc_bench.records.results import RESULTS, Result, check_destination
+from mpc_bench.records.results import RESULTS, Named, Result, check_destination, stored_result
 from mpc_bench.runtime.world import World, alone
 from mpc_bench.shards import DEFAULT_DATA
 from mpc_bench.shards.row_files import open_predictions
@@ -41,6 +43,10 @@ def evaluate(
     control: str | None = None,
     noise: float | None = None,
     input_points: int | None = None,
+    crop: float | None = None,
+    camera_error: float | None = None,
+    clutter: float | None = None,
+    color: float | None = None,
     output_points: int | None = None,
     metrics: Sequence[str] = (),
     name: str | None = None,
@@ -59,7 +65,9 @@ def evaluate(
     The task defaults to a run's own, or else to supervised. `limit` counts samples. With `out`, the result is saved
     there, and a stopped call resumes. docs/evaluating.md describes the controls and the optional `metrics`.
     """
-    changes = Control.from_settings({"control": control, "noise": noise, "input_points": input_points})
+    of_the_cloud = {"noise": noise, "input_points": input_points, "crop": crop}
+    of_the_image = {"control": control, "camera_error": camera_error, "clutter": clutter, "color": color}
+    changes = Control.from_settings(of_the_cloud | of_the_image)
     job = ScoringJob(
         data=Path(data),
         task=task,
@@ -104,19 +112,24 @@ class ScoringJob:
 
     def score(self, world: World) -> Result:
         with self._evaluation(world) as evaluation:
-            return evaluation.run()
+            return self._with_names(evaluation.run())
 
-    def score_to(self, out: Path | None, overwrite: bool, world: World) -> tuple[Result, Path]:
-        """The result, and where it was saved: by default under runs/results."""
+    def score_to(self, out: Path | None, overwrite: bool, world: World, reuse: bool = False) -> tuple[Result, Path]:
+        """The result, and where it was saved: by default under runs/results.
+
+        With `reuse`, a result at `out` stands if it is of the same samples, weights and code.
+        """
         require_writable(out or RESULTS / "result.json")
         with self._evaluation(world) as evaluation:
             if out:
                 check_destination(out, evaluation.setup, overwrite)
+            if out and reuse and (stored := stored_result(out, evaluation.setup)):
+                return stored, out
             with drafting_beside(out or RESULTS / evaluation.setup.identity()[:16], "evaluation", world) as drafts:
-                result = evaluation.run(drafts)
+                result = self._with_names(evaluation.run(drafts))
                 path = out or result.default_path()
                 if world.leads:
-                    _save(result, path, overwrite)
+                    _save(result, path, overwrite or reuse)
         return result, path
 
     @contextmanager
@@ -142,6 +155,13 @@ class ScoringJob:
         opened = open_model(named, world.device, selection.samples.for_model(self.output_points, None))
         opened.info = self._as_stated(opened.info)
         return selection, opened
+
+    def _with_names(self, result: Result) -> Result:
+        """A model from Python has no name that a command could use."""
+        given = {"data": self.data, "model": self.model or result.builtin, "network": self.network}
+        named = {key: os.fspath(name) for key, name in given.items() if isinstance(name, str | os.PathLike)}
+        command = Named.from_settings(named | {"arguments": plain_settings(self.arguments)})
+        return result.model_copy(update={"named": command})
 
     def _as_stated(self, info: ModelInfo) -> ModelInfo:
         """With the name, the number of points and the training seed that the user gives."""

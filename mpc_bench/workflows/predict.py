@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mpc_bench.datasets.layouts import open_dataset
 from mpc_bench.evaluation import prediction_files
-from mpc_bench.evaluation.admission import admit
+from mpc_bench.evaluation.admission import admit, with_flops
 from mpc_bench.evaluation.drafts import discarding_on_refusal, drafting_beside
 from mpc_bench.evaluation.predictor import Predictor
 from mpc_bench.evaluation.selection import Selection
@@ -20,6 +20,8 @@ def predict(job: ScoringJob, out: Path, overwrite: bool, world: World) -> Select
         selection, model = job.open(world)
         predictor = Predictor(model, selection.samples, world, job.batch_size, selection.seed)
         info, predictor, check_again = admit(predictor, selection.choices)
+        if selection.may_be_submitted:
+            info = with_flops(info, predictor)
         finished = prediction_files.write_predictions(drafts, predictor, selection.choices, info)
         with discarding_on_refusal(drafts):
             check_again()

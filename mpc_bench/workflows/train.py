@@ -135,7 +135,8 @@ def _restored_on_failure(module: nn.Module) -> Iterator[None]:
 
 def _draw_curves(folder: Path, rules: ScoringRules) -> None:
     if (folder / RESUME).exists():
-        from mpc_bench.reports.figures import curves_figure, encode_figure
+        from mpc_bench.reports.curves import curves_figure
+        from mpc_bench.reports.figures import encode_figure
 
         run = read_run(folder)
         figure = curves_figure(read_curves(folder), f"{run.label}, {run.settings.task}", rules)

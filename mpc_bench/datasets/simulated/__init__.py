@@ -19,12 +19,11 @@ from mpc_bench.errors import ContentError, UserError, unknown
 from mpc_bench.geometry.mesh import y_up_to_z_up
 from mpc_bench.protocol.cameras import rotation_at
 from mpc_bench.protocol.catalogue import category_of
-from mpc_bench.protocol.datasets import SIMULATED
+from mpc_bench.protocol.datasets import SENSOR_FILE, SIMULATED
 from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.protocol.tasks import task_lists
 from mpc_bench.records.datasets import ImageFormat, Lens, SampleFormat
 
-SETTINGS = "sensor.toml"
 SIMULATOR_VERSION = 1  # part of the benchmark key: raise it when the scans change
 # The depth image reaches two of the partial's radii from its middle.
 FORMAT = SampleFormat(images=ImageFormat(size=80, channels=0, has_depth=True, lens=Lens(distance=4, fov_degrees=53.13)))
@@ -39,10 +38,6 @@ class Settings(Record):
     validation_share: Annotated[float, Field(ge=0, le=0.5)] = Recipe().validation_share
 
 
-def is_simulated(folder: Path) -> bool:
-    return (folder / SETTINGS).is_file()
-
-
 class SimulatedScans(OwnFiles):
     title = "A folder of meshes for simulated scans"
     protocol = SIMULATED
@@ -53,13 +48,13 @@ class SimulatedScans(OwnFiles):
 
     def __init__(self, root: Path) -> None:
         try:
-            self._settings = Settings.from_settings(read_config(root / SETTINGS))
+            self._settings = Settings.from_settings(read_config(root / SENSOR_FILE))
         except UserError as error:
-            raise UserError(f"{root / SETTINGS}: {error}") from None
+            raise UserError(f"{root / SENSOR_FILE}: {error}") from None
         entries = find_sources(root, "auto")
         categories = {category_of(entry.id) for entry in entries}
         for category in set(self._settings.furniture) - categories:
-            raise unknown(f"category in {root / SETTINGS}", category, categories)
+            raise unknown(f"category in {root / SENSOR_FILE}", category, categories)
         self._root, self._paths = root.absolute(), {entry.id: entry.source for entry in entries}
         self._hashes = {object_id: MeshFiles(root, path).hash_only() or "" for object_id, path in self._paths.items()}
         self._solids: dict[str, Solid] = {}

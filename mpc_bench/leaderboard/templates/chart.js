@@ -1,7 +1,7 @@
-// The ranked distance against parameters. It is drawn here, at the width that it has, so that its text stays readable on a phone.
+// The ranked distance against a cost: FLOPs, or parameters. It is drawn here, at the width that it has, so that its text stays readable on a phone.
 
 const MARGIN = { left: 44, right: 4, top: 8, bottom: 42 };
-const BAND = 56; // the width of the strip for no parameters, and of that for an unknown number
+const BAND = 56; // the width of the strip for no cost, and of that for an unknown number
 const LONGEST_LABEL = 22, MOST_LABELS = 30, REACH = 22;
 
 function addShape(parent, kind, attributes, text = "") {
@@ -60,7 +60,7 @@ function drawAxes(chart, entries) {
     addShape(chart, "line", { x1: MARGIN.left, x2: width - MARGIN.right, y1: y, y2: y });
     addShape(chart, "text", { class: "axis", x: MARGIN.left - 6, y: y + 4, "text-anchor": "end" }, short.format(tick));
   }
-  writeBelow((MARGIN.left + width) / 2, "Parameters", height - 6);
+  writeBelow((MARGIN.left + width) / 2, chart.dataset.costName, height - 6);
   addShape(chart, "text", { class: "axis", transform: `translate(11 ${floor / 2}) rotate(-90)`, "text-anchor": "middle" }, chart.dataset.score);
 
   return ({ size, cd }) => {
@@ -71,7 +71,7 @@ function drawAxes(chart, entries) {
 
 function drawPoint(chart, entry) {
   const size = entry.size === null ? "an unknown number of" : entry.size.toLocaleString("en");
-  const facts = [`${chart.dataset.score} ${entry.cd.toFixed(3)}`, `${size} parameters`, entry.status, entry.advantages].filter(Boolean);
+  const facts = [`${chart.dataset.score} ${entry.cd.toFixed(3)}`, `${size} ${chart.dataset.costName}`, entry.status, entry.advantages].filter(Boolean);
   const attributes = {
     class: `point ${entry.status} ${entry.advantages ? "advantaged" : ""}`,
     transform: `translate(${entry.x} ${entry.y})`,
@@ -84,7 +84,7 @@ function drawPoint(chart, entry) {
   addShape(point, "title", {}, `${entry.name}: ${facts.join(", ")}`);
 }
 
-// For the best entries, and the baselines that need no parameters. A name that would cover a point or another name is left out.
+// For the best entries, and the baselines that cost nothing. A name that would cover a point or another name is left out.
 function drawLabels(chart, entries) {
   const { width, height } = chart.getBoundingClientRect();
   const taken = entries.map(({ x, y }) => ({ x: x - 6, y: y - 6, w: 12, h: 12 }));
@@ -111,7 +111,7 @@ function keepDrawn(chart, choose) {
   const entries = [...chart.closest("[data-level]").querySelectorAll(":scope > template")].map(({ dataset }) => ({
     ...dataset,
     cd: Number(dataset.cd),
-    size: dataset.parameters === "" ? null : Number(dataset.parameters),
+    size: dataset[chart.dataset.cost] === "" ? null : Number(dataset[chart.dataset.cost]),
   }));
   let drawnWidth = 0;
   new ResizeObserver(() => {

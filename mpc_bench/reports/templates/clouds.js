@@ -1,17 +1,24 @@
 // The clouds of a completion, which turn together.
-for (const row of document.querySelectorAll(".example")) {
-  const reset = row.querySelector("button"), units = Number(row.dataset.units);
+
+const unpacked = text => Uint8Array.from(atob(text), letter => letter.charCodeAt(0)).buffer;
+
+// Each cloud has a canvas, a colour, and its points' x, y and z in turn. The row has a button that resets them.
+function turnTogether(row, clouds) {
+  const reset = row.querySelector("button");
   let yaw = 0, pitch = 0;
-  const clouds = [...row.querySelectorAll("canvas")].map(canvas => ({
-    canvas,
-    colour: canvas.dataset.colour.split(","),
-    xyz: new Int16Array(Uint8Array.from(atob(canvas.dataset.points), letter => letter.charCodeAt(0)).buffer),
-  }));
+
+  function radiusOf({ xyz }) {
+    let most = 0;
+    for (let at = 0; at < xyz.length; at += 3) most = Math.max(most, Math.hypot(xyz[at], xyz[at + 1], xyz[at + 2]));
+    return most;
+  }
+
+  const reach = 1.04 * Math.max(...clouds.map(radiusOf)) || 1; // so that no outlier leaves its picture
 
   function draw({ canvas, colour, xyz }) {
     const pen = canvas.getContext("2d"), half = canvas.width / 2, points = [];
     for (let at = 0; at < xyz.length; at += 3) {
-      const [x, y, z] = [0, 1, 2].map(axis => xyz[at + axis] / units / 1.08);
+      const [x, y, z] = [0, 1, 2].map(axis => xyz[at + axis] / reach);
       const depth = z * Math.cos(yaw) - x * Math.sin(yaw);
       points.push([
         x * Math.cos(yaw) + z * Math.sin(yaw),

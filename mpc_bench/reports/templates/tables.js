@@ -1,4 +1,4 @@
-// Tables that sort, and that scroll sideways under a fixed first column.
+// Tables that sort, and that scroll under a fixed first column and a fixed head.
 
 const sortHeads = table => [...table.querySelectorAll("th[data-key]")];
 const sortedHead = table => table.querySelector("th[aria-sort]");
@@ -7,11 +7,12 @@ const isReversed = head => head.getAttribute("aria-sort") !== head.dataset.first
 // Whether a click on this head asks for the opposite of its usual order.
 const clickReverses = head => head.hasAttribute("aria-sort") && !isReversed(head);
 
-function sortBy(head, reversed) {
-  const table = head.closest("table"), body = table.tBodies[0];
+// The head may be that of another table, which began with the same rows in the same order.
+function sortBy(head, reversed, table = head.closest("table")) {
+  const body = table.tBodies[0], source = head.closest("table");
   const sign = (head.dataset.first === "ascending") !== reversed ? 1 : -1;
   sortedHead(table)?.removeAttribute("aria-sort");
-  head.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
+  if (source === table) head.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
 
   function compare(a, b) {
     if (a.value === b.value) return a.place - b.place;
@@ -21,11 +22,24 @@ function sortBy(head, reversed) {
     return sign * (a.value - b.value);
   }
 
-  const rows = [...body.rows].map((row, place) => {
-    row.dataset.place ??= place; // so that ties lie the same way, whatever was sorted before
-    return { row, place: row.dataset.place, value: row.cells[head.cellIndex].dataset.value };
-  });
+  function placed({ tBodies: [{ rows }] }) {
+    // A row remembers its first place, so that ties lie the same way, whatever was sorted before.
+    return [...rows].map((row, place) => ({ row, place: row.dataset.place ??= place }));
+  }
+
+  const values = new Map(placed(source).map(({ row, place }) => [Number(place), row.cells[head.cellIndex].dataset.value ?? ""]));
+  const rows = placed(table).map(({ row, place }) => ({ row, place, value: values.get(Number(place)) }));
   if (rows.sort(compare).some(({ row }, at) => row !== body.rows[at])) body.append(...rows.map(({ row }) => row));
+}
+
+// Scrolls a cell's table sideways until it shows. The browser would count what lies under the fixed column as in view.
+function reveal(cell) {
+  if (cell.closest(".name")) return;
+  const scroller = cell.closest(".scroll"), box = cell.getBoundingClientRect();
+  const covered = scroller.querySelector("thead .name").getBoundingClientRect().right - box.left;
+  const beyond = box.right - scroller.getBoundingClientRect().right;
+  if (covered > 0) scroller.scrollLeft -= Math.ceil(covered);
+  else if (beyond > 0) scroller.scrollLeft += Math.min(Math.ceil(beyond) + 1, -covered);
 }
 
 for (const frame of document.querySelectorAll(".table")) {
@@ -41,19 +55,22 @@ for (const frame of document.querySelectorAll(".table")) {
     frame.classList.toggle("is-scrolled", scroller.scrollLeft > 0);
   }
 
-  // The browser counts what lies under the fixed column or head as being in view.
-  function uncover({ target }) {
-    if (target === scroller) return;
-    const box = target.getBoundingClientRect();
-    if (!target.closest(".name")) {
-      const covered = columns[0].getBoundingClientRect().right - box.left;
-      const beyond = box.right - scroller.getBoundingClientRect().right;
-      if (covered > 0) scroller.scrollLeft -= Math.ceil(covered);
-      else if (beyond > 0) scroller.scrollLeft += Math.min(beyond, -covered);
-    }
-    if (!head.contains(target)) scroller.scrollTop -= Math.max(0, head.getBoundingClientRect().bottom - box.top);
+  // The head stays at the top of the window. A sticky one would stay only within the box that scrolls sideways.
+  function holdTheHead() {
+    if (!scroller.offsetParent) return;
+    const { top, height } = scroller.getBoundingClientRect();
+    head.style.translate = `0 ${Math.max(0, Math.min(-top - 1, height - 2 * head.offsetHeight))}px`;
   }
 
+  function uncover({ target }) {
+    if (target === scroller) return;
+    reveal(target);
+    holdTheHead();
+    if (!head.contains(target)) scrollBy(0, Math.min(0, target.getBoundingClientRect().top - head.getBoundingClientRect().bottom));
+  }
+
+  addEventListener("scroll", holdTheHead, { passive: true });
+  new ResizeObserver(holdTheHead).observe(scroller);
   scroller.addEventListener("scroll", showWhatIsHidden, { passive: true });
   new ResizeObserver(showWhatIsHidden).observe(scroller);
   // After the browser's own scrolling, and never under a pointer, whose click would then miss.

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import torch
 from mpc_bench import defaults
 from mpc_bench.datasets.layouts import open_dataset
 from mpc_bench.errors import UserError, some_of
+from mpc_bench.evaluation.evaluation import extra_metrics_on
 from mpc_bench.evaluation.selection import Selection
 from mpc_bench.progress import say
 from mpc_bench.records.results import Result
@@ -25,7 +26,8 @@ from mpc_bench.workflows.arguments import PathLike, as_list
 from mpc_bench.workflows.benchmark.folder import BenchmarkFolder
 from mpc_bench.workflows.benchmark.jobs import Grid, Job
 from mpc_bench.workflows.benchmark.planner import Planner, Stage
-from mpc_bench.workflows.benchmark.tables import Presentation, Tabulator, read_results, unsound_rows
+from mpc_bench.workflows.benchmark.sweeps import Sweep
+from mpc_bench.workflows.benchmark.tables import Candidate, Presentation, Tabulator, read_results, unsound_rows
 from mpc_bench.workflows.benchmark.worker import Worker
 
 
@@ -41,6 +43,8 @@ def benchmark(
     categories: Collection[str] | None = None,
     split: str = defaults.SPLIT,
     limit: int | None = None,
+    metrics: str | Iterable[str] = (),
+    sweep: Sweep | None = None,
     rename: Mapping[str, str] | None = None,
     workers: int | None = None,
     device: str | torch.device | None = None,
@@ -51,7 +55,10 @@ def benchmark(
     """Train and score each model on each task with each seed, and write the tables, reports and figures to `out`.
 
     A model is a built-in name, `file.py:name`, `__main__:name` in a notebook, a config file or a run's folder. Further
-    keywords are settings, such as `steps=500`. Call it again to go on. If jobs fail, it raises once the rest are done.
+    keywords are settings, such as `steps=500`. A `sweep`, such as `{"learning_rate": [1e-3, 3e-3]}`, is a grid of
+    settings among which the validation score chooses.
+
+    Call it again to go on. If jobs fail, it raises once the rest are done.
     """
     named = [models] if isinstance(models, str | os.PathLike) else list(models)
     if not all(isinstance(model, str | os.PathLike) for model in named):
@@ -67,6 +74,8 @@ def benchmark(
         categories=as_list(categories),
         split=split,
         limit=limit,
+        metrics=as_list(metrics),
+        sweep=sweep or {},
     )
     with alone(device) as world:
         options = Options(workers=workers, overwrite=overwrite, accept_code_change=accept_code_change)
@@ -102,63 +111,109 @@ class Outcome:
 class Benchmark:
     def __init__(self, grid: Grid, out: Path, presentation: Presentation, world: World, options: Options) -> None:
         """Refuses now whatever can be known to be wrong, and writes nothing."""
-        self._grid, self._presentation, self._world, self._options = grid, presentation, world, options
+        self._presentation, self._world = presentation, world
         self._folder, self._dataset = BenchmarkFolder(out, grid.split), open_dataset(grid.data)
-        presentation.layout.scores(self._dataset.info)  # which refuses those that it lacks
+        grid = replace(grid, metrics=[extra.name for extra in extra_metrics_on(self._dataset.info, grid.metrics)])
+        presentation.layout.scores(self._dataset.info, grid.metrics)  # which refuses those that it lacks
         if presentation.paper:
             require_reported_rows(self._dataset.info)
         self._jobs = self._folder.like_their_runs(grid.jobs(self._dataset))
         tasks = dict.fromkeys(job.task for job in self._jobs)
         if not any(map(presentation.layout.keeps_task, tasks)):
             raise UserError("--columns names none of the benchmark's tasks.")
-        self._selections = {task: Selection(self._dataset, task, grid.subset()) for task in tasks}
-        self._planner = Planner(self._folder, self._selections, world.device, options.accept_code_change)
-        self._states = {job.name: self._planner.state(job) for job in self._jobs}
+
+        def worker_for(grid: Grid, tasks: Iterable[str]) -> Worker:
+            folder = BenchmarkFolder(out, grid.split)
+            selections = {task: Selection(self._dataset, task, grid.subset()) for task in tasks}
+            planner = Planner(folder, selections, world.device, options.accept_code_change, grid.metrics)
+            return Worker(grid, folder, planner, world, options)
+
+        # A sweep's candidates are scored on the validation objects, and nowhere else until one is chosen.
+        first_seed = next((job.settings.seed for job in self._jobs if job.settings), None)
+        self._candidates = [job for job in self._jobs if job.variant and job.seed == first_seed]
+        on_validation = grid if grid.split == "val" else replace(grid, split="val", metrics=())
+        self._sweeper = worker_for(on_validation, {job.task for job in self._candidates})
+        self._worker = worker_for(grid, tasks)
+        self._states = {job.name: self._worker.planner.state(job) for job in self._jobs}
+        self._candidate_states = {job.name: self._sweeper.planner.state(job) for job in self._candidates}
         if options.overwrite:
             return
         self._folder.refuse_strangers()
-        conflicts = [state.conflict for state in self._states.values() if state.conflict]
+        states = [*self._states.values(), *self._candidate_states.values()]
+        conflicts = list(dict.fromkeys(state.conflict for state in states if state.conflict))
         if conflicts:
             lines = [f"{out} holds other work under the names of {len(conflicts)} of these jobs.", *conflicts[:3]]
             cure = "Choose another --out. Or see with --overwrite --dry-run what would be done anew; old runs are kept."
             raise UserError("\n".join([*lines, cure]))
 
     def plan(self) -> Table:
-        """Models in rows and tasks in columns, with what each seed needs next."""
-        rows = []
-        for entry in dict.fromkeys(job.entry for job in self._jobs):
-            own = [job for job in self._jobs if job.entry == entry]
-            stages = [
-                ", ".join(self._states[job.name].stage.value for job in own if job.task == task)
-                for task in self._selections
-            ]
-            rows.append([Cell(text) for text in (entry, _training_of(own[0]), *stages)])
-        counts = Counter(state.stage for state in self._states.values())
-        notes = [f"{len(self._jobs)} jobs: {', '.join(_counted(counts, stage) for stage in Stage if counts[stage])}."]
+        """Models in rows and tasks in columns, with what each seed needs next. A sweep has a row for each candidate."""
+        jobs, tasks = [job for job in self._jobs if not job.variant] + self._candidates, self._worker.planner.selections
+        states, rows = self._states | self._candidate_states, []
+        for title in dict.fromkeys(job.title for job in jobs):
+            own = [job for job in jobs if job.title == title]
+            stages = [", ".join(states[job.name].stage.value for job in own if job.task == task) for task in tasks]
+            rows.append([Cell(text) for text in (title, _training_of(own[0]), *stages)])
+        counts = Counter(states[job.name].stage for job in jobs)
+        notes = [f"{len(jobs)} jobs: {', '.join(_counted(counts, stage) for stage in Stage if counts[stage])}."]
         seeds = list(dict.fromkeys(str(job.settings.seed) for job in self._jobs if job.settings))
-        if len(seeds) > 1:
+        if self._candidates:
+            notes.append("Each model's best run on the validation objects is then scored.")
+            if len(seeds) > 1:
+                notes.append(f"Its settings are also trained with the seeds {', '.join(seeds[1:])}.")
+        elif len(seeds) > 1:
             notes.append(f"A cell has a word for each of the seeds {', '.join(seeds)}.")
-        columns = [Column(name, numeric=False) for name in ("Model", "Training", *self._selections)]
+        columns = [Column(name, numeric=False) for name in ("Model", "Training", *tasks)]
         return Table(f"The plan for {self._folder.path}, on {self._dataset.info.describe()}", columns, [rows], notes)
 
     def run(self) -> Outcome:
         """A job that has killed its process may do so again, so the others are finished and tabulated before it."""
-        worker = Worker(self._grid, self._folder, self._planner, self._world, self._options)
+        causes: dict[str, str] = {}  # of each failure, by the job's name
         killed = self._folder.killed_jobs(self._jobs)
-        others = [job for job in self._jobs if job not in killed]
-        causes, elsewhere = worker.work_through(others)
         if killed:
             say(f"A process died in {some_of(killed)}, so that comes last.")
-            self._conclude(causes | {job.name: "Its process died." for job in killed}, elsewhere)
-            later_causes, elsewhere = worker.work_through([*killed, *elsewhere])
-            causes |= later_causes
-        return self._conclude(causes, elsewhere)
+            causes = {job.name: "Its process died." for job in killed}
+            self._work_and_conclude(self._jobs, causes)
+            for job in killed:
+                del causes[job.name]
+        return self._work_and_conclude([*killed, *(job for job in self._jobs if job not in killed)], causes)
 
-    def _conclude(self, causes: Mapping[str, str], elsewhere: Sequence[Job]) -> Outcome:
+    def _work_and_conclude(self, in_order: Sequence[Job], causes: dict[str, str]) -> Outcome:
+        """It leaves out the jobs that have `causes`, and adds those that fail."""
+
+        def work(worker: Worker, jobs: Sequence[Job]) -> list[Job]:
+            failures, held = worker.work_through([job for job in in_order if job in jobs and job.name not in causes])
+            causes.update(failures)
+            return held
+
+        elsewhere = work(self._sweeper, self._candidates)
+        candidates = self._choose(elsewhere)
+        chosen = {(job.title, job.task) for job, _, is_chosen in candidates if is_chosen}
+        jobs = [job for job in self._jobs if not job.variant or (job.title, job.task) in chosen]
+        elsewhere += work(self._worker, jobs)
+        return self._conclude(jobs, candidates, causes, elsewhere)
+
+    def _choose(self, elsewhere: Sequence[Job]) -> list[Candidate]:
+        """For each model and task, once no other copy is at work on one of its candidates."""
+        scores, ranking = {}, self._dataset.info.ranking
+        for job in self._candidates:
+            if job not in elsewhere and self._sweeper.planner.state(job).stage is Stage.DONE:
+                scores[job.name] = getattr(Result.read(self._sweeper.folder.result(job)).mean, ranking)
+        candidates = []
+        for job in self._candidates:
+            rivals = [other for other in self._candidates if (other.entry, other.task) == (job.entry, job.task)]
+            best = min((other.name for other in rivals if other.name in scores), key=scores.__getitem__, default=None)
+            is_chosen = job.name == best and not any(other in elsewhere for other in rivals)
+            candidates.append(Candidate(job, scores.get(job.name), is_chosen))
+        return candidates
+
+    def _conclude(
+        self, jobs: Sequence[Job], candidates: Sequence[Candidate], causes: Mapping[str, str], elsewhere: Sequence[Job]
+    ) -> Outcome:
         folder = self._folder
-        failed = [job for job in self._jobs if job.name in causes]
-        settled = [job for job in self._jobs if job not in failed and job not in elsewhere]
-        failures = [f"{job}: {causes[job.name]} See {folder.failure(job)}" for job in failed]
+        failed = [job for job in jobs if job.name in causes]
+        settled = [job for job in jobs if job not in failed and job not in elsewhere]
+        failures = [f"{job}: {causes[job.name]} See {folder.failure(job)}" for job in self._jobs if job.name in causes]
         scored = read_results(settled, folder)
         if elsewhere:
             return Outcome([result for _, result in scored], failures, elsewhere)
@@ -174,8 +229,8 @@ class Benchmark:
             if loses_a_row and (kept := folder.set_outputs_aside()):
                 say(f"The earlier tables are now in {kept}.")
             say("Timing the networks, and writing the tables, reports and figures.")
-            tabulator = Tabulator(folder, self._selections, self._world)
-            outcome.tables = tabulator.write(scored, left_out, self._presentation)
+            tabulator = Tabulator(folder, self._worker.planner.selections, self._world)
+            outcome.tables = tabulator.write(scored, candidates, left_out, self._presentation)
             outcome.written = [*tabulator.written, folder.results]
             folder.remove_outputs_but(tabulator.written)
         return outcome

@@ -16,7 +16,7 @@ from mpc_bench.records.settings import TrainSettings
 from mpc_bench.reports.formats import BY_SUFFIX
 from mpc_bench.workflows.benchmark.jobs import Job
 
-_PICTURES = "report{}.html", "figure{}.png", "figure{}.pdf"
+_PICTURES = "report{}.html", "figure{}.png", "figure{}.pdf", "curves{}.png", "curves{}.pdf"
 
 
 class BenchmarkFolder:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from torch import nn
 from mpc_bench import defaults
 from mpc_bench.baselines import NETWORKS
 from mpc_bench.datasets.dataset import Dataset
+from mpc_bench.documents import flattened
 from mpc_bench.errors import UserError, unknown
 from mpc_bench.evaluation.admission import MissingInputError, require_inputs
 from mpc_bench.evaluation.selection import Subset
@@ -26,6 +28,7 @@ from mpc_bench.records.names import TRAINING_FREE, names_code, short_name
 from mpc_bench.records.runs import folder_of, is_run, read_run, runs_by_category
 from mpc_bench.records.settings import TrainSettings
 from mpc_bench.shipped import find_config, shipped_folder
+from mpc_bench.workflows.benchmark.sweeps import Sweep, variants_of
 from mpc_bench.workflows.train import config_settings
 
 # `mirror` comes first, since the tables give each model's difference from the first.
@@ -47,6 +50,16 @@ class Job(NamedTuple):
     maker: Maker | None = None  # of one that trains; None if its code fails, so that its settings lack its presets
     network: str | None = None  # the code of a stored run of the user's own network
     given: Mapping[str, Any] = {}  # those of its settings that the user or a config gave
+    variant: str = ""  # those of its settings that a sweep gave, as text
+    unswept_label: str = ""  # its label without those
+
+    @property
+    def seed(self) -> int | None:
+        return self.settings.seed if self.settings else None
+
+    @property
+    def title(self) -> str:
+        return f"{self.entry} ({self.variant})" if self.variant else self.entry
 
     @property
     def code(self) -> str | None:
@@ -55,7 +68,7 @@ class Job(NamedTuple):
 
     def __str__(self) -> str:
         seed = f", seed {self.settings.seed}" if self.settings else ""
-        return f"{self.entry} on {self.task}{seed}"
+        return f"{self.title} on {self.task}{seed}"
 
 
 @dataclass(frozen=True)
@@ -70,6 +83,8 @@ class Grid:
     categories: Sequence[str] = ()
     split: str = defaults.SPLIT
     limit: int | None = None
+    metrics: Sequence[str] = ()
+    sweep: Sweep = field(default_factory=dict)
 
     def subset(self) -> Subset:
         return Subset(self.split, self.categories, self.limit)
@@ -77,8 +92,10 @@ class Grid:
     def jobs(self, dataset: Dataset) -> list[Job]:
         """Seed by seed, so that a whole table exists early. Raises UserError for whatever is mistyped."""
         for key, option in _SET_BY_OPTIONS.items():
-            if key in self.settings:
+            if key in self.settings or key in self.sweep:
                 raise UserError(f"A benchmark takes no setting {key!r}. Use {option}.")
+        for key in self.sweep.keys() & dict(flattened(self.settings)).keys():
+            raise UserError(f"{key} is both set and swept. Leave it out of one.")
         entries = [name for model in self.models or ["all"] for name in (_ALL if model == "all" else [model])]
         tasks = list(dict.fromkeys(map(check_task, self.tasks))) or dataset.tasks()
         jobs: list[Job] = []
@@ -92,6 +109,8 @@ class Grid:
                 left_out.append(entry)
         if left_out:
             say(f"Left out, since this dataset lacks what they need: {', '.join(left_out)}.")
+        if self.sweep and not any(job.settings for job in jobs):
+            raise UserError("--sweep needs a network to train among the --models.")
         _refuse_namesakes(jobs)
         seeds = list(self.seeds or [defaults.SEED])
         return sorted(jobs, key=lambda job: seeds.index(job.settings.seed) if job.settings else 0)
@@ -115,16 +134,25 @@ class Grid:
             tasks = [own["task"]]
         model, arguments = str(given.get("model", defaults.MODEL)), given["network"]
         row = str(own["name"]) if "name" in own else None
+        variants = variants_of(self.sweep)
         try:
-            maker, trains = _try_out(model, given | {"task": tasks[0]}, dataset)
-            if not trains:
-                yield from (Job(entry, _name(stem, task), model, task, None, arguments, row) for task in tasks)
-                return
-            for task in tasks:
-                for seed in dict.fromkeys(self.seeds or [defaults.SEED]):
-                    settings = resolve_settings(given, {"task": task, "seed": seed}, maker=maker or _any_network)
-                    name, label = _name(stem, task, f"seed{seed}"), label_of(settings, maker or _any_network, implied)
-                    yield Job(entry, name, model, task, settings, row=row, label=label, maker=maker, given=given)
+            for variant in variants:
+                swept = stack_layers(given, variant.settings)
+                maker, trains = _try_out(model, swept | {"task": tasks[0]}, dataset)
+                if not trains:
+                    yield from (Job(entry, _name(stem, task), model, task, None, arguments, row) for task in tasks)
+                    return
+                known = maker or _any_network
+                for task, seed in product(tasks, dict.fromkeys(self.seeds or [defaults.SEED])):
+                    settings = resolve_settings(swept, {"task": task, "seed": seed}, maker=known)
+                    unswept = resolve_settings(given, {"task": task}, maker=known) if self.sweep else settings
+                    name = _name(stem, task, f"seed{seed}") + (f"-{variant.file_name}" if self.sweep else "")
+                    job = Job(
+                        entry, name, model, task, settings, row=row, maker=maker, given=swept, variant=variant.text
+                    )
+                    yield job._replace(
+                        label=label_of(settings, known, implied), unswept_label=label_of(unswept, known, implied)
+                    )
         except MissingInputError:
             raise
         except UserError as error:

@@ -1,6 +1,6 @@
 """What each job of a benchmark needs next. The plan and the work both ask here, so they agree."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
@@ -51,6 +51,7 @@ class Planner:
     selections: Mapping[str, Selection]  # by task
     device: torch.device
     accept_code_change: bool
+    metrics: Sequence[str] = ()  # the optional ones that a result must have
 
     def state(self, job: Job) -> State:
         if job.settings and job.maker is None:
@@ -93,7 +94,17 @@ class Planner:
         if conflict:
             again = Stage.RESCORE if stage is Stage.SCORE else Stage.RETRAIN
             return State(again, f"{self.folder.result(job)}: {conflict}")
-        return State(stage if stage is Stage.RESUME else Stage.DONE)
+        if stage is Stage.RESUME:
+            return State(stage)
+        lacking = [name for name in self.metrics if name not in result.extra]
+        if lacking and stage is Stage.TRAIN:
+            return State(Stage.RETRAIN, f"{self.folder.result(job)}: it has no {lacking[0]}, and its run is gone")
+        return State(Stage.RESCORE if lacking else Stage.DONE)
+
+    def metrics_for(self, job: Job) -> list[str]:
+        """With those of its earlier result, so that scoring again loses none."""
+        earlier = self._result(job)
+        return list(dict.fromkeys([*(earlier.extra if earlier else ()), *self.metrics]))
 
     def _by_the_code(self, job: Job, result: Result, has_run: bool) -> State:
         """A score is stale once any file that defines its model has changed, or the weights have."""

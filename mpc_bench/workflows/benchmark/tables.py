@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
+
+from matplotlib.figure import Figure
 
 from mpc_bench import defaults
 from mpc_bench.datasets.batches import read_batch
@@ -13,19 +15,23 @@ from mpc_bench.files import write_atomically
 from mpc_bench.loading.costs import describe_device, measure_cost
 from mpc_bench.loading.named_models import NamedModel, open_model
 from mpc_bench.progress import say
+from mpc_bench.protocol.datasets import ScoringRules
 from mpc_bench.records.costs import Cost
-from mpc_bench.records.methods import row_names
+from mpc_bench.records.methods import method_name, row_names
 from mpc_bench.records.results import Result
-from mpc_bench.records.runs import WEIGHTS
+from mpc_bench.records.runs import RESUME, WEIGHTS, Curves
 from mpc_bench.records.seeds import check_seeds
+from mpc_bench.records.tensor_files import read_curves
 from mpc_bench.reports.comparison import Comparison
+from mpc_bench.reports.curves import runs_figure
 from mpc_bench.reports.efficiency import cost_notes, efficiency_table
 from mpc_bench.reports.figures import completions_figure, encode_figure
 from mpc_bench.reports.formats import BY_SUFFIX, FORMATS
 from mpc_bench.reports.layout import Layout, title_called
-from mpc_bench.reports.pages import report_page
+from mpc_bench.reports.pages import Picture, report_page
 from mpc_bench.reports.pooling import Pooled
-from mpc_bench.reports.tables import Table
+from mpc_bench.reports.scores import TASK_TITLES, number, shown_as
+from mpc_bench.reports.tables import MODEL_COLUMN, Cell, Table
 from mpc_bench.runtime.world import World
 from mpc_bench.workflows.benchmark.folder import BenchmarkFolder
 from mpc_bench.workflows.benchmark.jobs import Job
@@ -42,15 +48,26 @@ class Presentation:
     paper: bool = False  # whether to add the papers' rows
 
 
+class Candidate(NamedTuple):
+    """A run of a sweep."""
+
+    job: Job
+    score: float | None  # on the validation objects; None if it failed
+    is_chosen: bool
+
+
 def read_results(jobs: Sequence[Job], folder: BenchmarkFolder) -> list[tuple[Job, Result]]:
     """With one label for each entry: its config's name of today, or else the fullest of its runs' labels.
 
-    Those can differ between tasks, since a label leaves out what the task's preset has anyway.
+    Those can differ between tasks, since a label leaves out what the task's preset has anyway. And where a
+    sweep chose other settings for each task, the label names none of them.
     """
     scored = [(job, Result.read(folder.result(job))) for job in jobs]
     labels: dict[str, str] = {}
     for job, result in scored:
-        labels[job.entry] = job.row or max(result.model, labels.get(job.entry, ""), key=len)
+        is_swept_apart = any(other.entry == job.entry and other.variant != job.variant for other in jobs)
+        label = job.unswept_label if is_swept_apart else result.model
+        labels[job.entry] = job.row or max(label, labels.get(job.entry, ""), key=len)
     return [(job, result.model_copy(update={"model": labels[job.entry]})) for job, result in scored]
 
 
@@ -74,35 +91,60 @@ def _best_first(rows: Iterable[Sequence[Result]]) -> list[Result]:
     return [result for seeds in ranked for result in seeds]
 
 
+def _of_rows(given: Mapping[str, str], *namings: Mapping[str, str]) -> dict[str, str]:
+    """Those of a user's new names that are for a row."""
+    missing = [old for old in given if not any(title_called(old, names) for names in namings)]
+    if missing:
+        say(f"There is no row {some_of(missing)} to rename. The rows are {', '.join(namings[-1].values())}.")
+    return {old: new for old, new in given.items() if old not in missing}
+
+
+def _sweep_table(candidates: Sequence[Candidate], rules: ScoringRules, label: str) -> Table:
+    ranking, tasks = shown_as(rules.ranking, rules), dict.fromkeys(job.task for job, _, _ in candidates)
+    rows: dict[str, dict[str, Cell]] = {}
+    for job, score, is_chosen in candidates:
+        cell = Cell("failed") if score is None else number(ranking.factor * score)._replace(bold=is_chosen)
+        rows.setdefault(f"{job.row or method_name(job.model)} ({job.variant})", {})[job.task] = cell
+    columns = [ranking.column(f"{task} validation", parts=())._replace(group_latex=TASK_TITLES[task]) for task in tasks]
+    cells = [[Cell(name), *(by_task.get(task, Cell()) for task in tasks)] for name, by_task in rows.items()]
+    note = "Scores on the validation objects, with the first seed. The bold settings were chosen."
+    return Table("The sweep", [MODEL_COLUMN, *columns], [cells], [note], label)
+
+
 class Tabulator:
     def __init__(self, folder: BenchmarkFolder, selections: Mapping[str, Selection], world: World) -> None:
         self._folder, self._selections, self._world = folder, selections, world
         self.written: list[Path] = []
 
-    def write(self, scored: _Scored, failed: Sequence[str], presentation: Presentation) -> list[Table]:
+    def write(
+        self, scored: _Scored, candidates: Sequence[Candidate], failed: Sequence[str], presentation: Presentation
+    ) -> list[Table]:
         results, layout = [result for _, result in scored], presentation.layout
         names = row_names(results).names
-        missing = [old for old in layout.renames if title_called(old, names) is None]
-        if missing:  # its job may have failed, and that must not cost the others their tables
-            say(f"There is no row {some_of(missing)} to rename. The rows are {', '.join(names.values())}.")
-            layout = replace(layout, renames={old: new for old, new in layout.renames.items() if old not in missing})
+        # A row's job may have failed, and that must not cost the others their tables.
+        layout = replace(layout, renames=_of_rows(layout.renames, names))
+        layout = replace(layout, latex_names=_of_rows(layout.latex_names, names, layout.renamed(names)))
         comparison = Comparison(results, layout)
         tables = comparison.overview(presentation.paper)
         if failed:
             tables[0].notes.append(f"These failed, and are left out: {'; '.join(failed)}.")
-        tables += self._efficiency(scored, comparison)
+        efficiency = self._efficiency(scored, comparison)
+        tables += efficiency
+        if candidates:
+            tables.append(_sweep_table(candidates, results[0].dataset, f"{layout.label}-sweep"))
         for suffix, kind in BY_SUFFIX.items():
             self._write(f"table{suffix}", FORMATS[kind](tables).encode())
 
-        for number, task in enumerate(task for task in self._selections if task in comparison.tasks):
-            ending = f"-{task}" if number else ""
+        for position, task in enumerate(task for task in self._selections if task in comparison.tasks):
+            ending = f"-{task}" if position else ""
             of_task = [(job, result) for job, result in scored if job.task == task]
             best_first = _best_first(comparison.tasks[task].values())
             for place, result in enumerate(best_first):
                 if comparison.names[result.title()] != names[result.title()]:  # by --rename
                     best_first[place] = result.model_copy(update={"model": comparison.names[result.title()]})
-            self._write(f"report{ending}.html", report_page(best_first).encode())
-            self._draw(f"figure{ending}", of_task, comparison.names)
+            pictures = [self._draw(f"figure{ending}", of_task, comparison.names)]
+            pictures += self._draw_curves(f"curves{ending}", of_task, comparison.names)
+            self._write(f"report{ending}.html", report_page(best_first, efficiency, pictures).encode())
         return tables
 
     def _efficiency(self, scored: _Scored, comparison: Comparison) -> list[Table]:
@@ -121,9 +163,11 @@ class Tabulator:
         sizes = {(result.title(), result.parameters) for _, result in with_weights}
         if len(sizes) > len({title for title, _ in sizes}):
             notes.append("A network whose size depends on the task is given as it is on the first of its tasks.")
-        return [efficiency_table(costs, notes, f"{comparison.layout.label}-efficiency")]
+        cells = {name: comparison.name_cell(title) for title, name in comparison.names.items()}
+        by_cell = {cells[name]: cost for name, cost in costs.items()}
+        return [efficiency_table(by_cell, notes, f"{comparison.layout.label}-efficiency")]
 
-    def _draw(self, stem: str, scored: _Scored, names: Mapping[str, str]) -> None:
+    def _draw(self, stem: str, scored: _Scored, names: Mapping[str, str]) -> Picture:
         samples = self._selections[scored[0][0].task].samples
         choices = choose_samples(samples, (), defaults.FIGURE_ROWS)
         drawn = [(job, result) for job, result in scored if result.builtin != "input"]  # it has a column anyway
@@ -133,9 +177,26 @@ class Tabulator:
             lambda job: completions_of(self._scored_model(job), samples, choices, self._world)[1],
             "the figure",
         )
-        figure = completions_figure(figure_rows(samples, choices, columns))
-        for kind in "png", "pdf":
-            self._write(f"{stem}.{kind}", encode_figure(figure, kind))
+        return self._write_figure(
+            stem, completions_figure(figure_rows(samples, choices, columns)), "All models' completions"
+        )
+
+    def _draw_curves(self, stem: str, scored: _Scored, names: Mapping[str, str]) -> list[Picture]:
+        """Of the runs that still have theirs."""
+        runs: dict[str, list[Curves]] = {}
+        for job, result in scored:
+            if job.settings and (self._folder.run(job) / RESUME).exists():
+                runs.setdefault(names[result.title()], []).append(read_curves(self._folder.run(job)))
+        if not runs:
+            return []
+        first = scored[0][1]
+        return [self._write_figure(stem, runs_figure(runs, TASK_TITLES[first.task], first.dataset), "Training curves")]
+
+    def _write_figure(self, stem: str, figure: Figure, title: str) -> Picture:
+        png = encode_figure(figure, "png")
+        self._write(f"{stem}.png", png)
+        self._write(f"{stem}.pdf", encode_figure(figure, "pdf"))
+        return Picture(title, png)
 
     def _scored_model(self, job: Job) -> NamedModel:
         """Its result is of today's code, so any change in that has been accepted."""

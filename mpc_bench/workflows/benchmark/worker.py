@@ -99,6 +99,7 @@ class Worker:
             named.arguments,
             named.network,
             name=job.row,
+            metrics=self.planner.metrics_for(job),
             accept_code_change=self.options.accept_code_change,
         )
         result, _ = scoring.score_to(self.folder.result(job), True, self.world)

@@ -1,0 +1,80 @@
+"""A run as a folder that others can load."""
+
+import re
+from pathlib import Path
+from typing import TypeVar
+
+from mpc_bench.errors import UserError
+from mpc_bench.files import file_digest, refuse_existing, write_atomically
+from mpc_bench.records.hub import REPOSITORY
+from mpc_bench.records.names import public_name, short_name
+from mpc_bench.records.runs import CURVES, RECORD, SHAPES, SOURCE, WEIGHTS, Ancestor, Run, folder_of, read_run
+from mpc_bench.records.tensor_files import read_notes
+from mpc_bench.reports.model_card import ModelCard
+from mpc_bench.workflows.arguments import PathLike, Results, as_results
+
+_Trained = TypeVar("_Trained", Run, Ancestor)
+
+
+def share(
+    run: PathLike,
+    out: PathLike,
+    *,
+    results: Results = (),
+    repository: str | None = None,
+    licence: str | None = None,
+    overwrite: bool = False,
+) -> Path:
+    """Write a run's best weights, record, source and model card to `out`, which is a run too. Returns that folder.
+
+    `results` of the run give the card its scores. `repository` is the `owner/name` that it will have on the Hub.
+    """
+    folder, out = folder_of(run), Path(out)
+    record = read_run(folder)
+    if not (folder / WEIGHTS).is_file():
+        raise UserError(f"{folder} has no weights yet. Run its `mpc-bench train` command again to finish it.")
+    if out.resolve() == folder.resolve() or out.is_file():
+        raise UserError(f"Give --out a new folder, and not {out}.")
+    if repository and not re.fullmatch(REPOSITORY, repository, re.ASCII):
+        raise UserError(f"A repository on the Hub is named owner/name, unlike {repository!r}.")
+    if licence and not re.fullmatch(r"[a-z0-9][a-z0-9.-]*", licence):
+        raise UserError(f"The Hub names a licence like mit or cc-by-4.0, and not like {licence!r}.")
+    scored = as_results(results) if results else []
+    for result in scored:
+        if result.weights_sha256 != file_digest(folder / WEIGHTS):
+            raise UserError(f"{result.title()} was scored with other weights than those of {folder}.")
+
+    paths = [folder / name for name in (WEIGHTS, SHAPES, CURVES)]
+    paths += [folder / SOURCE / name for name in (record.source.files if record.source else ())]
+    files = {path.relative_to(folder): path.read_bytes() for path in paths if _is_within(path, folder)}
+    record = _without_paths(record).model_copy(
+        update={part: tuple(map(_without_paths, getattr(record, part))) for part in ("ancestors", "inner_runs")}
+    )
+    card = ModelCard(record, read_notes(folder / WEIGHTS).get("step"), scored, repository, licence, list(files))
+    files |= {Path("README.md"): card.text().encode(), Path(RECORD): record.encode()}  # the record marks it as whole
+
+    changed = {out / name: content for name, content in files.items() if not _holds(out / name, content)}
+    for path in changed:
+        refuse_existing(path, overwrite)
+    for path, content in changed.items():
+        write_atomically(path, content)
+    return out
+
+
+def _is_within(path: Path, folder: Path) -> bool:
+    """A run from someone else must not choose other files of this machine to be uploaded."""
+    return path.is_file() and path.resolve().is_relative_to(folder.resolve())
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    return path.is_file() and path.read_bytes() == content
+
+
+def _without_paths(trained: _Trained) -> _Trained:
+    """Folders say nothing to others, and may say too much about their owner."""
+    network = dict(trained.settings.network)
+    if network.get("image_weights"):
+        network["image_weights"] = public_name(network["image_weights"])
+    settings = trained.settings.model_copy(update={"model": short_name(trained.settings.model), "network": network})
+    folder: dict[str, str] = {"folder": short_name(trained.folder)} if isinstance(trained, Ancestor) else {}
+    return trained.model_copy(update={"settings": settings, **folder})
