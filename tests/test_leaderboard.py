@@ -7,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, run_cli
+from helpers import ROOT, run_cli, train, true_scores
 
 import mpc_bench
 from mpc_bench.baselines import NETWORKS
@@ -71,6 +71,8 @@ def test_consistent_but_false_scores_fail_verification(entry, data):
                     halve(child)
 
     edit(entry, halve)
+    assert "scores by object do not add up" in run_cli("leaderboard check", fails=True)
+    edit(entry, lambda values: values.update(objects=None))
     run_cli("leaderboard check")
     assert "Not verified" in run_cli("leaderboard verify", entry, "--file p.h5 --data", data, fails=True)
     assert not Path("leaderboard/verified").exists()
@@ -204,3 +206,33 @@ def test_submit_names_the_repository_only_when_it_is_known(data, monkeypatch):
         output = run_cli("leaderboard site --repository", address, fails=True)
         assert "web address" in output
         assert "secret" not in output
+
+
+@pytest.mark.usefixtures("no_curves")
+def test_an_entry_has_the_cost_inputs_and_metrics_of_its_run_and_each_is_verified(data):
+    run = train("pcn", data, task="zeroshot", network={"width": 8})
+    result = mpc_bench.evaluate(run, data, metrics=["hausdorff"], out="r.json")
+    Path("leaderboard").mkdir()
+    Path("leaderboard/boards.toml").write_text(
+        f'[{result.benchmark_key}]\ntitle = "T"\ndescription = "D"\ncredits = {{"{result.arrays["id"][1]}" = "C"}}'
+    )
+    assert "takes a whole address" in run_cli("submit r.json --name A --artifact URL", DECLARED, fails=True)
+    run_cli("submit r.json --name Mine --artifact hf:lab/mine", DECLARED)
+    entry, verify = read_entry(only_entry()), ("leaderboard verify", only_entry(), "--file run/weights.safetensors")
+    assert entry.artifacts[0].link == "https://huggingface.co/lab/mine/resolve/main/weights.safetensors"
+    assert entry.inputs == ("partial",)
+    assert entry.flops > 2 * entry.parameters - 2000  # each weight of a matrix is used at least once
+    assert entry.runs[0].extra["hausdorff"]["groups/unseen"] == result.extra["hausdorff"].means["groups/unseen"]
+    (shown,) = entry.completions
+    assert true_scores(shown.prediction.array(), result.arrays["first-1/prediction"])[1] < shown.prediction.step
+    run_cli(*verify, "--data", data)
+
+    sound = only_entry().read_text()
+    for change, message in [
+        (lambda e: e.update(flops=1000), "FLOPs"),
+        (lambda e: e["runs"][0]["extra"]["hausdorff"].update(mean=0.001), "hausdorff"),
+        (lambda e: e["completions"][0].update(prediction=e["completions"][0]["ground_truth"]), "completion of"),
+    ]:
+        only_entry().write_text(sound)
+        edit(only_entry(), change)
+        assert message in run_cli(*verify, "--data", data, fails=True)

@@ -13,6 +13,7 @@ import mpc_bench
 from mpc_bench.leaderboard.entries import Declarations, Verification, read_entry
 from mpc_bench.leaderboard.submission import write_entry
 from mpc_bench.records.averaging import combine
+from mpc_bench.records.results import Result
 from mpc_bench.records.runs import read_run
 
 SAMPLE, OTHER, REPOSITORY = "baf4e7a117cf", "0123456789ab", "https://example.org/lab/mpc-bench"
@@ -143,7 +144,7 @@ def test_changing_task_or_board_keeps_the_rest_where_it_can(page, site):
     assert page.url.endswith("#duinnet-modelnet-mpc/denoise/cd?sort=in-chair&reversed")
     choose(page, OTHER)
     choose(page, "means")
-    assert page.url.endswith(f"#{OTHER}/supervised/means")
+    assert page.url.endswith(f"#{OTHER}/supervised/means?sort=in-chair&reversed")
     assert page.locator("#notice").is_hidden()
 
 
@@ -168,7 +169,7 @@ def test_an_entry_opens_and_is_marked_in_every_view(page, site):
     for view in "means", "cd", "fs":
         choose(page, view)
         marks = dict(zip(names(page), page.locator("tbody:visible .marks").all_inner_texts(), strict=True))
-        assert marks[HOSTILE_NAME] == "unverified extra data"
+        assert marks[HOSTILE_NAME] == "best unverified extra data"
         assert (marks["Net 1"], marks["mirror"]) == ("✓ verified", "unverified")
     choose(page, "chart")
     points = page.locator(".chart:visible .point")
@@ -187,7 +188,10 @@ def test_an_entry_opens_and_is_marked_in_every_view(page, site):
     expected |= {"Parameters": "unknown", "Verified": "no", "steps": "600", "width": "64"}
     assert {name: facts[name] for name in expected} == expected
     assert "javascript:alert(1)" in facts["Code"]
-    assert [link.get_attribute("href") for link in dialog.locator("a").all()] == ["https://example.org/a_(b)"]
+    addresses = [link.get_attribute("href") for link in dialog.locator("a").all()]
+    assert addresses == ["https://arxiv.org/abs/2407.07374", "https://example.org/a_(b)"]
+    assert (facts["Implementation"], facts["Inputs"], facts["GFLOPs"]) == ("re-implementation", "unknown", "unknown")
+    assert all(facts[group].startswith("CD ") for group in ("Scores", "Seen", "Unseen"))
     assert dialog.evaluate("dialog => dialog.scrollWidth <= dialog.clientWidth")
     page.keyboard.press("Escape")
     page.wait_for_url(f"{site}{ZEROSHOT}/chart")
@@ -222,7 +226,7 @@ def test_a_phone_hints_at_hidden_columns_and_has_room_for_a_finger(browser, site
 def test_the_keyboard(page, site):
     page.goto(f"{site}{ZEROSHOT}/means")
     page.locator("[data-name=means]:visible").focus()
-    for key, view in ("ArrowLeft", "fs"), ("ArrowRight", "means"), ("End", "fs"), ("ArrowLeft", "cd"):
+    for key, view in ("ArrowLeft", "more"), ("ArrowRight", "means"), ("End", "more"), ("ArrowLeft", "fs"):
         page.keyboard.press(key)
         assert page.url.endswith(f"{ZEROSHOT}/{view}")
         assert page.locator(":focus").get_attribute("data-name") == view
@@ -235,7 +239,7 @@ def test_the_keyboard(page, site):
             const head = document.activeElement.parentElement;
             return head.getBoundingClientRect().left + 1 >= head.parentElement.cells[0].getBoundingClientRect().right;
         }""")
-    labels = page.locator("table").evaluate_all(
+    labels = page.locator(".table table").evaluate_all(
         "all => all.map(table => [...table.querySelectorAll('th button')].map(button => button.ariaLabel))"
     )
     assert all(len(set(own)) == len(own) for own in labels)
@@ -251,13 +255,111 @@ def test_every_board_says_how_to_get_its_data_and_to_submit(browser, site):
             tab.click()
             text = page.locator("main").inner_text()
             assert all(part in text for part in (words, "mpc-bench submit", "Open a pull request", REPOSITORY))
-        page.get_by_role("button", name="Terms").click()
+        page.get_by_role("link", name="Terms").click()
         assert page.locator(":focus").inner_text() == "Terms"
         explained = set(page.locator(".terms dt").all_inner_texts())
         assert {"CD", "FS", "Bold", "supervised", "denoise", "zeroshot", "input", "mirror", "retrieval"} <= explained
         choose(page, "duinnet-modelnet-mpc")
         assert names(page)[0] == "DuInNet"
         assert "2.428" in page.locator("tbody:visible").inner_text()
+
+
+def test_the_sorted_column_shows_and_the_sort_outlives_a_change_of_tab(page, site):
+    def is_in_view():
+        return page.locator("[aria-sort]:visible").evaluate("""head => {
+            const box = head.getBoundingClientRect(), names = head.parentElement.cells[0].getBoundingClientRect();
+            return box.left >= names.right - 1 && box.right <= innerWidth;
+        }""")
+
+    page.goto(f"{site}{ZEROSHOT}/cd?sort=in-vase")
+    assert is_in_view()
+    choose(page, "denoise")
+    assert is_in_view()
+    page.goto(f"{site}{ZEROSHOT}/means?sort=parameters&reversed")
+    assert is_in_view()
+    order = names(page)
+    choose(page, "fs")
+    assert (names(page), page.locator(".sorted-by:visible").inner_text()[:20]) == (order, "Sorted by Parameters")
+    choose(page, "means")
+    assert (names(page), state(page)["sort"]) == (order, "Parameters descending")
+
+
+def test_back_after_a_jump_or_a_closed_entry(page, site):
+    page.goto(f"{site}{ZEROSHOT}/means")
+    page.get_by_role("link", name="Submit").click()
+    assert page.locator(":focus").inner_text() == "Submit an entry"
+    page.go_back()
+    page.wait_for_function("scrollY === 0")
+    assert page.url == f"{site}{ZEROSHOT}/means"
+
+    choose(page, "cd")
+    page.locator("[data-entry=net-1]:visible").click()
+    page.get_by_role("button", name="Close").click()
+    page.wait_for_url(f"{site}{ZEROSHOT}/cd")
+    page.go_back()
+    assert (state(page)["entry"], page.url) == ("", f"{site}{ZEROSHOT}/means")
+    page.goto(f"{site}#submit")
+    page.reload()
+    assert page.locator(":focus").inner_text() == "Submit an entry"
+    assert page.locator("#notice").is_hidden()
+
+
+def test_the_heads_stay_in_view(page, crowded_site):
+    page.goto(crowded_site)
+    page.evaluate("scrollTo(0, 2000)")
+    page.wait_for_function(
+        "Math.abs([...document.querySelectorAll('thead')].find(one => one.offsetParent).getBoundingClientRect().top) < 2"
+    )
+
+
+def test_two_entries_compare_as_the_command_compares_them(browser, many_objects):
+    Path("jitter.py").write_text(
+        "def make(amount):\n    return lambda partial, image: partial + amount * (9 * partial).sin().flip(2)\n"
+    )
+    results = {}
+    for name, amount in ("Close", 1e-3), ("Closer", -1e-3), ("Far", 0.2):
+        run_cli(f"predict --model jitter.py:make --model-arg amount={amount} --out {name}.h5 --data", many_objects)
+        run_cli(f"evaluate --predictions {name}.h5 --metric dcd --name {name} --out {name}.json --data", many_objects)
+        results[name] = Result.read(Path(f"{name}.json"))
+    first = results["Far"].arrays["id"][0]
+    Path("leaderboard").mkdir()
+    Path("leaderboard/boards.toml").write_text(
+        f'[{results["Far"].benchmark_key}]\ntitle = "T"\ndescription = "D"\ncredits = {{"{first}" = "<b>By me</b>"}}'
+    )
+    for name in results:
+        run_cli(f"submit {name}.json --name {name} --artifact 'not hosted' --gflops {len(name)}", DECLARED)
+    run_cli("leaderboard site")
+
+    def difference(one, other):
+        return mpc_bench.compare([results[other], results[one]]).tables[1].rows[1][1].values
+
+    best, second, last = sorted(results, key=lambda name: results[name].mean.cd_l2)
+    for device in WIDTHS:
+        with watched_page(browser, device) as page:
+            page.goto(Path("site/index.html").absolute().as_uri())
+            marks = dict(zip(names(page), page.locator("tbody:visible .marks").all_inner_texts(), strict=True))
+            assert marks[best].startswith("best")
+            for name in second, last:
+                assert marks[name].startswith("≈ best") == (difference(name, best)[1] <= 0)
+
+            page.locator(f"[data-entry={last.lower()}]:visible").click()
+            page.get_by_role("button", name="Compare with another").click()
+            page.locator("[data-side=b]:visible").select_option(second.lower())
+            page.reload()
+            rows = {row.split("\t")[0]: row for row in page.locator(".compare tbody tr:visible").all_inner_texts()}
+            mean, low, high = (
+                float(text.replace("\u2212", "-")) for text in re.findall(r"[+\u2212][\d.]+", rows["CD"])
+            )
+            assert (mean, low, high) == pytest.approx(difference(last, second), abs=0.1 * (high - low) + 1e-3)
+            assert f"{len(last)}.00" in rows["GFLOPs"]
+            assert "DCD" in rows
+            assert page.locator(".example:visible header p").all_inner_texts() == ["<b>By me</b>"]
+            assert page.locator(".example:visible figcaption").all_inner_texts() == [
+                "Input",
+                last,
+                second,
+                "Ground truth",
+            ]
 
 
 def test_names_and_links_stay_text_in_markdown(tmp_path):
@@ -294,8 +396,9 @@ def test_the_commands_on_the_page_submit_reproduce_and_verify(browser, data):
     Path("weights.safetensors").write_bytes((run / "weights.safetensors").read_bytes())
     assert "Verified" in run_cli(verifying)
 
+    assert "takes a whole address" in run_cli(submitting[2].replace("mine.json", "r.json"), fails=True)
     for line in submitting:
-        output = run_cli(line.replace("MODEL", shlex.quote(str(run))))
+        output = run_cli(line.replace("MODEL", shlex.quote(str(run))).replace("URL", "https://example.org/mine.h5"))
     assert "2 sound, of which 1 verified" in output
     (from_predictions,) = map(read_entry, Path("leaderboard/entries").rglob("my-model.json"))
     assert from_predictions.artifacts[0].training == result.training

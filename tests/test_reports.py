@@ -129,7 +129,10 @@ def test_a_table_for_a_paper(data):
     options = "--columns zeroshot,unseen,FS,cd_l1 --decimals 2,1 --no-differences --label tab:mine --format latex"
     latex = run_cli("compare", *files, options)
     assert (latex.count(r"\begin{tabular}{lrr}"), latex.count(r"\begin{tabular}")) == (1, 1)
-    assert all(text in latex for text in (r"\label{tab:mine}", "{zeroshot unseen}", "Model & FS & CD-L1"))
+    assert all(
+        text in latex
+        for text in (r"\label{tab:mine}", "{Zero-shot (unseen)}", r"Method & F-Score $\uparrow$ & CD-$\ell_1$")
+    )
     best, second, last = sorted(1000 * result.groups["unseen"].cd_l1 for result in results.values())
     assert all(text in latex for text in (rf"\textbf{{{best:.1f}}}", rf"\underline{{{second:.1f}}}", f"& {last:.1f} "))
     assert f"{results['mirror'].groups['unseen'].fscore:.2f}" in latex

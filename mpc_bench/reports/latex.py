@@ -7,6 +7,7 @@ from mpc_bench.reports.tables import Cell, Column, Table, one_line
 
 # In letters, with two for each gap: what surely fits one column of a two-column paper, and what is worth both.
 _NARROW, _WIDE = 45, 65
+_WIDEST = 140  # what is still readable when it shrinks to a page's width
 _SHRINK = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 _ESCAPES = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}",
@@ -37,12 +38,28 @@ def _float(table: Table) -> Iterator[str]:
     yield rf"\caption{{{' '.join(map(escaped, caption))}}}"
     if table.label:
         yield rf"\label{{{table.label}}}"
-    if width > _NARROW:
-        yield from [_SHRINK, *_tabular(table), "}"]
-    else:
-        yield from _tabular(table)
+    for number, block in enumerate(_blocks(table)):
+        if number:
+            yield r"\par\medskip"
+        yield from [_SHRINK, *_tabular(block), "}"] if _width(block) > _NARROW else _tabular(block)
     yield rf"\end{{{kind}}}"
     yield ""
+
+
+def _blocks(table: Table) -> list[Table]:
+    """A table that is too wide goes on underneath, with its first column again. A group of columns stays together."""
+
+    def with_columns(kept: Sequence[int]) -> Table:
+        sections = [[[row[place] for place in kept] for row in section] for section in table.sections]
+        return Table(table.title, [table.columns[place] for place in kept], sections)
+
+    blocks = [[0]]
+    for _, run in groupby(range(1, len(table.columns)), lambda place: table.columns[place].group):
+        group = list(run)
+        if len(blocks[-1]) > 1 and _width(with_columns(blocks[-1] + group)) > _WIDEST:
+            blocks.append([0])
+        blocks[-1] += group
+    return [with_columns(kept) for kept in blocks]
 
 
 def _width(table: Table) -> int:

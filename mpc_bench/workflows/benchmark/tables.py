@@ -107,7 +107,7 @@ def _sweep_table(candidates: Sequence[Candidate], rules: ScoringRules, label: st
         rows.setdefault(f"{job.row or method_name(job.model)} ({job.variant})", {})[job.task] = cell
     columns = [ranking.column(f"{task} validation", parts=())._replace(group_latex=TASK_TITLES[task]) for task in tasks]
     cells = [[Cell(name), *(by_task.get(task, Cell()) for task in tasks)] for name, by_task in rows.items()]
-    note = "Scores on the validation objects, with the first seed. The bold settings were chosen."
+    note = "Scores on the validation objects, with the first seed. Each model's lowest was chosen."
     return Table("The sweep", [MODEL_COLUMN, *columns], [cells], [note], label)
 
 

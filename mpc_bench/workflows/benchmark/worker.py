@@ -89,7 +89,8 @@ class Worker:
         if stage is Stage.DONE:
             return
         say(heading)
-        self._train(job)
+        if stage not in (Stage.SCORE, Stage.RESCORE):
+            self._train(job)
         named = self.folder.model(job)
         scoring = ScoringJob(
             self.grid.data,
@@ -103,7 +104,8 @@ class Worker:
             accept_code_change=self.options.accept_code_change,
         )
         result, _ = scoring.score_to(self.folder.result(job), True, self.world)
-        say(f"{heading}: {result.dataset.in_words(result.mean.model_dump())}")
+        split = "" if self.grid.split == "test" else "validation "
+        say(f"{heading}: {split}{result.dataset.in_words(result.mean.model_dump())}")
 
     def _train(self, job: Job) -> None:
         if job.settings is None:
