@@ -297,7 +297,7 @@ def test_a_network_that_holds_a_run_inherits_what_that_saw(data, how, capsys, mo
     refused("trained on cup", train("net.py:Holder", data, "child", init="run"), data)
 
     mpc_bench.evaluate("run", data, "supervised", network="net.py:Holder", out="r.json")
-    declared = "--name N --author A --artifact w --models one --extra-data none --pretraining none"
+    declared = "--name N --author A --artifact https://example.org/w --models one --extra-data none --pretraining none"
     assert "--pretraining" in run_cli("submit r.json", declared, fails=True)
 
 

@@ -277,7 +277,7 @@ def test_a_run_on_another_task_says_so_everywhere(data):
         "evaluate --predictions p.h5 --name Mine --out r.json --data", data
     )
     assert "[trained for supervised]" in run_cli("compare r.json")
-    run_cli("submit r.json --artifact p", DECLARED)
+    run_cli("submit r.json --artifact https://example.org/p", DECLARED)
     run_cli("leaderboard site")
     assert "N [trained for supervised]" in Path("site/index.html").read_text()
     assert "trained for" not in mpc_bench.evaluate(run, data).title()
@@ -316,8 +316,10 @@ def test_submit_takes_only_the_models_own_file(data):
         ("r.json", "own.safetensors", "cannot be matched"),
         ("net.json", "other.safetensors", "does not hold the weights"),
     ]:
-        assert message in run_cli(f"submit {result} --artifact u --artifact-file {file}", DECLARED, fails=True)
-    run_cli("submit net.json --artifact u --artifact-file own.safetensors", DECLARED)
+        assert message in run_cli(
+            f"submit {result} --artifact https://example.org/u --artifact-file {file}", DECLARED, fails=True
+        )
+    run_cli("submit net.json --artifact https://example.org/u --artifact-file own.safetensors", DECLARED)
 
 
 def test_a_runs_weights_leak_however_they_are_passed(data, monkeypatch):
@@ -332,7 +334,7 @@ def test_a_runs_weights_leak_however_they_are_passed(data, monkeypatch):
     network.load_state_dict(load_file("run/weights.safetensors"))
     mpc_bench.evaluate(network, data, "zeroshot", out="r.json")
     assert "trained on cup" in run_cli(
-        "submit r.json --artifact u --artifact-file run/weights.safetensors", DECLARED, fails=True
+        "submit r.json --artifact https://example.org/u --artifact-file run/weights.safetensors", DECLARED, fails=True
     )
 
 
@@ -374,7 +376,7 @@ def test_training_on_other_objects_must_be_declared(run, meshes):
         convert(meshes / f"chair/{side}/procedural_chair_00{number}.off", Path("moved/seats", side), number)
     run_cli("build moved --out data --workers 1", SMALL_OPTIONS)
     assert mpc_bench.evaluate(run, "data", "supervised", out="r.json").outside_objects == 7
-    assert "Say so with --extra-data" in run_cli("submit r.json --artifact w", DECLARED, fails=True)
+    assert "Say so with --extra-data" in run_cli("submit r.json --artifact https://example.org/w", DECLARED, fails=True)
 
 
 def test_validation_objects_that_a_run_trained_on_are_refused(run, meshes, data):

@@ -12,7 +12,7 @@ from mpc_bench.records.results import Result
 from mpc_bench.records.runs import read_run
 
 pytestmark = pytest.mark.usefixtures("no_curves")
-DECLARED = "--name N --author A --artifact w --models one --extra-data none"
+DECLARED = "--name N --author A --artifact https://example.org/w --models one --extra-data none"
 
 
 def test_a_child_starts_from_its_parent_and_outlives_it(run, data):

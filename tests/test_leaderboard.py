@@ -122,7 +122,10 @@ def test_seeds_become_a_mean_and_a_spread(data):
         run_cli(f"predict --model m.py:make --seed {seed} --out {seed}.h5 --data", data)
         run_cli(f"evaluate --model m.py:make --seed {seed} --out {seed}.json --data", data)
         scores.append(json.loads(Path(f"{seed}.json").read_text())["mean"]["cd_l2"])
-    submit = "submit 1.json 2.json --name Mine --artifact a --artifact b", DECLARED
+    submit = (
+        "submit 1.json 2.json --name Mine --artifact https://example.org/a --artifact https://example.org/b",
+        DECLARED,
+    )
     assert "--artifact-file" in run_cli(*submit, fails=True)
     run_cli(*submit, "--artifact-file 1.h5 --artifact-file 2.h5")
     entry = json.loads(only_entry().read_text())
@@ -135,7 +138,10 @@ def test_seeds_become_a_mean_and_a_spread(data):
 def test_models_for_each_category_join_into_one_entry(data, run):
     mpc_bench.evaluate(run, data, "zeroshot", categories=["chair", "cup"]).save("a.json")
     mpc_bench.evaluate(run, data, "zeroshot", categories=["table"]).save("b.json")
-    submit = "submit a.json b.json --name Mine --artifact a --artifact b", DECLARED
+    submit = (
+        "submit a.json b.json --name Mine --artifact https://example.org/a --artifact https://example.org/b",
+        DECLARED,
+    )
     assert "declares one model" in run_cli(*submit, fails=True)
     run_cli(*submit, "--models per-category")
     whole = mpc_bench.evaluate(run, data, "zeroshot").mean.cd_l2

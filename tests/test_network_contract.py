@@ -29,7 +29,7 @@ from mpc_bench.training.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("no_curves")
 PUBLISHED = [name for name in NETWORKS if name != "frustum"]
-DECLARED = "--name N --author A --artifact w --extra-data none --pretraining none --models one"
+DECLARED = "--name N --author A --artifact https://example.org/w --extra-data none --pretraining none --models one"
 
 
 @pytest.mark.parametrize("name", NETWORKS)
@@ -379,7 +379,9 @@ def test_scoring_seeds_give_a_mean_and_a_spread_that_are_marked_as_that(data):
     assert "over 3 scoring seeds of one model" in table
     run_cli("report 0.json 1.json 2.json")
     assert "3 scoring seeds of one model" in Path("report.html").read_text()
-    assert "spread is over trainings" in run_cli("submit 0.json 1.json", DECLARED, "--artifact w", fails=True)
+    assert "spread is over trainings" in run_cli(
+        "submit 0.json 1.json", DECLARED, "--artifact https://example.org/w", fails=True
+    )
     mpc_bench.evaluate(other, data, out="other.json")
     assert "one checkpoint" in run_cli("compare 0.json 1.json other.json", fails=True)
 

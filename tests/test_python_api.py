@@ -24,7 +24,7 @@ def test_every_name_resolves_in_a_new_process():
 def test_reading_comparing_and_checking_results_needs_no_torch(run, data):
     mpc_bench.evaluate(run, data, out="a.json")
     mpc_bench.evaluate("mirror", data, "zeroshot", out="b.json")
-    submit = "submit a.json --name N --author A --artifact w --extra-data none --pretraining none --models one"
+    submit = "submit a.json --name N --author A --artifact hf:a/b --extra-data none --pretraining none --models one"
     commands = [
         "compare a.json b.json --paper",
         "report a.json b.json",

@@ -278,6 +278,6 @@ def test_a_run_stopped_while_validating_loses_no_step_and_a_random_network_verif
     assert "Resuming from step 2" in run_cli(*command, "--out stopped")
     torch.testing.assert_close(weights("stopped"), weights("alone"), rtol=0, atol=0)
     mpc_bench.evaluate("alone", data, network="net.py:Net", seed=7, batch_size=2).save("r.json")
-    run_cli("submit r.json --name N --author A --artifact w --extra-data none --pretraining none --models one")
+    run_cli("submit r.json --name N --author A --artifact hf:a/b --extra-data none --pretraining none --models one")
     (entry,) = Path("leaderboard/entries").rglob("*.json")
     run_cli("leaderboard verify", entry, "--file alone/weights.safetensors --network net.py:Net --data", data)
