@@ -307,9 +307,8 @@ def test_back_after_a_jump_or_a_closed_entry(page, site):
 def test_the_heads_stay_in_view(page, crowded_site):
     page.goto(crowded_site)
     page.evaluate("scrollTo(0, 2000)")
-    page.wait_for_function(
-        "Math.abs([...document.querySelectorAll('thead')].find(one => one.offsetParent).getBoundingClientRect().top) < 2"
-    )
+    head = "[...document.querySelectorAll('thead')].find(one => one.offsetParent)"
+    page.wait_for_function(f"Math.abs({head}.getBoundingClientRect().top) < 2")
 
 
 def test_two_entries_compare_as_the_command_compares_them(browser, many_objects):

@@ -45,7 +45,7 @@ def comparison_of(dataset: BoardGroup, board: Board) -> dict[str, Any]:
                 },
             }
         )
-    colours = {"input": drawing.INPUT, "prediction": drawing.PREDICTION, "truth": drawing.TRUTH}
+    colours = {"input": drawing.INPUT, "prediction": drawing.PREDICTION, "truth": drawing.GROUND_TRUTH}
     return {
         "scores": scores,
         "facts": _FACTS,

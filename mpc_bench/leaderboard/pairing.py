@@ -102,11 +102,11 @@ def completions_in(result: Result, credited: Collection[str]) -> list[Completion
     for position in range(FIRST_SAMPLES):
         label = f"{FIRST}{position}"
         if f"{label}/complete" in arrays and arrays["id"][position] in credited:
-            partial, prediction, truth = (
+            partial, prediction, complete = (
                 Cloud.of(arrays[f"{label}/{name}"]) for name in ("partial", "prediction", "complete")
             )
             found.append(
-                Completion(id=str(arrays["id"][position]), partial=partial, prediction=prediction, ground_truth=truth)
+                Completion(id=str(arrays["id"][position]), partial=partial, prediction=prediction, ground_truth=complete)
             )
     return found[:MOST_COMPLETIONS]
 

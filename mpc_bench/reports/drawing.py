@@ -12,7 +12,7 @@ _STRIP = 192
 Colour = tuple[int, int, int]
 INPUT: Colour = (230, 126, 34)
 PREDICTION: Colour = (46, 117, 200)
-TRUTH: Colour = (110, 120, 130)
+GROUND_TRUTH: Colour = (110, 120, 130)
 NOISY: Colour = (200, 60, 90)
 GHOST: Colour = (228, 231, 235)
 
@@ -47,11 +47,11 @@ def draw_image(pixels: np.ndarray, size: int | None = None) -> Image.Image:
 
 
 def completion_strip(
-    pixels: np.ndarray | None, partial: np.ndarray, prediction: np.ndarray, truth: np.ndarray
+    pixels: np.ndarray | None, partial: np.ndarray, prediction: np.ndarray, ground_truth: np.ndarray
 ) -> np.ndarray:
     """(H, W, 3) uint8: any image, the input, the completion and the ground truth, seen from beside the camera."""
     turn = about_x(20) @ about_y(-35)
-    clouds = (partial, INPUT), (prediction, PREDICTION), (truth, TRUTH)
+    clouds = (partial, INPUT), (prediction, PREDICTION), (ground_truth, GROUND_TRUTH)
     tiles = [] if pixels is None else [draw_image(pixels, _STRIP)]
     tiles += [draw_clouds([(cloud @ turn.T, colour)], _STRIP) for cloud, colour in clouds]
     return np.concatenate([np.asarray(tile) for tile in tiles], axis=1)

@@ -138,7 +138,7 @@ def _tiles(row: FigureRow, colours: Mapping[str, np.ndarray], has_insets: bool) 
         colour = colours.get(name, drawing.PREDICTION)
         panels.append(_Panel.of(name, cloud, row.camera, colour, row.captions.get(name, "")))
     if row.truth is not None:
-        panels.append(_Panel.of("Ground truth", row.truth, row.camera, drawing.TRUTH))
+        panels.append(_Panel.of("Ground truth", row.truth, row.camera, drawing.GROUND_TRUTH))
     whole = panels[-1].cloud if row.truth is not None else np.concatenate([panel.cloud for panel in panels])
     stage = Stage.under(whole, row.up, len(panels[-1].cloud))
     least = stage.frame_around([whole])
@@ -160,22 +160,22 @@ def _tiles(row: FigureRow, colours: Mapping[str, np.ndarray], has_insets: bool) 
     return tiles
 
 
-def _window(inset: Inset, frame: Frame, panels: Sequence[_Panel], has_truth: bool) -> Frame:
+def _window(inset: Inset, frame: Frame, panels: Sequence[_Panel], has_ground_truth: bool) -> Frame:
     half_side = frame.half_side / inset.zoom
     if inset.place:
         across, down = inset.place
         x, y = frame.x + frame.half_side * (2 * across - 1), frame.y - frame.half_side * (2 * down - 1)
     else:
-        x, y = _most_missed(panels, has_truth)
+        x, y = _most_missed(panels, has_ground_truth)
     room = frame.half_side - half_side
     return Frame(min(max(x, frame.x - room), frame.x + room), min(max(y, frame.y - room), frame.y + room), half_side)
 
 
-def _most_missed(panels: Sequence[_Panel], has_truth: bool) -> tuple[float, float]:
+def _most_missed(panels: Sequence[_Panel], has_ground_truth: bool) -> tuple[float, float]:
     """Where the predictions lie farthest from the ground truth. Without that, where the last adds most to the input."""
     from scipy.spatial import KDTree
 
-    target, others = panels[-1].cloud, panels[1:-1] if has_truth else panels[:1]
+    target, others = panels[-1].cloud, panels[1:-1] if has_ground_truth else panels[:1]
     gaps = np.mean([KDTree(panel.cloud).query(target)[0] for panel in others or panels[:1]], axis=0)
     neighbours = KDTree(target).query(target, list(range(1, min(32, len(target)) + 1)))[1]
     x, y, _ = target[gaps[neighbours].mean(axis=1).argmax()]

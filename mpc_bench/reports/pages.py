@@ -35,7 +35,7 @@ from mpc_bench.reports.training_facts import training_facts
 _CLOUDS = (
     ("Input", "partial", drawing.INPUT),
     ("Prediction", "prediction", drawing.PREDICTION),
-    ("Ground truth", "complete", drawing.TRUTH),
+    ("Ground truth", "complete", drawing.GROUND_TRUTH),
 )
 _WIDEST_PICTURE = 4000  # pixels
 _UNITS = 4096  # steps to a unit in a page's int16 coordinates

@@ -23,7 +23,7 @@ _OBJECT_COLOURS: list[drawing.Colour] = [
     (150, 100, 70),
     (185, 180, 40),
     (225, 120, 195),
-    drawing.TRUTH,
+    drawing.GROUND_TRUTH,
 ]
 
 Layers = Sequence[tuple[np.ndarray, drawing.Colour]]

@@ -265,7 +265,7 @@ def result_notes(seeds: Sequence[Result]) -> list[str]:
             notes[-1] += f" {NO_INTERVAL}"
     if result.resampled:
         notes.append(
-            "Resampled is the score of a second sampling of the true surface. It is a floor: "
+            "Resampled is the score of a second sampling of the ground truth's surface. It is a floor: "
             "a model that found the surface exactly would score about that, and not 0."
         )
     for name, extra in result.extra.items():

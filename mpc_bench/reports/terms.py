@@ -4,12 +4,12 @@ from mpc_bench.protocol.datasets import ScoringRules
 from mpc_bench.records.datasets import DatasetInfo
 
 _SCORES = {
-    "cd_l2": "Chamfer distance × {scale}: the mean squared distance from each predicted point to the nearest true one, "
-    "plus the same the other way. Lower is better.",
-    "cd_l1": "Chamfer distance × {scale}: the mean distance from each predicted point to the nearest true one, "
-    "averaged with the same the other way. Lower is better.",
-    "fscore": "F-score: the harmonic mean of the shares of predicted and of true points that lie within {radius:.3g} "
-    "of the other cloud, a squared distance of {threshold:g}. Higher is better, up to 1.",
+    "cd_l2": "L2 Chamfer distance × {scale}: the mean squared distance from each predicted point to the nearest "
+    "ground-truth point, plus the same the other way. Lower is better.",
+    "cd_l1": "L1 Chamfer distance × {scale}: the mean distance from each predicted point to the nearest "
+    "ground-truth point, averaged with the same the other way. Lower is better.",
+    "fscore": "F-score: the harmonic mean of precision and recall, where a point counts if it lies within "
+    "{radius:.3g} of the other cloud (a squared distance of {threshold:g}). Higher is better, up to 1.",
     "cd_s": "CD-L2 at the simple level, where 25% of the object is removed.",
     "cd_m": "CD-L2 at the moderate level, where 50% of the object is removed.",
     "cd_h": "CD-L2 at the hard level, where 75% of the object is removed.",
