@@ -5,7 +5,19 @@ from difflib import get_close_matches
 
 
 class UserError(ValueError):
-    """The message gives the cause and the cure."""
+    """A problem with the arguments or files that you gave. The message says what is wrong and how to fix it.
+
+    It is a `ValueError`. The command line prints its message without a traceback. An exception inside your own network
+    keeps its type and its traceback. Ctrl-C or SIGTERM saves the work and raises `KeyboardInterrupt` instead.
+
+    Example:
+        >>> import mpc_bench
+        >>> try:
+        ...     mpc_bench.evaluate("mirror", "data/modelnet-mpc", "zeroshoot")
+        ... except mpc_bench.UserError as error:
+        ...     print(error)
+        Unknown task 'zeroshoot'. Did you mean 'zeroshot'?
+    """
 
 
 class ContentError(UserError):

@@ -29,10 +29,34 @@ def build(
     overwrite: bool = False,
     **recipe: Any,
 ) -> Path:
-    """Build, resume or repair a dataset from a folder or zip of meshes, and return its folder.
+    """Build a dataset from meshes. Call it again to resume or repair the build.
 
-    With no `source`, download ModelNet40. Further keywords are fields of the recipe, such as `up="y"`, and win over
-    those of `config`. A mesh that cannot be used is named with its cause, and the dataset is whole without it.
+    A mesh that cannot be used is reported with the reason, and the dataset is built without it.
+
+    Args:
+        source: A folder or a zip file of meshes. The default is to download ModelNet40.
+        out: The dataset's folder.
+        config: A TOML file of recipe fields. Keywords override it.
+        split_lists: The folder with the list files of the ModelNet-MPC authors, to use their train/test split.
+        include: Glob patterns. Only the files whose path matches one of them are built.
+        categories: Build only these categories.
+        limit: Build only this many objects, taken from each category in turn.
+        workers: The number of processes. The default is one for each CPU core.
+        scheduler: The address of a Dask scheduler, to build on a cluster. Its workers must see `source` and `out`.
+        overwrite: Replace a different dataset that is already in `out`.
+        **recipe: The settings that decide what the dataset contains, such as `points=2048`, `views=12`,
+            `image_size=224`, `up="y"` or `unseen=["chair"]`. The defaults give ModelNet-MPC. docs/building.md lists
+            them all.
+
+    Returns:
+        The dataset's folder.
+
+    Example:
+        >>> import mpc_bench
+        >>> data = mpc_bench.build("my-meshes", "data/mine", points=256, views=2, image_size=32, workers=1)
+        >>> mpc_bench.load(data)[0]["complete"].shape
+        torch.Size([256, 3])
+        >>> data = mpc_bench.build()  # doctest: +SKIP
     """
     fields = read_config(find_config(os.fspath(config), "renderers")) if config else {}
     if "unseen" in recipe:

@@ -59,23 +59,51 @@ def complete(
     device: str | torch.device | None = None,
     accept_code_change: bool = False,
 ) -> np.ndarray | Mesh | dict[int, np.ndarray | Mesh]:
-    """Complete an (N, 3) scan, or the one in a file. Returns a float64 array in the scan's own coordinates.
+    """Complete a scan of an object, in the scan's own coordinates.
 
-    `model` is anything that `evaluate` takes, by default `pretrained`. Say how the scan lies in one of three ways:
+    Describe those coordinates in one of three ways: `frame` for a cloud in its sensor's frame, `intrinsics` for a depth
+    image, or `up` and `camera` for a cloud in world coordinates. Clouds, depth images, masks and photos can be arrays,
+    tensors or files.
 
-    - `frame`, "opencv" or "opengl", for a cloud in its sensor's frame;
-    - `intrinsics`, as (fx, fy, cx, cy), the matrix, or a JSON file or its content, if `points` is a depth image, with
-      its `mask` and `depth_scale`, and `ray_depth` if its depths are measured along each pixel's ray;
-    - `up`, "z" or "y", for world coordinates, and `camera`, the azimuth and elevation that it was taken from, if known.
+    Args:
+        points: An (N, 3) point cloud. With `intrinsics`, an (H, W) depth image.
+        image: A photo of the object, also as a PIL image. Without it, a model that uses an image gets a blank one.
+        model: Anything that `evaluate` takes, except "retrieval". The default is "pretrained", which is loaded once for
+            all calls. To complete many scans with another run, pass the result of `load_model`.
+        camera: The azimuth and the elevation, in degrees, from which a scan in world coordinates was taken.
+        up: The axis that points up in world coordinates, "z" or "y". The default is "z", or "y" for a model that
+            trained on PCN or ShapeNet-55/34.
+        frame: The convention of the sensor's frame that the cloud is in: "opencv" (y down, z forward) or "opengl"
+            (y up, z backward).
+        intrinsics: The depth camera's (fx, fy, cx, cy) or its 3 x 3 matrix. It can also be a JSON file from BOP, Open3D
+            or RealSense, or that file's content as a dict.
+        depth_scale: The unit of the depth values. Both 1000 and 0.001 convert millimetres to metres.
+        ray_depth: The depths are measured along each pixel's ray, and not along the sensor's axis.
+        mask: An (H, W) segmentation mask of the object in the depth image, or a label mask of several objects.
+        label: The number of one object in a label mask, or "all" for every object.
+        keep_scan: Return the measured points without their outliers, followed by the predicted points that were hidden
+            from the sensor.
+        count: Return this many points, up to a million, spread evenly over the surface.
+        mesh: Return a watertight mesh. This needs the `mesh` extra. Give only one of `keep_scan`, `count` and `mesh`.
+        network: The code of a run that trained your own network, as "file.py:name" or as a Module of the right shape.
+            A stored run never imports code by itself. The folder that `train` has just returned does not need this.
+        device: The torch device, such as "cpu" or "cuda:1". A model from Python stays on its own device by default. For
+            others, the default is CUDA if it is available, or else the CPU.
+        accept_code_change: Use a run even though its network's code now computes something else than in training.
 
-    `label` picks one object of a mask that marks several. With "all", the result is a dict from each label to its
-    array, and an object that cannot be completed is left out with a note.
+    Returns:
+        An (M, 3) float64 array, which by default holds the points that the model predicts. With `mesh`, a named tuple
+        of (V, 3) float64 `vertices` and (F, 3) int32 `faces`, which `trimesh.Trimesh(*mesh)` accepts. With
+        `label="all"`, a dict from each label to its array or mesh. An object that cannot be completed is reported and
+        left out of that dict.
 
-    The result is the model's own points, unless one of these is given:
-
-    - `keep_scan`: the measured points without their outliers, and then the points that were hidden;
-    - `count`: that many points, up to a million, evenly on the surface;
-    - `mesh`: a closed mesh, as a named tuple of (V, 3) `vertices` and (F, 3) `faces`. It needs the `mesh` extra.
+    Example:
+        >>> import mpc_bench
+        >>> mpc_bench.complete("scan.ply", count=4096).shape
+        (4096, 3)
+        >>> objects = mpc_bench.complete("depth.png", intrinsics="camera.json", mask="labels.png", label="all")
+        >>> sorted(objects)
+        [1, 2]
     """
     if device is None:  # it stays where the caller has it
         device = device_of(model)

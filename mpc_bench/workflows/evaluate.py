@@ -60,10 +60,63 @@ def evaluate(
     overwrite: bool = False,
     accept_code_change: bool = False,
 ) -> Result:
-    """Score `model(partial, image) -> points`, a built-in baseline's name, or a run folder.
+    """Run a model's inference on a task's samples, and score its completions against the ground truth.
 
-    The task defaults to a run's own, or else to supervised. `limit` counts samples. With `out`, the result is saved
-    there, and a stopped call resumes. docs/evaluating.md describes the controls and the optional `metrics`.
+    It refuses a model whose score would be unfair: one that trained on these objects, keeps state between calls, or
+    mixes the samples of a batch. `control`, `noise`, `input_points`, `crop`, `camera_error`, `clutter` and `color`
+    change the model's input on purpose. The result names the change, and cannot be submitted to the leaderboard.
+
+    Args:
+        model: A function or Module that is called as `model(partial, image)`, with (B, N, 3) points and (B, 3, H, W)
+            images in [0, 1], and returns (B, M, 3) points. It gets the (B, 3, 4) cameras too if it has a parameter
+            named `camera`. You can also give a run's folder, "hf:owner/name", "pretrained", a baseline ("input",
+            "mirror" or "retrieval"), or "file.py:name" for a function that returns a model.
+        data: The dataset's folder: a built dataset, ShapeNet-ViPC, PCN, ShapeNet-55/34, KITTI, or your own pairs.
+        task: "supervised", "denoise" or "zeroshot". The default is the task that a run trained for, or else
+            "supervised".
+        split: The objects to score: "test", "val", "train" or "trainval".
+        categories: Score only these categories.
+        limit: Score only this many samples, spread over the objects.
+        control: Change the image, to see how much it matters. "blank-image" gives the background alone, "other-image"
+            another object's image, and "random-view" a random view. "best-view" and "worst-view" try every view, and
+            keep the lowest or the highest Chamfer distance.
+        noise: Add Gaussian noise with this standard deviation to the input points.
+        input_points: Keep at most this many of the input points.
+        crop: Cut this fraction of the input points off one side, above 0 and below 1.
+        camera_error: Rotate the clouds by this many degrees against the image, as a wrong camera pose would.
+        clutter: Put a cluttered background with this opacity behind the object, up to 1.
+        color: Tint the object in the image with random colours of this strength, up to 1.
+        output_points: The number of points that the model returns, if the dataset asks for another number. Such scores
+            cannot be compared with the usual ones.
+        metrics: More metrics to compute: "dcd", "emd", "emd=SAMPLES", "accuracy", "completeness", "hausdorff", "ucd",
+            "uhd", "fscore-radius=R" or "fscore-squared=T". docs/evaluating.md defines them.
+        name: The model's name in tables.
+        training_seed: The seed that you trained with in your own training loop. Tables average the results that have
+            one name and different seeds.
+        network: The code of a run that trained your own network, as "file.py:name" or as a Module of the right shape.
+            A stored run never imports code by itself. The folder that `train` has just returned does not need this.
+        model_args: Keyword arguments for a "file.py:name". For a run, they change its network's settings.
+        batch_size: The number of samples in one call of the model.
+        device: The torch device, such as "cpu" or "cuda:1". The default is CUDA if it is available, or else the CPU. A
+            function cannot be moved, so by default it runs on the device of the Modules that it calls.
+        seed: The random seed for the model and for the changes to its input.
+        out: A JSON file to save the result in. With it, a call that was stopped resumes when you repeat it.
+        overwrite: Replace a different result that is already in `out`.
+        accept_code_change: Use a run even though its network's code now computes something else than in training.
+
+    Returns:
+        The result. Its `mean` has the metrics, such as `cd_l2`, `cd_l1` and `fscore`, without the factor of 1,000 that
+        tables put on distances. `categories` has them for each category, and `intervals` has the confidence intervals.
+        `save(path)` writes it to a file. docs/formats.md describes every field.
+
+    Example:
+        >>> import mpc_bench
+        >>> result = mpc_bench.evaluate("mirror", "data/modelnet-mpc", "zeroshot", limit=2)
+        >>> result.samples, result.mean.cd_l2 > 0
+        (2, True)
+        >>> def shrink(partial, image):
+        ...     return 0.9 * partial
+        >>> result = mpc_bench.evaluate(shrink, "data/modelnet-mpc", limit=2, metrics=["dcd"], out="shrink.json")
     """
     of_the_cloud = {"noise": noise, "input_points": input_points, "crop": crop}
     of_the_image = {"control": control, "camera_error": camera_error, "clutter": clutter, "color": color}

@@ -42,17 +42,29 @@ def import_checkpoint(
     padding: str | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Turn a checkpoint of the network's authors into a run, and return its folder. No code in the file is run.
+    """Convert a checkpoint that a network's authors released into a run. No code in the file is executed.
 
     Args:
-        file: The checkpoint. For `vipc`, also a folder with one for each category, which gives a folder of runs.
-        model: The network's name, such as "adapointr".
-        trained_on: "pcn", "shapenet55", "shapenet34" or "vipc".
-        out: The run's folder.
-        category: For one `vipc` file whose name does not say it. "all" is for a model of every category.
-        name: What tables call it, in place of the network's own. They add that the weights are the authors'.
-        padding: In place of that of the authors' test loader.
-        overwrite: Whether another run in `out` is moved aside.
+        file: The checkpoint. For "vipc", it can also be a folder with one checkpoint for each category.
+        model: The network: "pointr", "adapointr", "snowflakenet", "seedformer", "grnet", "xmfnet" or "egiinet".
+        trained_on: The dataset that the authors trained it on: "pcn", "shapenet55", "shapenet34" or "vipc".
+        out: The run's folder. A folder of checkpoints gives one run for each category inside it.
+        category: The category of a single "vipc" checkpoint, if its file name does not say it. Use "all" for a model
+            that trained on every category.
+        name: Its name in tables, in place of the network's name. Tables add that the weights are the authors'.
+        padding: How a partial cloud is padded to the network's input size, such as "zeros" or "repeat". The default is
+            what the authors' test loader does.
+        overwrite: If `out` holds a different run, move that run to a subfolder `replaced-N`.
+
+    Returns:
+        The folder `out`, for `evaluate`, `load_model` or `train(init=...)`.
+
+    Example:
+        >>> import mpc_bench
+        >>> run = mpc_bench.import_checkpoint(
+        ...     "AdaPoinTr_PCN.pth", "adapointr", trained_on="pcn", out="runs/adapointr"
+        ... )  # doctest: +SKIP
+        >>> result = mpc_bench.evaluate(run, "PCN")  # doctest: +SKIP
     """
     source, out = Path(file), Path(out)
     if trained_on not in TRAINING_SETS:

@@ -12,9 +12,22 @@ from mpc_bench.workflows.arguments import as_array
 
 
 def plot(points: Any, *completions: Any, labels: Sequence[str] | None = None, up: str = "z") -> Figure:
-    """A cloud beside any completions of it, from three sides. Each is an (N, 3) array or tensor.
+    """Draw a point cloud next to its completions, each from three sides.
 
-    `labels` head the completions. A sample of a dataset is in its camera's frame, for which give `up="y"`.
+    Args:
+        points: An (N, 3) array or tensor.
+        *completions: Any number of (M, 3) arrays or tensors, in the coordinates of `points`.
+        labels: A different heading for each completion.
+        up: The axis that points up, "z" or "y". Use "y" for a sample of a dataset, which is in its camera's frame.
+
+    Returns:
+        A matplotlib Figure.
+
+    Example:
+        >>> import mpc_bench
+        >>> sample = mpc_bench.load("data/modelnet-mpc")[0]
+        >>> figure = mpc_bench.plot(sample["partial"], sample["complete"], labels=["Ground truth"], up="y")
+        >>> figure.savefig("sample.png")
     """
     if labels is None:
         labels = ["Completed"] if len(completions) == 1 else [f"Cloud {n}" for n in range(2, len(completions) + 2)]

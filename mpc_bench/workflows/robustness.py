@@ -52,10 +52,36 @@ def robustness(
     overwrite: bool = False,
     accept_code_change: bool = False,
 ) -> Tables:
-    """Score each model under growing damage to its input, and write tables and curves to `out`.
+    """Score models under increasing corruption of their input, and write tables and curves.
 
-    A model is anything that `evaluate` takes by name. `damage` gives the amounts of each kind to try, such as
-    `{"camera_error": [5, 10, 20]}`, and an empty list stands for the usual amounts. Call it again to go on.
+    Call it again to resume, or to add a model or an amount. Scores that are already in `out` are reused.
+
+    Args:
+        models: One or more of: a run's folder, "pretrained", a baseline's name, or "file.py:name".
+        data: The dataset's folder: a built dataset, ShapeNet-ViPC, PCN, ShapeNet-55/34, KITTI, or your own pairs.
+        task: "supervised", "denoise" or "zeroshot". The default is the task of the first run, or else "supervised".
+        out: The folder for `table.md`, `table.tex`, `table.csv`, `curves.png`, `curves.pdf` and `results/`.
+        damage: The amounts to try for each kind of corruption, such as `{"camera_error": [5, 10, 20]}`. The kinds are
+            "noise", "crop", "camera_error", "clutter" and "color", as in `evaluate`. An empty list gives that kind's
+            default amounts. The default is every kind that the dataset allows.
+        networks: The code, as "file.py:name", of each stored run in `models` that trained your own network.
+        split: The objects to score: "test" or "val".
+        categories: Score only these categories.
+        limit: The number of samples for each point of a curve, spread over the objects.
+        rename: New names for the rows of the tables, such as `{"Net": "Ours"}`.
+        batch_size: The number of samples in one call of a model.
+        seed: The random seed for the models and for the corruptions.
+        device: The torch device, such as "cpu" or "cuda:1". The default is CUDA if it is available, or else the CPU.
+        overwrite: Replace different results or tables that are already in `out`.
+        accept_code_change: Use a run even though its network's code now computes something else than in training.
+
+    Returns:
+        The tables, of the kind that `compare` returns.
+
+    Example:
+        >>> import mpc_bench
+        >>> damage = {"noise": [0.01, 0.04]}
+        >>> tables = mpc_bench.robustness(["input", "mirror"], "data/modelnet-mpc", damage=damage, limit=2)
     """
     named = [models] if isinstance(models, str | os.PathLike) else list(models)
     if not named or not all(isinstance(model, str | os.PathLike) for model in named):

@@ -25,9 +25,27 @@ def share(
     licence: str | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Write a run's best weights, record, source and model card to `out`, which is a run too. Returns that folder.
+    """Copy a run's best weights, record and source code to a folder for the Hugging Face Hub, with a model card.
 
-    `results` of the run give the card its scores. `repository` is the `owner/name` that it will have on the Hub.
+    Nothing is uploaded. Once you have uploaded the folder, others can use "hf:owner/name" in place of a run's folder.
+
+    Args:
+        run: The run's folder.
+        out: The folder to write.
+        results: Results of this run, or their JSON files. The model card shows their scores.
+        repository: The "owner/name" that it will have on the Hub, for the commands in the model card.
+        licence: The licence of the weights, as the Hub names it, such as "mit" or "cc-by-4.0".
+        overwrite: Replace different files that are already in `out`.
+
+    Returns:
+        The folder `out`, which can be loaded and evaluated like any run.
+
+    Example:
+        >>> import mpc_bench
+        >>> run = mpc_bench.train("pcn", "data/modelnet-mpc", preset="small", steps=2, batch_size=2)
+        >>> folder = mpc_bench.share(run, "shared", repository="my-lab/pcn", licence="mit")
+        >>> (folder / "README.md").exists()
+        True
     """
     folder, out = folder_of(run), Path(out)
     record = read_run(folder)

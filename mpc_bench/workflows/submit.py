@@ -32,7 +32,43 @@ def submit(
     leaderboard: PathLike | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Write the entry for a result, or for several seeds, and return its file. docs/leaderboard.md has the rules."""
+    """Write a leaderboard entry. Nothing is uploaded: you add the file with a pull request.
+
+    docs/leaderboard.md has the rules.
+
+    Args:
+        results: A result on a task's whole test set, or its JSON file. Give several for several training seeds, or for
+            one model for each category.
+        name: The method's name on the leaderboard.
+        authors: One name, or a list of names.
+        extra_data: "none", or the data that the model trained on besides the task's training objects.
+        pretraining: "none", or the pre-trained weights that the model uses.
+        models: "one" if a single model handles all categories, or else "per-category".
+        artifact: Where others can download the predictions or the weights: a URL, "hf:owner/name" or "not hosted". Give
+            one for each result, in the same order. A built-in baseline needs none.
+        artifact_file: Your local copy of each of those files. It is not needed for a result that was scored from a run
+            or from a file of predictions.
+        paper: The URL of the paper.
+        code: The URL of the source code.
+        project: The URL of the project's page.
+        reimplementation: Set this if you are not the method's authors.
+        gflops: The GFLOPs for one sample, if the result does not have them.
+        inputs: Which of "partial", "image" and "camera" the model uses, if the result does not say.
+        leaderboard: The leaderboard's folder. The default is "leaderboard".
+        overwrite: Replace an earlier entry with the same name.
+
+    Returns:
+        The path of the entry's JSON file.
+
+    Example:
+        >>> import mpc_bench
+        >>> result = mpc_bench.evaluate("mirror", "data/modelnet-mpc", "zeroshot")
+        >>> entry = mpc_bench.submit(
+        ...     result, name="Mirror", authors="My lab", extra_data="none", pretraining="none", models="one"
+        ... )
+        >>> entry.name
+        'mirror.json'
+    """
     scored, addresses, files = (
         as_results(results),
         [artifact_address(link) for link in as_list(artifact)],

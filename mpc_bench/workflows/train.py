@@ -52,11 +52,46 @@ def train(
     accept_code_change: bool = False,
     **settings: Any,
 ) -> Path:
-    """Train a built-in network by name, `file.py:name`, or a Module. Returns the run's folder.
+    """Train a network. Call it again with the same arguments to resume from its last checkpoint.
 
-    Further keywords are settings, such as `preset="small"`, `steps=500` or `network={"width": 128}`, and win over those
-    of `config`. Call it again to resume. A Module is trained in place, and ends in eval mode with its best weights.
-    `callback(step, values)` gets every number that is logged.
+    A script needs no `__main__` guard. For multi-GPU training, start the script with `torchrun`.
+
+    A Module is trained in place, and ends in eval mode with its best weights. If training is interrupted, the Module
+    gets its initial weights back. The `seed` setting cannot affect weights that you created before the call, so seed
+    those yourself. Training a Module a second time, or one that contains a run's network, is recorded as fine-tuning.
+
+    Args:
+        model: A built-in network's name, "file.py:name" for your own class, or a Module. The default is the network of
+            `config` or `init`, or else "duinnet".
+        data: The dataset's folder: a built dataset, ShapeNet-ViPC, PCN, ShapeNet-55/34, KITTI, or your own pairs.
+        task: "supervised", "denoise" or "zeroshot". The default is the task of `config` or `init`, or else
+            "supervised".
+        out: The run's folder. The default is a folder under `runs/` that is named after the settings.
+        config: A TOML file of settings, or the name of a built-in one, such as "duinnet/G". Keywords override it.
+        init: A run's folder, or "pretrained", to fine-tune from its weights.
+        callback: A function for your own logger, called as `callback(step, values)`. `values` is a dict with
+            `loss/total`, each `loss/<term>`, `learning_rate` and `seconds`. After a validation, it has the metrics
+            instead, such as `val/cd_l2`, `val/cd_l1` and `val/fscore`.
+        max_steps: Stop at this step, without changing the learning rate schedule. Raise it later to continue.
+        workers: The number of data loader processes. The default is up to 8 with a GPU, and 0 on a CPU.
+        checkpoint_minutes: The time between checkpoints. One is also saved at each validation, and on Ctrl-C or
+            SIGTERM.
+        device: The torch device, such as "cpu" or "cuda:1". The default is CUDA if it is available, or else the CPU.
+        overwrite: If `out` holds a different run, move that run to a subfolder `replaced-N`. The same run is resumed.
+        accept_code_change: Resume even though the network's code now computes something else than before.
+        **settings: Training settings, such as `preset="small"`, `steps=500`, `batch_size=16`, `learning_rate=1e-3`,
+            `seed=1`, `accumulate=2` for gradient accumulation, `clip=1` for gradient clipping, or `augment=True` for
+            data augmentation. The network's own settings go in a dict, as in `network={"width": 128}`.
+            docs/training.md lists them all.
+
+    Returns:
+        The run's folder, for `evaluate`, `load_model` or `complete`.
+
+    Example:
+        >>> import mpc_bench
+        >>> run = mpc_bench.train("pcn", "data/modelnet-mpc", "zeroshot", preset="small", steps=2, batch_size=2)
+        >>> (run / "weights.safetensors").exists()
+        True
     """
     refuse_class(model)
     if isinstance(model, TrainedModel):
@@ -88,9 +123,31 @@ def load_model(
     device: str | torch.device = "cpu",
     accept_code_change: bool = False,
 ) -> TrainedModel:
-    """The network of a run or of "pretrained", with its best weights, in eval mode.
+    """Load a run's network for inference, with its best weights and in eval mode.
 
-    `network` gives your own code, and `model_args` change the network's settings.
+    Args:
+        run: A run's folder, "hf:owner/name" for a run on the Hugging Face Hub, or "pretrained".
+        network: The code of a run that trained your own network, as "file.py:name" or as a Module of the right shape.
+            A stored run never imports code by itself. The folder that `train` has just returned does not need this.
+        model_args: Changes to the network's settings, such as a sampler's number of steps.
+        device: The torch device, such as "cpu" or "cuda:1".
+        accept_code_change: Use a run even though its network's code now computes something else than in training.
+
+    Returns:
+        A Module that is called as `model(partial, image, camera)`, with (B, N, 3) points, (B, 3, H, W) images in [0, 1]
+        and (B, 3, 4) cameras. It returns (B, M, 3) points. Leave out the inputs that the network does not use. Add
+        `is_scan=True` if that camera also captured the partial cloud, and `depth_image=` if you have its depth image.
+
+        `model.network` is the network without this wrapper. The run's `weights.safetensors` loads directly into it,
+        whatever the `normalise` setting was. The one exception is a file of format version 1 with `normalise=partial`,
+        whose keys start with "network.". `load_model` reads those too.
+
+    Example:
+        >>> import mpc_bench
+        >>> model = mpc_bench.load_model("pretrained")
+        >>> sample = mpc_bench.load("data/modelnet-mpc")[0]
+        >>> model(sample["partial"][None], sample["image"][None], sample["camera"][None]).shape
+        torch.Size([1, 2048, 3])
     """
     named = NamedModel(run, model_args or {}, network, accept_code_change)
     return TrainedModel(open_named_run(named, folder_of(run), pick_device(device))).eval()

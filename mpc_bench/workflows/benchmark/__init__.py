@@ -52,13 +52,50 @@ def benchmark(
     accept_code_change: bool = False,
     **settings: Any,
 ) -> list[Result]:
-    """Train and score each model on each task with each seed, and write the tables, reports and figures to `out`.
+    """Train and score each model on each task with each seed, and write the tables, reports and figures.
 
-    A model is a built-in name, `file.py:name`, `__main__:name` in a notebook, a config file or a run's folder. Further
-    keywords are settings, such as `steps=500`. A `sweep`, such as `{"learning_rate": [1e-3, 3e-3]}`, is a grid of
-    settings among which the validation score chooses.
+    Call it again to continue: finished jobs are skipped, and interrupted ones resume. Several processes with the same
+    `out` share the jobs.
 
-    Call it again to go on. If jobs fail, it raises once the rest are done.
+    Args:
+        models: One or more models. A built-in network's name, "file.py:name" or a config file is trained and scored. A
+            run's folder, "pretrained" or a baseline ("input", "mirror" or "retrieval") is only scored. "all" stands for
+            every built-in network and baseline. Each seed needs a new network, so a Module is not accepted: in a
+            notebook, name its class as "__main__:Net".
+        data: The dataset's folder: a built dataset, ShapeNet-ViPC, PCN, ShapeNet-55/34, KITTI, or your own pairs.
+        tasks: One or more of "supervised", "denoise" and "zeroshot". The default is every task of the dataset. With
+            that default, an already trained run skips any task other than its own whose objects or unseen categories
+            it has trained on, and says so. On a task that you name here, such a leak is an error.
+        networks: The code, as "file.py:name", of each stored run in `models` that trained your own network.
+        seeds: The training seeds. The default is seed 0 alone.
+        out: The folder for the runs, results, tables, reports and figures.
+        preset: The network sizes and training schedule: "paper" (the default), or "small" for a CPU.
+        categories: Train and score on only these categories.
+        split: The objects to score: "test", or "val" while you are still choosing a design.
+        limit: Score only this many samples, spread over the objects.
+        metrics: More metrics to compute, as in `evaluate`.
+        sweep: A hyperparameter grid, such as `{"learning_rate": [1e-3, 3e-3]}`. Every combination is trained with the
+            first seed. The one with the best validation score is then trained with the other seeds, and tested.
+        rename: New names for the rows of the tables, such as `{"Net": "Ours"}`.
+        workers: The number of data loader processes. The default is up to 8 with a GPU, and 0 on a CPU.
+        device: The torch device, such as "cpu" or "cuda:1". The default is CUDA if it is available, or else the CPU.
+        overwrite: Redo the jobs whose work in `out` has other settings, data or code. Their old runs are kept.
+        accept_code_change: Use a run even though its network's code now computes something else than in training.
+        **settings: Training settings for every network, as in `train`, such as `steps=500`.
+
+    Returns:
+        The result of each job, for `compare` or `submit`.
+
+    Raises:
+        UserError: If any job fails. The other jobs are finished, and their tables are written, before it is raised.
+
+    Example:
+        >>> import mpc_bench
+        >>> results = mpc_bench.benchmark(
+        ...     ["mirror", "pcn"], "data/modelnet-mpc", "zeroshot", preset="small", steps=2, batch_size=2, limit=2
+        ... )
+        >>> [result.task for result in results]
+        ['zeroshot', 'zeroshot']
     """
     named = [models] if isinstance(models, str | os.PathLike) else list(models)
     if not all(isinstance(model, str | os.PathLike) for model in named):
