@@ -96,7 +96,7 @@ def test_patches_and_neighbourhoods_hold_the_cells_that_they_should():
 
 
 @pytest.mark.parametrize("background", [1.0, 0.0])
-def test_the_truth_lies_in_the_silhouette_and_the_corners_of_space_do_not(data, background):
+def test_the_ground_truth_lies_in_the_silhouette_and_the_corners_of_space_do_not(data, background):
     samples = mpc_bench.load(data)
     batch, complete, _, _ = read_batch(samples, samples.interleaved(4), CPU)
     picture = pictures.from_image(torch.where(batch.image == 1, background, batch.image), batch.camera, 32)
@@ -261,8 +261,8 @@ def plane_before_a_camera(normal):
 @pytest.mark.parametrize(("elevation", "roll"), [(12, 0), (35, 20), (70, -10)])
 def test_the_table_gives_up_and_a_wall_does_not(elevation, roll):
     normal = torch.tensor(turn("xz", (elevation, roll))[:, 1]).float()
-    frames, sureness = table_frames(*plane_before_a_camera(normal), torch.eye(3)[None])
-    assert sureness == 1
+    frames, confidence = table_frames(*plane_before_a_camera(normal), torch.eye(3)[None])
+    assert confidence == 1
     assert (frames[0, :, 1] @ normal > np.cos(np.radians(0.5))).all()
     torch.testing.assert_close(frames @ frames.mT, torch.eye(3).expand_as(frames))
     wall = torch.tensor(turn("x", 90 + elevation / 2)[:, 1]).float()

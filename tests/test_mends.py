@@ -1,4 +1,4 @@
-"""A run from before its network was mended goes on as it was. A new run gets the mend, and is no seed of it."""
+"""A run from before a network's defaults changed keeps its settings. A new run gets the new ones."""
 
 import shutil
 from pathlib import Path
@@ -32,13 +32,13 @@ def old_run():
     return Path("vrcnet")
 
 
-def is_mended(run):
+def has_the_fix(run):
     return read_run(Path(run)).settings.network["rectify_feature"]
 
 
 @pytest.mark.parametrize("model", NETWORKS_BEFORE_MENDS)
 def test_a_new_run_records_each_listed_setting(model):
-    """Or it would be read as one from before the mend."""
+    """Or it would be read as one from before the fix."""
     assert resolve_settings({"model": model}).network.keys() >= NETWORKS_BEFORE_MENDS[model].keys()
 
 
@@ -51,7 +51,7 @@ def test_a_run_of_an_old_recipe_keeps_its_values(model):
     assert like_the_stored(today, today, given) == today
 
 
-def test_the_old_command_keeps_the_old_run_unless_it_asks_for_the_mend(old_run):
+def test_the_old_command_keeps_the_old_run_unless_it_asks_for_the_fix(old_run):
     weights = (old_run / "weights.safetensors").read_bytes()
     run_cli("train --model vrcnet --task zeroshot --out vrcnet", OPTIONS)
     refusal = run_cli(
@@ -61,13 +61,13 @@ def test_the_old_command_keeps_the_old_run_unless_it_asks_for_the_mend(old_run):
     assert (old_run / "weights.safetensors").read_bytes() == weights
 
     child = mpc_bench.train(data="dataset", init=old_run, steps=1, batch_size=4)
-    assert not is_mended(child)
-    assert "rectify" not in child.name  # so that a child from before the mend is found in its folder
+    assert not has_the_fix(child)
+    assert "rectify" not in child.name  # so that a child from before the fix is found in its folder
 
 
 def test_a_new_run_is_no_seed_of_an_old_one(old_run):
     run_cli("train --model vrcnet --task zeroshot --seed 1 --out new", OPTIONS)
-    assert is_mended("new")
+    assert has_the_fix("new")
     run_cli("evaluate --model new --data dataset --out new.json")
     assert "rectify_feature" in run_cli("report vrcnet.json new.json", fails=True)
 
@@ -77,7 +77,7 @@ def test_a_benchmark_takes_up_an_old_run_and_adds_seeds_like_it(old_run):
     command = "benchmark --models vrcnet --tasks zeroshot --seeds 0,1 --out b"
     assert "over 2 seeds" in run_cli(command, OPTIONS)
     assert (run / "weights.safetensors").read_bytes() == (old_run / "weights.safetensors").read_bytes()
-    assert not is_mended("b/runs/vrcnet-zeroshot-seed1")
+    assert not has_the_fix("b/runs/vrcnet-zeroshot-seed1")
     scores = [Result.read(Path(path)).mean.cd_l2 for path in ("vrcnet.json", "b/results/vrcnet-zeroshot-seed0.json")]
     assert scores[1] == pytest.approx(scores[0], rel=1e-3)
 

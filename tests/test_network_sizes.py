@@ -73,6 +73,6 @@ def test_emd_in_parts_finds_how_far_a_square_has_moved(true_points):
     found = [
         msn.emd(moved, blocks.exactly(complete, 1001)),
         cdpnet.emd(moved, complete, parts=4),
-        (moved - vipc.partners(moved, complete, parts=4)).norm(dim=2).mean(),
+        (moved - vipc.emd_matches(moved, complete, parts=4)).norm(dim=2).mean(),
     ]
     assert found == pytest.approx(3 * [0.31], abs=0.015)

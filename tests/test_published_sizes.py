@@ -49,7 +49,7 @@ def test_the_input_and_the_output_have_their_own_sizes(model, partial_points, po
 def test_the_sizes_for_shapenet55_and_pcn_are_those_of_the_authors_configs(points, queries, factors, squared):
     with torch.device("meta"):
         pointr, ada, snowflake, seed, grnet = (network(model, points, 2048, "paper") for model in SEVEN[:5])
-    assert (pointr.queries, len(pointr.fold.grid), pointr.is_thinned) == (queries, 64, False)
+    assert (pointr.queries, len(pointr.fold.grid), pointr.is_subsampled) == (queries, 64, False)
     assert (ada.queries, ada.to_offsets[-1].out_features) == (512, 3 * points // 512)
     assert [stage.factor for stage in snowflake.stages] == factors
     assert [stage.split.weigh[-1].out_features // 64 for stage in seed.stages] == factors

@@ -256,7 +256,7 @@ def test_seed_features_are_mixed_by_inverse_squared_distance():
     torch.testing.assert_close(blocks.interpolated(points, seeds, torch.eye(4)[None], power=2), expected)
 
 
-def test_patches_are_separate_mlps_of_a_grid_point_and_the_code():
+def test_patches_are_separate_mlps_of_a_grid_point_and_the_global_feature():
     patches, code = blocks.Patches(2, 8, 6, 8, random=False), torch.randn(3, 6)
     grid = torch.cartesian_prod(torch.linspace(0, 1, 2), torch.linspace(0, 1, 4))
     for number, ours in enumerate(patches(code).unbind(1)):

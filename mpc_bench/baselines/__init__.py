@@ -1,6 +1,6 @@
-"""The built-in networks, a file for each paper, and the baselines that need no training.
+"""The built-in networks, with one file for each paper, and the baselines that need no training.
 
-Each network is a plain Module, whose constructor's keywords are its settings:
+Each network is a plain `torch.nn.Module`, and its constructor's keyword arguments are its settings::
 
     from mpc_bench.baselines import SnowflakeNet
 
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from mpc_bench.baselines.vrcnet import VRCNet as VRCNet
     from mpc_bench.baselines.xmfnet import XMFNet as XMFNet
 
-# Each network's file and class, which is imported only when it is used. Tables list them in this order.
+#: Each network's name, which is also its file's, and the name of its class. Tables list them in this order.
 NETWORKS = {
     "atlasnet": "AtlasNet",
     "foldingnet": "FoldingNet",
@@ -58,14 +58,28 @@ NETWORKS = {
 
 
 def network_class(name: str) -> Any:
+    """Import the class of a built-in network.
+
+    Args:
+        name: The network's name on the command line, which is a key of `NETWORKS`.
+
+    Returns:
+        Its class, a subclass of `torch.nn.Module`.
+
+    Example:
+        >>> from mpc_bench.baselines import network_class
+        >>> network_class("seedformer").__name__
+        'SeedFormer'
+    """
     if name not in NETWORKS:
         raise unknown("network", name, NETWORKS)
     return getattr(import_module(f"{__name__}.{name}"), NETWORKS[name])
 
 
 def __getattr__(attribute: str) -> Any:
-    for name, title in NETWORKS.items():
-        if title == attribute:
+    """A network is imported only when it is used, so that listing them does not import torch."""
+    for name, class_name in NETWORKS.items():
+        if class_name == attribute:
             return network_class(name)
     raise AttributeError(f"module {__name__!r} has no attribute {attribute!r}")
 

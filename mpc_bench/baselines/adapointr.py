@@ -8,42 +8,61 @@ from torch import Tensor, nn
 from mpc_bench import blocks, chamfer_l1, ops
 from mpc_bench.blocks import Count
 
-NOISE, MOST_NOISE = 0.01, 0.05  # of the denoising queries' centres: the standard deviation, and where it is clipped
+NOISE_STD, MAX_NOISE = 0.01, 0.05  # of the clipped Gaussian noise on the denoising queries' centres
 DENOISING_WEIGHT = 0.5
 
 
 class AdaPoinTr(nn.Module):
-    """PoinTr with adaptive queries, chosen among predicted centres and input points, and a denoising task in training.
+    """AdaPoinTr: PoinTr with adaptive queries from predicted centres and input points, and a denoising task.
 
     Yu et al., "AdaPoinTr: Diverse Point Cloud Completion with Adaptive Geometry-Aware Transformers", TPAMI 2023.
 
+    Call it as `network(partial)`, with (B, N, 3) points. It returns the (B, points, 3) completion. The loss is the
+    Chamfer distance CD-L1 of the centres and of the output, plus half that of the denoised patches.
+
     Args:
-        points: How many points it makes.
+        points: The number of output points.
         width: The channels of a point proxy.
-        heads: Of each attention.
+        heads: The number of attention heads.
         code_width: The size of the global feature.
-        encoder_depth: How many blocks the encoder has.
-        decoder_depth: How many blocks the decoder has.
-        queries: How many centres it chooses, each with a patch. It takes no more than `points`.
-        encoder_points: The encoder reads this many farthest points of a larger input.
-        centers: How many points each of the DGCNN's two levels keeps. The last are the proxies' centres.
-        neighbours: The size of a neighbourhood in the DGCNN.
+        encoder_depth: The number of transformer blocks in the encoder.
+        decoder_depth: The number of transformer blocks in the decoder.
+        queries: The number of selected centres, each with one patch. At most `points` are used. As published, a denser
+            output has larger patches and the same number of queries.
+        encoder_points: A larger input is reduced to this many points for the encoder, by farthest-point sampling.
+        centers: The number of points that each of the DGCNN's two levels keeps. The second are the proxies' centres.
+        neighbours: The k of the DGCNN's kNN graphs.
         proxy_width: The channels of the DGCNN's first edge convolution. Its last has 4 times as many.
-        noisy_queries: How many queries the denoising task adds.
-        position_width: The hidden channels of the position embedding, if not a third of `width`.
-        hidden_width: Those of the proxies' embedding and of the rebuilding head, if not 4 / 3 of `width`.
-        sampling: The rule of farthest-point sampling. The authors' kernel is "pointnet2_ops".
-        first_weights: The "authors", or "ours", which are torch's.
+        noisy_queries: The number of queries that the denoising task adds in training.
+        position_width: The hidden channels of the position embedding. The default is a third of `width`.
+        hidden_width: The hidden channels of the proxies' embedding and of the rebuilding head. The default is 4/3 of
+            `width`.
+        sampling: The variant of farthest-point sampling. "distinct" never picks a point twice, and "pointnet2_ops"
+            reproduces the authors' CUDA kernel.
+        first_weights: The weight initialisation: "authors", or "ours", which is PyTorch's default.
 
     Parts:
-        translator: The `blocks.GeometryAwareTransformer`, which holds the next four and gives all their shapes.
-        translator.proxies: The DGCNN. (B, N, 3) to (B, T, 3) centres and their (B, T, 4 * proxy_width) features.
+        translator: The `blocks.GeometryAwareTransformer`, which holds the next four parts.
+        translator.proxies: The DGCNN, from (B, N, 3) to (B, T, 3) centres and their (B, T, 4 * proxy_width) features.
         translator.encoder: The encoder's blocks, on (B, T, width) point proxies.
         translator.to_code, .to_centers, .to_queries: The query generator.
         translator.decoder: The decoder's blocks, on (B, Q, width).
-        scorer: The query selection. (B, n, 3) candidate centres to (B, n, 1) scores.
-        to_offsets: The rebuilding head. (B, Q, 2 * width), which is each predicted proxy and the maximum of all, to
-            (B, Q, 3 * S) offsets from their centres.
+        scorer: The query selection, from (B, n, 3) candidate centres to (B, n, 1) scores.
+        to_offsets: The rebuilding head. It takes (B, Q, 2 * width), which is each predicted proxy with the maximum over
+            all proxies, and gives (B, Q, 3 * S) offsets from their centres.
+
+    Notes:
+        - The `scorer`, which has 67,072 parameters, gets no gradient. As published, its scores are only used for
+          sorting.
+        - Unlike the authors' training, the config `adapointr/recipe` also applies weight decay to biases and
+          normalisation layers, and keeps the batch norms' momentum at 0.1.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench.baselines import AdaPoinTr
+        >>> network = AdaPoinTr(points=256, width=24, code_width=32, encoder_depth=1, decoder_depth=1, queries=32)
+        >>> network(torch.rand(2, 256, 3) - 0.5).shape
+        torch.Size([2, 256, 3])
     """
 
     presets = {
@@ -111,7 +130,7 @@ class AdaPoinTr(nn.Module):
             bias=True,
             eps=1e-6,
         )
-        # As published, its scores only feed a sort, so it keeps its random first weights.
+        # As published, its scores are only used for sorting, so it keeps its random initial weights.
         self.scorer = blocks.mlp(3, hidden // 2, hidden // 2, 1, bias=False, norm=False, activation=nn.GELU)
         self.scorer.requires_grad_(False)
         patch_points = math.ceil(points / self.queries)
@@ -121,7 +140,7 @@ class AdaPoinTr(nn.Module):
             blocks.start_normal(self.scorer, deviation=0.02)
 
     def select_queries(self, predicted: Tensor, partial: Tensor) -> Tensor:
-        """(B, queries, 3): the best-scored of the query bank, the predicted centres and half as many input points."""
+        """The (B, queries, 3) best-scored centres of the query bank, which holds predicted centres and input points."""
         of_partial = blocks.farthest(partial, math.ceil(self.queries / 2), sampling=self.sampling)
         bank = torch.cat([predicted, of_partial], dim=1)
         with blocks.full_precision(bank):
@@ -134,7 +153,7 @@ class AdaPoinTr(nn.Module):
         return centers[:, :, None] + offsets.unflatten(2, (-1, 3))
 
     def to_cloud(self, patches: Tensor) -> Tensor:
-        """A surplus is cut from each patch in turn. In the scorer's order, whole ones would all go from one side."""
+        """Interleaves the patches, so that dropping surplus points thins every patch and leaves no hole."""
         return patches.transpose(1, 2).flatten(1, 2)[:, : self.points]
 
     def forward(self, partial: Tensor) -> Tensor:
@@ -144,11 +163,11 @@ class AdaPoinTr(nn.Module):
         return self.to_cloud(self.rebuild(centers, proxies))
 
     def loss(self, partial: Tensor, complete: Tensor) -> dict[str, Tensor]:
-        """As `forward`, with more queries at noisy input points, whose patches must be the ground truth around them."""
+        """The denoising task adds queries at noisy input points. Their patches must match the nearby ground truth."""
         predicted, global_feature, memory, memory_centers = self.translator.encode(partial)
         centers = self.select_queries(predicted, partial)
         noisy = blocks.farthest(partial, self.noisy_queries, sampling=self.sampling)
-        noisy = noisy + (NOISE * torch.randn_like(noisy)).clamp(-MOST_NOISE, MOST_NOISE)
+        noisy = noisy + (NOISE_STD * torch.randn_like(noisy)).clamp(-MAX_NOISE, MAX_NOISE)
         all_centers = torch.cat([centers, noisy], dim=1)
         proxies = self.translator.decode(all_centers, global_feature, memory, memory_centers, masked=noisy.shape[1])
         dense, denoised = self.rebuild(all_centers, proxies).split([centers.shape[1], noisy.shape[1]], dim=1)

@@ -1,4 +1,4 @@
-"""AtlasNet (Groueix et al., CVPR 2018), as TopNet's authors run it for completion."""
+"""AtlasNet (Groueix et al., CVPR 2018), in the version for completion by TopNet's authors."""
 
 import math
 
@@ -9,21 +9,38 @@ from mpc_bench.blocks import Count
 
 
 class AtlasNet(nn.Module):
-    """A PointNet gives a global feature, by which each of several MLPs bends a square into a patch of the surface.
+    """AtlasNet: a PointNet encodes the input, and each of several MLPs deforms a 2D square into a surface patch.
 
-    Groueix et al., "A Papier-Mâché Approach to Learning 3D Surface Generation", CVPR 2018.
+    Groueix et al., "A Papier-Mâché Approach to Learning 3D Surface Generation", CVPR 2018. This is the version for
+    completion in lynetcha/completion3d.
+
+    Call it as `network(partial)`, with (B, N, 3) points. It returns the (B, points, 3) completion. The loss is the
+    Chamfer distance CD-L2. Its batch normalisation needs at least 2 samples per batch in training.
 
     Args:
-        points: How many points it makes.
-        width: The channels of the encoder's first layer. The second has twice as many.
+        points: The number of output points.
+        width: The channels of the encoder's first layer. The second layer has twice as many.
         code_width: The size of the global feature.
-        encoder_points: A larger input is thinned to this many by farthest-point sampling.
-        patches: How many squares it bends, each with its own weights.
-        patch_width: The channels of a patch's first layer, at least 8. Each later layer has half as many.
+        encoder_points: A larger input is reduced to this many points for the encoder, by farthest-point sampling.
+        patches: The number of surface patches. Each has its own MLP.
+        patch_width: The channels of the first layer of a patch's MLP, at least 8. Each later layer has half as many.
 
     Parts:
-        encoder: (B, N, 3) to the (B, code_width) global feature.
-        patches: The decoder, from that to (B, patches, points of each, 3).
+        encoder: The PointNet, from (B, N, 3) points to the (B, code_width) global feature.
+        patches: The decoder, from the global feature to (B, patches, points per patch, 3).
+
+    Notes:
+        - A patch's grid is not always square, because four squares cannot have 2,048 points. The grids are 16 x 32 for
+          2,048 points. For 8,192 and 16,384 points we chose 32 x 64 and 64 x 64.
+        - The weights on the 2D grid's coordinates are initialised with values of up to 2.5, so that the feature beside
+          them does not dominate.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench.baselines import AtlasNet
+        >>> network = AtlasNet(points=256, width=8, code_width=32, patch_width=16)
+        >>> network(torch.rand(2, 256, 3) - 0.5).shape
+        torch.Size([2, 256, 3])
     """
 
     presets = {"small": {"network": {"width": 32, "code_width": 256, "encoder_points": 256, "patch_width": 64}}}

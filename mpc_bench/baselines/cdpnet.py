@@ -13,9 +13,9 @@ from mpc_bench.blocks import Count
 
 GRAPH_NEIGHBOURS = 4  # in a patch generator's kNN graph
 STYLE_GENERATORS = 3  # in each patch generator
-ALPHAS = {0: 1.0, 50 / 150: 0.5}  # the coarse cloud's weight, by the progress at which each starts
+ALPHAS = {0: 1.0, 50 / 150: 0.5}  # the coarse cloud's loss weight, from each fraction of the training on
 ETA, LAMBDA, XI = 0.1, 0.1, 0.01
-AUCTION_POINTS = 2048  # an output with more than this, and than its input, is paired in parts
+EMD_PART_POINTS = 2048  # the EMD of a denser output is computed in parts of this size, or of the input's if larger
 
 
 class CoarseDecoder(nn.Module):
@@ -49,20 +49,20 @@ class PatchSegmentation(nn.Module):
         super().__init__()
         self.classify = blocks.mlp(3, width // 4, width // 2, patches)
         norm = blocks.PointNorm(width)
-        nn.init.uniform_(norm.bias, -1, 1)  # or every ReLU's plane would pass through the centre
+        nn.init.uniform_(norm.bias, -1, 1)  # otherwise every ReLU's boundary would pass through the centre
         self.describe = nn.Sequential(nn.Linear(3, width, bias=False), norm, nn.ReLU())
 
     def forward(self, coarse: Tensor) -> tuple[Tensor, Tensor]:
         log_probabilities = self.classify(coarse).transpose(1, 2).log_softmax(dim=1, dtype=torch.float32)  # (B, M, N)
         patches, count = log_probabilities.shape[1:]
-        # Eq. 1 as a weighted mean. In logarithms it stays finite for a patch that no point is likely to join.
+        # Eq. 1 as a weighted mean. Log-probabilities keep it finite for a patch that no point is likely to join.
         key_points = (log_probabilities.softmax(dim=2)[..., None] * coarse[:, None]).sum(dim=2)
         members = log_probabilities.argmax(dim=1, keepdim=True) == torch.arange(patches, device=coarse.device)[:, None]
         return key_points, (members * (patches / count)) @ self.describe(coarse)  # sums, in units of an average patch
 
 
 class DGCNN(nn.Module):
-    """(B, N, 3) to (B, N, 4 * width), on a graph that each layer finds anew among its features (Wang et al. 2019)."""
+    """(B, N, 3) to (B, N, 4 * width), with a new kNN graph in feature space for each layer (Wang et al. 2019)."""
 
     def __init__(self, width: int, neighbours: int) -> None:
         super().__init__()
@@ -138,7 +138,7 @@ class StyleGenerator(nn.Module):
 class MultiPatchGenerator(nn.Module):
     """Figures 2b and 3: (B, M, inputs) patch features and a (B, width) style code to (B, M, points, 3).
 
-    The M patch generators have their own weights, and run side by side.
+    The M patch generators have their own weights, and run as one batched matrix product.
 
     Parts:
         expand: The fully connected layers that give each patch a local space of points.
@@ -187,34 +187,62 @@ def rmse(errors: Tensor) -> Tensor:
 
 
 class CDPNet(nn.Module):
-    """Phase I makes a coarse cloud from the image and cuts it into patches. Phase II makes each dense, by the input.
+    """CDPNet: phase I makes a coarse cloud from the image and segments it. Phase II makes each patch dense.
 
-    Du et al., "CDPNet: Cross-Modal Dual Phases Network for Point Cloud Completion", AAAI 2024. The paper gives no
-    widths, and mpc-bench's docs/cdpnet.md lists our choices.
+    Du et al., "CDPNet: Cross-Modal Dual Phases Network for Point Cloud Completion", AAAI 2024. We found no public code,
+    and the paper gives no widths. The notes list our choices.
+
+    Call it as `network(partial, image)`, with (B, N, 3) points and (B, 3, H, W) images from 0 to 1. It returns the
+    (B, points, 3) completion. The image may be None if `dual_phases` is false. The loss is Eqs. 6 to 8: the earth
+    mover's distance (EMD) of the dense and the coarse cloud, the Chamfer distance CD-L1 of the key points, a
+    consistency term and the expansion penalty. Its batch normalisation needs at least 2 samples per batch in training.
 
     Args:
-        points: How many points it makes.
-        patches: M, the number of patches and of their generators (Table 3).
-        dual_phases: Whether it has phase I (Table 4). Without it there is one patch, and the image is not read.
-        patch_generator: Whether the patches come from the multi-patch generator, and not from MLPs (Table 4).
-        fusion: Whether feature fusion gives that generator a style code (Table 4).
-        merge_input: Whether the output is the farthest points of the input and the dense cloud, and not the latter.
-        width: The channels of the image features, patch features and style code: a multiple of 16, at least 32.
-        image_size: The side to which images are resized, at least 32.
-        image_weights: ResNet-18 weights for the image encoder to start from: "imagenet", "hf:owner/name" or a file.
-        encoder_points: DGCNN sees at most this many of the input, chosen by farthest-point sampling.
-        neighbours: The k of DGCNN's graphs.
-        emd_rounds: The rounds of the auction that pairs points for the loss.
+        points: The number of output points. For a denser output each generator makes more, and the coarse cloud stays
+            at 1,024.
+        patches: M, the number of patches and of patch generators (Table 3).
+        dual_phases: Whether it has phase I (Table 4). Without it there is one patch, and the image is not used.
+        patch_generator: Whether the patches come from the multi-patch generator or from plain MLPs (Table 4).
+        fusion: Whether feature fusion gives the generator a style code (Table 4).
+        merge_input: If true, the output is a farthest-point sample of the input and the dense cloud. If false, it is
+            the dense cloud.
+        width: The channels of the image features, patch features and style code. It is a multiple of 16, and at least
+            32.
+        image_size: Images are resized to this height and width, which is at least 32.
+        image_weights: Pretrained ResNet-18 weights that a new run starts from: "imagenet", "hf:owner/name" or a file.
+            With None, it starts from random weights.
+        encoder_points: A larger input is reduced to this many points for the encoder, by farthest-point sampling.
+        neighbours: The k of the DGCNN's kNN graphs.
+        emd_rounds: The number of iterations of the auction algorithm, which approximates the EMD.
         generator_width: The channels of the style generators, at least 8.
 
     Parts:
-        image_encoder: (B, 3, H, W) to F^I, (B, width, h, w).
-        coarse_decoder: F^I to the coarse cloud C, (B, 1024, 3).
-        segmentation: C to the key points Y, (B, M, 3), and the (B, M, width) patch features.
-        point_encoder: DGCNN, (B, N, 3) to F^P, (B, N, 4 * width).
-        fusion: F^I as (B, h * w, width) tokens, and F^P, to the style code F^S, (B, width).
-        norm: A batch norm of the patch features, each beside the maximum of F^P, as (B, M * 5 * width).
-        generators: Those as (B, M, 5 * width), and F^S, to the (B, M, points of each, 3) patches of the dense cloud D.
+        image_encoder: ResNet-18, from the image to F^I, (B, width, h, w).
+        coarse_decoder: From F^I to the coarse cloud C, (B, 1024, 3).
+        segmentation: From C to the key points Y, (B, M, 3), and the (B, M, width) patch features.
+        point_encoder: The DGCNN, from (B, N, 3) to F^P, (B, N, 4 * width).
+        fusion: From F^I, as (B, h * w, width) tokens, and F^P to the style code F^S, (B, width).
+        norm: A batch norm of the patch features, each concatenated with the max-pooled F^P, as (B, M * 5 * width).
+        generators: From those features, as (B, M, 5 * width), and F^S to the (B, M, points per patch, 3) patches of the
+            dense cloud D.
+
+    Notes:
+        - The image encoder is DuInNet's. Its features are pooled to one latent vector before the transposed
+          convolutions.
+        - The coarse cloud's target is a farthest-point sample of the ground truth.
+        - A key point's weights are normalised over the points, so it is a weighted mean. An empty patch has zero
+          features.
+        - A patch generator expands to 16 channels per point, builds its kNN graph on the first three, and has three
+          adaptive instance norm (AdaIN) layers of 128 channels. Each normalises over one patch of one sample.
+        - The expansion penalty sums the spanning-tree edges that are longer than 1.5 times their patch's mean. It has
+          its exact gradient, whereas MSN uses the gradient of the squared length at one end of the edge.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench.baselines import CDPNet
+        >>> network = CDPNet(points=256, patches=2, width=32, image_size=32, neighbours=4, generator_width=8)
+        >>> network(torch.rand(2, 256, 3) - 0.5, torch.rand(2, 3, 32, 32)).shape
+        torch.Size([2, 256, 3])
     """
 
     smallest_batch = 2  # the patch features are normalised over the batch
@@ -279,7 +307,7 @@ class CDPNet(nn.Module):
             self.image_encoder.load_pretrained(self.image_weights)
 
     def generate(self, partial: Tensor, image: Tensor | None) -> tuple[Tensor, Tensor | None, Tensor | None]:
-        """The patches of the dense cloud D; and, with phase I, the coarse cloud C and the key points Y."""
+        """The patches of the dense cloud D, the coarse cloud C and the key points Y. C and Y need phase I."""
         point_features = self.point_encoder(blocks.farthest(partial, self.encoder_points))  # F^P
         geometry = blocks.max_over_neighbours(point_features[:, None])  # (B, 1, 4 * width)
         if not self.dual_phases:
@@ -297,14 +325,14 @@ class CDPNet(nn.Module):
         return ops.merge(partial, dense, count=self.points) if self.merge_input else dense
 
     def emd(self, cloud: Tensor, target: Tensor, parts: int = 1) -> Tensor:
-        target = blocks.exactly(target, cloud.shape[1])  # an auction pairs clouds of one size
+        target = blocks.exactly(target, cloud.shape[1])  # EMD needs clouds of equal size
         return blocks.auction_emd(cloud, target, rounds=self.emd_rounds, parts=parts).mean()
 
     def loss(self, partial: Tensor, image: Tensor | None, complete: Tensor, progress: Tensor) -> dict[str, Tensor]:
         """Eqs. 6 to 8."""
         patches, coarse, key_points = self.generate(partial, image)
         dense = patches.flatten(1, 2)[:, : self.points]
-        parts = math.ceil(self.points / max(AUCTION_POINTS, partial.shape[1]))
+        parts = math.ceil(self.points / max(EMD_PART_POINTS, partial.shape[1]))
         terms = {"dense": self.emd(dense, complete, parts)}
         if coarse is None or key_points is None:
             return terms

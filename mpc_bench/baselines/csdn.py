@@ -9,12 +9,12 @@ from torch.nn import functional
 from mpc_bench import blocks, chamfer, ops
 from mpc_bench.blocks import Count
 
-# The published steps 1,000, 3,000 and 5,000, as progress through the 300,000 of the `paper` schedule on ModelNet-MPC.
+# The published steps 1,000, 3,000 and 5,000, as fractions of the 300,000 of the `paper` schedule on ModelNet-MPC.
 OUTPUT_WEIGHTS = {0: 0.01, 1 / 300: 0.1, 1 / 100: 1.0, 1 / 60: 2.0}
 
 
 class DualRefinement(nn.Module):
-    """Moves each point of the (B, N, 3) coarse cloud by what its neighbours and its (B, N, C) pixel's features say.
+    """Predicts an offset for each of the (B, N, 3) coarse points from its neighbours and (B, N, C) image features.
 
     Parts:
         local: The local refinement unit, on the (B, N, 2 k, 6) edges to neighbours in the partial and the coarse cloud.
@@ -42,27 +42,52 @@ class DualRefinement(nn.Module):
 
 
 class CSDN(nn.Module):
-    """Shape fusion folds patches in the style of the image. Dual refinement then moves their points and the input's.
+    """CSDN: shape fusion folds patches in the style of the image, and dual refinement corrects the coarse cloud.
 
     Zhu et al., "CSDN: Cross-modal Shape-transfer Dual-refinement Network for Point Cloud Completion", TVCG 2023. It is
-    built as the paper describes it, and mpc-bench's docs/zoo.md lists where the released code is not.
+    built as the paper describes it, and the notes list where the released code differs.
+
+    Call it as `network(partial, image, camera)`, with (B, N, 3) points, (B, 3, H, W) images from 0 to 1 and (B, 3, 4)
+    camera matrices. It returns the (B, points, 3) completion. `generate` also returns the folded patches. The loss is
+    the Chamfer distance CD-L2 of the patches and of the output. The output's weight starts at 0.01, and becomes 0.1, 1
+    and 2 after 1/300, 1/100 and 1/60 of the training.
 
     Args:
-        points: How many points it makes.
+        points: The number of output points. A denser output has larger patches, which is our choice.
         width: The channels of the point encoder's first layers.
         code_width: The size of the global feature, at least 8. The patches' first layer has 2 channels more.
-        image_width: The channels of the image encoder's first layer. Its last has 32 times as many.
-        image_size: The side to which images are resized, at least 32.
-        patches: How many patches it folds, each with its own weights.
-        refiner_width: The channels that each unit of the dual refinement gives, at least 16.
-        neighbours: How many neighbours a coarse point has in the input, and as many again in the coarse cloud.
+        image_width: The channels of the image encoder's first layer. Its last layer has 32 times as many.
+        image_size: Images are resized to this height and width, which is at least 32.
+        patches: The number of folded patches. Each has its own MLP.
+        refiner_width: The output channels of each unit of the dual refinement, at least 16.
+        neighbours: The number of neighbours that a coarse point has in the input. It has as many again in the coarse
+            cloud.
 
     Parts:
-        point_encoder: (B, N, 3) to the (B, code_width) global feature.
-        pyramid: The image encoder, (B, 3, H, W) to four (B, C, h, w) maps.
-        to_style: The last map's (B, C) mean to the (B, patches.style_width) shifts and scales of the paper's IPAdaIN.
-        patches: Shape fusion, from the global feature and that style to (B, patches, points of each, 3).
-        refiner: Dual refinement, from the coarse cloud, the input and the coarse points' pixels to (B, points, 3).
+        point_encoder: The PointNet, from (B, N, 3) points to the (B, code_width) global feature.
+        pyramid: The image encoder, from the image to four (B, C, h, w) feature maps.
+        to_style: From the last map's (B, C) mean to the (B, patches.style_width) shifts and scales of IPAdaIN.
+        patches: Shape fusion, from the global feature and that style to (B, patches, points per patch, 3).
+        refiner: Dual refinement, from the coarse cloud, the input and the image features at the coarse points to
+            (B, points, 3).
+
+    Notes:
+        - In the released code, the first instance norm erases the global feature, so the patches ignore the input
+          cloud. Here the global feature is added after that norm.
+        - The released code trains the coarse cloud and scores the refined one, so its refiner never learns. Here the
+          loss has both.
+        - The released code projects without the camera's distance, so most points miss the image, and it rounds the
+          bilinear weights to 0 or 1. Here the lookup is bilinear and differentiable, with the sample's own camera.
+        - The image encoder has no normalisation layers, so it uses He initialisation. The style's scales start near 1.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench.baselines import CSDN
+        >>> network = CSDN(points=256, width=8, code_width=16, image_width=2, image_size=32, refiner_width=16)
+        >>> partial, image = torch.rand(2, 256, 3) - 0.5, torch.rand(2, 3, 32, 32)
+        >>> camera = torch.tensor([[32.0, 0, -16, 48], [0, -32, -16, 48], [0, 0, -1, 3]]).repeat(2, 1, 1)
+        >>> network(partial, image, camera).shape
+        torch.Size([2, 256, 3])
     """
 
     presets = {
@@ -102,7 +127,7 @@ class CSDN(nn.Module):
         self.refiner = DualRefinement(refiner_width, sum(self.pyramid.channels), neighbours)
 
     def generate(self, partial: Tensor, image: Tensor, camera: Tensor) -> tuple[Tensor, Tensor]:
-        """The patches' points, and the output."""
+        """The points of the folded patches, and the output."""
         maps = self.pyramid(image)
         style = self.to_style(maps[-1].mean(dim=(2, 3)))
         folded = self.patches(self.point_encoder(partial), style).flatten(1, 2)

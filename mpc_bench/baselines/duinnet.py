@@ -41,39 +41,62 @@ class DualFeatureInteractorPath(nn.Module):
         self.last = blocks.Attention(width, heads)  # CA2
 
     def forward(self, own: Tensor, other: Tensor | None) -> Tensor:
-        """With no `other` modality, as in models A and B of Table VI, CA1 is self-attention too."""
+        """Without an `other` modality, as in models A and B of Table VI, CA1 is also self-attention."""
         tokens = self.first(own, own if other is None else other)
         tokens = self.middle(tokens, tokens)
         return self.last(tokens, own)
 
 
 class DuInNet(nn.Module):
-    """A point path and an image path attend to each other's features, and each then generates points in blocks.
+    """DuInNet: a point path and an image path attend to each other's features, and each generates points in blocks.
 
-    Liu et al., "DuInNet: Dual-Modality Feature Interaction for Point Cloud Completion", arXiv 2407.07374, 2024.
+    Liu et al., "DuInNet: Dual-Modality Feature Interaction for Point Cloud Completion", arXiv 2407.07374, 2024. We
+    found no public code. The notes list our choices where the paper is silent.
+
+    Call it as `network(partial, image)`, with (B, N, 3) points and (B, 3, H, W) images from 0 to 1. It returns the
+    (B, points, 3) completion. The image may be None if `inputs` is "points". `generate` returns the generated points
+    before they are merged with the input. The loss is the Chamfer distance CD-L1 of the generated and the merged cloud
+    (Eq. 8).
 
     Args:
-        points: How many points it makes.
-        inputs: Which encoders it has, for the ablations of Table VI.
-        image_blocks: N_img, the generator's blocks on the image path. A path with none is not built.
-        point_blocks: N_pc, those on the point path.
-        merge_input: Whether the output is sampled from the partial and the generated points together (Eq. 7).
-        width: C, the channels of both modalities' features.
-        heads: Of each attention layer.
-        image_size: The side that images are resized to.
-        image_weights: ResNet-18 weights that a new run starts from: "imagenet", "hf:owner/name" or a file.
-        centers: How many points each set abstraction keeps.
-        neighbours: The k of the point cloud encoder's neighbourhoods.
-        hidden_width: The channels of the generator's LBR1 to LBR3.
-        map_width: Those of LBR4 and LBR5.
-        weight_width: Those of LBR6.
+        points: The number of output points. The paper has only 2,048. For more, each block makes more, and the encoders
+            stay the same.
+        inputs: The modalities that it encodes: "both", or "image" or "points" for the ablations of Table VI.
+        image_blocks: N_img, the number of generator blocks on the image path. A path with none is not built.
+        point_blocks: N_pc, the number of generator blocks on the point path.
+        merge_input: Whether the output is a farthest-point sample of the input and the generated points (Eq. 7).
+        width: C, the channels of both modalities' features, a multiple of 16.
+        heads: The number of attention heads.
+        image_size: Images are resized to this height and width, which is at least 32.
+        image_weights: Pretrained ResNet-18 weights that a new run starts from: "imagenet", "hf:owner/name" or a file.
+            With None, it starts from random weights.
+        centers: The number of points that each of the two set abstractions keeps.
+        neighbours: The k of the point cloud encoder's kNN neighbourhoods.
+        hidden_width: The channels of the generator's layers LBR1 to LBR3.
+        map_width: The channels of LBR4 and LBR5.
+        weight_width: The channels of LBR6.
 
     Parts:
-        image_encoder: ResNet-18, (B, 3, H, W) to (B, width, h, w). None if `inputs` is "points".
-        point_encoder: (B, N, 3) to (B, T, width). None if `inputs` is "image".
-        interactor: The dual feature interactor, with the paths "points" and "image". Each takes its own
-            (B, T, width) features and the other's (B, S, width), and gives (B, T, width).
-        generator: The adaptive point generator, with the same paths. Each takes (B, T, width) to (B, M, 3).
+        image_encoder: ResNet-18, from the image to (B, width, h, w). It is None if `inputs` is "points".
+        point_encoder: From (B, N, 3) to (B, T, width). It is None if `inputs` is "image".
+        interactor: The dual feature interactor, with the paths "points" and "image". Each takes its own (B, T, width)
+            features and the other's (B, S, width), and gives (B, T, width).
+        generator: The adaptive point generator, with the same paths. Each maps (B, T, width) to (B, M, 3).
+
+    Notes:
+        - A set abstraction has two layers, and the first is half as wide. A Point Transformer layer works in a residual
+          bottleneck of 64 channels.
+        - Attention divides by the square root of C, as in Eq. 2, and has no output projection. It uses layer norms, and
+          its feed-forward layer is twice as wide.
+        - The generator's blocks run as one batched matrix product. A bias that a norm or a softmax cancels is left out.
+        - The loss's gradient is 0 where a distance is 0, as it is for the merged input points.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench.baselines import DuInNet
+        >>> network = DuInNet(points=256, width=16, image_size=32, centers=(32, 16), hidden_width=16)
+        >>> network(torch.rand(2, 256, 3) - 0.5, torch.rand(2, 3, 32, 32)).shape
+        torch.Size([2, 256, 3])
     """
 
     @staticmethod
@@ -136,7 +159,7 @@ class DuInNet(nn.Module):
             self.image_encoder.load_pretrained(self.image_weights)
 
     def generate(self, partial: Tensor, image: Tensor | None = None) -> Tensor:
-        """P_gen1 of Eq. 6."""
+        """The (B, points, 3) generated cloud, which is P_gen1 of Eq. 6."""
         features = {}
         if self.point_encoder is not None:
             features["points"] = self.point_encoder(partial)

@@ -14,14 +14,14 @@ FUSION_NORM_EPS = 1e-6
 
 
 def instance_norm(edges: Tensor) -> Tensor:
-    """Of (B, N, k, C). With the channels last, torch's norms on a CPU lose the variance's digits."""
+    """Instance normalisation of (B, N, k, C). On a CPU, torch's own loses precision with the channels last."""
     edges = edges.to(torch.promote_types(edges.dtype, torch.float32))
     centred = edges - edges.mean(dim=(1, 2), keepdim=True)
     return centred * (centred.square().mean(dim=(1, 2), keepdim=True) + 1e-5).rsqrt()
 
 
 class PointTokenizerStage(nn.Module):
-    """Farthest-point sampling and a ball query: from points and their features to fewer centres and theirs."""
+    """Farthest-point sampling, a ball query and an MLP, which give fewer points with new features."""
 
     def __init__(
         self,
@@ -34,7 +34,7 @@ class PointTokenizerStage(nn.Module):
     ) -> None:
         super().__init__()
         self.centers, self.radius, self.neighbours, self.sampling = centers, radius, neighbours, sampling
-        # A norm follows each of them, directly or after the next, and would cancel a bias.
+        # The instance norms that follow these layers would cancel their biases.
         self.first = nn.Linear(3 + inputs, width, bias=False)
         self.second = nn.Linear(width, width, bias=False)
         self.third = nn.Linear(2 * width, 2 * width, bias=False)
@@ -53,42 +53,60 @@ class PointTokenizerStage(nn.Module):
 
 
 def gram_loss(one: Tensor, other: Tensor) -> Tensor:
-    """The mean squared difference of the (width, width) Gram matrices, over the number of values in a sample."""
+    """The mean squared difference of the (width, width) Gram matrices, divided by the size of a sample."""
     one, other = one.float(), other.float()
     return functional.mse_loss(one.mT @ one, other.mT @ other) / one[0].numel()
 
 
 class EGIInet(nn.Module):
-    """One transformer encodes both modalities, and a feature transfer loss on Gram matrices links them.
+    """EGIInet: one transformer encodes both modalities, and a feature transfer loss on Gram matrices aligns them.
 
     Xu et al., "Explicitly Guided Information Interaction Network for Cross-modal Point Cloud Completion", ECCV 2024.
 
+    Call it as `network(partial, image)`, with (B, N, 3) points and (B, 3, H, W) images from 0 to 1. It returns the
+    (B, points, 3) completion. As published, half of the output is a farthest-point sample of the input. A denser output
+    holds the whole input, and the rest is generated. The loss is the Chamfer distance CD-L1, plus 0.01 times the
+    feature transfer loss.
+
     Args:
-        points: How many points it makes.
-        branches: Of the decoder. Each has its own weights.
+        points: The number of output points.
+        branches: The number of branches in the decoder. Each has its own weights.
         hidden_width: The channels of a branch's hidden layers.
-        weight_width: Those of the layer from which a branch weighs the tokens.
-        width: The channels of a token.
-        heads: Of each attention layer.
-        depth: How many transformer blocks the modalities share.
-        image_size: The side that images are resized to.
-        side: The image's side in patches. Either modality has T = side ** 2 tokens.
-        radius: Of the point tokenizer's ball queries.
-        neighbours: The most points in a ball.
-        block_eps: Of the transformer blocks' layer norms.
-        sampling: The rule of farthest-point sampling. The authors' kernel is "pointnet2_batch".
-        first_weights: The "authors", or "ours", which are those of plain linear layers in the fusion too.
-        partial_points: How many its input has, if not as many. It needs one for each image patch.
+        weight_width: The channels of the layer from which a branch computes its attention weights over the tokens.
+        width: The channels of a token. It is a multiple of 4, and at least 16.
+        heads: The number of attention heads.
+        depth: The number of transformer blocks, which both modalities share. At least 2.
+        image_size: Images are resized to this height and width, which is at least 32.
+        side: The number of patches along the image's side. Each modality has T = side * side tokens.
+        radius: The radius of the point tokenizer's ball queries.
+        neighbours: The largest number of points in a ball query.
+        block_eps: The epsilon of the transformer blocks' layer norms.
+        sampling: The variant of farthest-point sampling. "distinct" never picks a point twice, and "pointnet2_batch"
+            reproduces the authors' CUDA kernel.
+        first_weights: The weight initialisation: "authors", or "ours", which initialises the fusion as plain linear
+            layers.
+        partial_points: The number of input points. The default is `points`. It must be at least T.
 
     Parts:
-        groupings, to_point_tokens: The point tokenizer: three stages, down to T centres, and a linear layer.
-        to_image_tokens: The image tokenizer, (B, 3, image_size, image_size) to (B, width, side, side).
-        to_positions: The centres' position embedding, (B, T, 3) to (B, T, width).
+        groupings, to_point_tokens: The point tokenizer, which is three stages down to T centres, and a linear layer.
+        to_image_tokens: The image tokenizer, from (B, 3, image_size, image_size) to (B, width, side, side).
+        to_positions: The centres' position embedding, from (B, T, 3) to (B, T, width).
         blocks: Transformer blocks on (B, T, width). The first two thirds are the shared feature extractor (SFE), and
             the others are the shared feature transfer network (SFTnet).
-        point_norm, image_norm, fusion: A norm for each modality, and cross attention from (B, T, width) queries, keys
-            and values to (B, T, width).
-        decoder: XMFNet's, from (B, T, width) features and the partial to (B, points, 3).
+        point_norm, image_norm, fusion: A layer norm for each modality, and cross-attention from (B, T, width) queries,
+            keys and values to (B, T, width).
+        decoder: XMFNet's decoder, from (B, T, width) features and the input cloud to (B, points, 3).
+
+    Notes:
+        - As published, only the keys of the fusion come from the image, and the values come from the points. That is
+          why both modalities need the same number of tokens.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench.baselines import EGIInet
+        >>> network = EGIInet(points=256, width=16, heads=2, depth=2, hidden_width=16, image_size=32, side=4)
+        >>> network(torch.rand(2, 256, 3) - 0.5, torch.rand(2, 3, 32, 32)).shape
+        torch.Size([2, 256, 3])
     """
 
     presets = {
@@ -156,7 +174,7 @@ class EGIInet(nn.Module):
         shape = blocks.BlockShape(width, heads, 4 * width, eps=block_eps)
         self.blocks = nn.ModuleList(blocks.EncoderBlock(shape) for _ in range(depth))
         self.point_norm = nn.LayerNorm(width, FUSION_NORM_EPS)
-        self.image_norm = nn.LayerNorm(width, FUSION_NORM_EPS, bias=False)  # of keys, so a softmax cancels a bias
+        self.image_norm = nn.LayerNorm(width, FUSION_NORM_EPS, bias=False)  # the softmax would cancel the keys' bias
         self.fusion = blocks.NormedAttention(width, heads)
         self.decoder = blocks.BranchDecoder(
             width,
@@ -180,7 +198,7 @@ class EGIInet(nn.Module):
         return outputs[2 * len(outputs) // 3 - 1], tokens
 
     def encode(self, partial: Tensor, image: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The extracted and the transferred features of the points, and then those of the image."""
+        """The points' features after the SFE and after the SFTnet, followed by the image's."""
         centers = features = partial
         for stage in self.groupings:
             centers, features = stage(centers, features)

@@ -10,26 +10,26 @@ from torch import Tensor, nn
 from mpc_bench import blocks, chamfer, ops
 from mpc_bench.blocks import Count, cells
 
-COARSEST = 4  # voxels along the edge. At 2, torch's CPU convolution gives wrong gradients in bfloat16.
-SAMPLED_LEVELS = 3
-EMPTY = 1e-6
-MOST_CHILDREN = 8
+COARSEST = 4  # the lowest resolution. At 2, torch's CPU convolution gives wrong gradients in bfloat16.
+SAMPLED_LEVELS = 3  # the feature volumes that Cubic Feature Sampling reads
+EMPTY = 1e-6  # a cube whose weights sum to no more than this gives no point
+MAX_CHILDREN = 8
 
 # Where the grid's values lie. The authors' are at "vertices", from -1 to 1 - 2 / side, so that one is at the origin.
-# Beyond them features are zero, and an input's rows of zeros are padding. With "cells" they lie half a step further,
-# features are those of the nearest wall, and every row is a point.
+# Features outside the grid are zero, and all-zero rows of the input are padding. With "cells" the values lie half a
+# voxel further, features outside the grid are those at its boundary, and every row is a point.
 Lattice = Literal["vertices", "cells"]
 
 
 def is_point(partial: Tensor, lattice: Lattice) -> Tensor:
-    """(B, N). The authors know padding by the sum of its coordinates."""
+    """A (B, N) mask that is false for padding. For the authors, that is any row whose coordinates sum to 0."""
     if lattice == "cells":
         return torch.ones_like(partial[..., 0], dtype=torch.bool)
     return partial.sum(dim=2) != 0
 
 
 class Gridding(nn.Module):
-    """Shares each point among the 8 voxels about it. The grid covers -1 to 1, and a point outside goes to its wall."""
+    """Spreads each point over its 8 nearest voxels with trilinear weights. Points are clamped to the grid, -1 to 1."""
 
     def __init__(self, side: int, lattice: Lattice = "vertices") -> None:
         super().__init__()
@@ -37,7 +37,7 @@ class Gridding(nn.Module):
 
     def forward(self, points: Tensor) -> Tensor:
         """(B, N, 3) to (B, 1, side, side, side)."""
-        shift = 1 / self.side if self.lattice == "vertices" else 0  # half a step, since `splat` is on cells
+        shift = 1 / self.side if self.lattice == "vertices" else 0  # `splat` puts values at the cells' centres
         grid = cells.splat(points + shift, is_point(points, self.lattice).to(points.dtype), self.side)
         return grid.view(-1, 1, self.side, self.side, self.side)
 
@@ -49,7 +49,7 @@ class UNet3d(nn.Module):
         super().__init__()
         self.down, self.up = nn.ModuleList(), nn.ModuleList()
         for fine, coarse in pairwise([1, *channels]):
-            # LeakyReLU keeps the order of values, so it may follow the pooling, which leaves it an eighth of them.
+            # LeakyReLU is monotonic, so it can follow the max pooling, where there are 8 times fewer values.
             convolution = nn.Conv3d(fine, coarse, 4, padding=2, bias=False)
             self.down.append(nn.Sequential(convolution, nn.BatchNorm3d(coarse), nn.MaxPool3d(2), blocks.leaky()))
             transposed = nn.ConvTranspose3d(coarse, fine, 4, 2, 1, bias=False)
@@ -72,7 +72,7 @@ class UNet3d(nn.Module):
 class GriddingReverse(nn.Module):
     """Each cube between 8 voxels gives the weighted mean of their centres, unless it is empty.
 
-    The coarse cloud is drawn from those points and the partial's, so only the drawn cubes' means are computed.
+    The coarse cloud is a random sample of those points and the input's. Only the sampled cubes' means are computed.
     """
 
     def __init__(self, points: int, lattice: Lattice = "vertices") -> None:
@@ -82,8 +82,8 @@ class GriddingReverse(nn.Module):
     def forward(self, grid: Tensor, partial: Tensor, draw: Tensor) -> Tensor:
         """(B, points, 3), from (B, side, side, side) weights and a (B, N, 3) partial.
 
-        `draw` has a random number for each of the (side - 1) ** 3 cubes and then for each point. The highest win,
-        and are repeated if there are too few.
+        `draw` has a random number for each of the (side - 1) ** 3 cubes and then for each input point. The candidates
+        with the highest numbers are chosen, and are repeated if there are too few.
         """
         side, cubes = grid.shape[1], (grid.shape[1] - 1) ** 3
         sums = grid.detach()
@@ -103,7 +103,7 @@ class GriddingReverse(nn.Module):
 
 
 class CubicFeatureSampling(nn.Module):
-    """The features of the 8 voxels about each point, side by side."""
+    """Concatenates the features of the 8 voxels around each point."""
 
     def __init__(self, lattice: Lattice = "vertices") -> None:
         super().__init__()
@@ -121,30 +121,49 @@ class CubicFeatureSampling(nn.Module):
 
 
 class GRNet(nn.Module):
-    """A 3D CNN completes the gridded cloud. Its grid is read as a coarse cloud, which an MLP refines.
+    """GRNet: the input becomes a voxel grid, a 3D CNN completes it, and an MLP refines points drawn from that grid.
 
-    Xie et al., "GRNet: Gridding Residual Network for Dense Point Cloud Completion", ECCV 2020.
+    Xie et al., "GRNet: Gridding Residual Network for Dense Point Cloud Completion", ECCV 2020. Its three layers are
+    written in plain PyTorch, so there is nothing to compile.
+
+    Call it as `network(partial)`, with (B, N, 3) points. It returns the (B, points, 3) completion. The grid covers -1
+    to 1 on each axis. `generate(partial)` also returns the coarse cloud. The loss is the Chamfer distance CD-L2 of both
+    clouds. As in the released code, there is no gridding loss.
 
     Args:
-        points: How many points it makes.
-        side: The voxels along the grid's edge.
+        points: The number of output points.
+        side: The resolution of the voxel grid: 32, 64 or 128.
         width: The channels of the 3D CNN's first level. Each further level has twice as many.
         code_width: The size of the global feature.
         offset_width: The channels of the MLP's first layer.
-        children: How many points each coarse point gives. By default 8, as published, where the output is at least 4
-            times as large as the input; and else as few as keep the coarse cloud within the input's size.
+        children: The number of output points per coarse point. By default it is the published 8 if the output is at
+            least 4 times as large as the input. Otherwise it is the smallest number for which the coarse cloud is no
+            larger than the input.
         lattice: Whether the grid's values lie at "vertices", as published, or at the centres of "cells".
-        first_weights: The "authors", or "ours", which are torch's.
-        partial_points: How many its input has, if not as many.
+        first_weights: The weight initialisation: "authors", or "ours", which is PyTorch's default.
+        partial_points: The number of input points. The default is `points`.
 
     Parts:
-        gridding: (B, N, 3) to (B, 1, side, side, side).
-        unet: The 3D CNN, from that grid to a list: the completed grid, and then (B, C, s, s, s) volumes with
-            C = width, 2 * width, 4 * width and so on.
-        gridding_reverse: The completed grid, the partial and a random draw to the (B, M, 3) coarse cloud, where
-            M is points / children.
-        cubic_feature_sampling: A volume and the coarse cloud to (B, M, 8 * C).
+        gridding: The Gridding layer, from (B, N, 3) to (B, 1, side, side, side).
+        unet: The 3D CNN, from that grid to a list of the completed grid and (B, C, s, s, s) feature volumes, with C =
+            width, 2 * width, 4 * width and so on.
+        gridding_reverse: The Gridding Reverse layer, from the completed grid, the input and random numbers to the
+            (B, M, 3) coarse cloud, where M = points / children.
+        cubic_feature_sampling: The Cubic Feature Sampling layer, from a volume and the coarse cloud to (B, M, 8 * C).
         to_offsets: The MLP, from (B, M, 56 * width) to (B, M, 3 * children).
+
+    Notes:
+        - A point outside the grid is clamped to its boundary. The authors' kernel writes out of bounds there.
+        - If there are too few candidates for the coarse cloud, they are repeated in turn. The authors sample them with
+          replacement.
+        - The GRNet in yuxumin/PoinTr scales the cloud by one half, and this one does not.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench.baselines import GRNet
+        >>> network = GRNet(points=256, side=32, width=2, code_width=16, offset_width=16)
+        >>> network(torch.rand(2, 256, 3) - 0.5).shape
+        torch.Size([2, 256, 3])
     """
 
     presets = {
@@ -171,7 +190,7 @@ class GRNet(nn.Module):
         self.points, self.partial_points = points, partial_points or points
         if children is None:
             growth = math.ceil(points / self.partial_points)
-            children = MOST_CHILDREN if growth >= 4 else growth
+            children = MAX_CHILDREN if growth >= 4 else growth
 
         levels = (side // COARSEST).bit_length() - 1
         channels = [width * 2**level for level in range(levels)]
@@ -182,7 +201,7 @@ class GRNet(nn.Module):
         widths = 8 * sum(channels[:SAMPLED_LEVELS]), offset_width, offset_width // 4, offset_width // 16, 3 * children
         self.to_offsets = blocks.mlp(*widths, norm=False, exact=True)
         draw = torch.rand(1, (side - 1) ** 3 + self.partial_points)
-        self.register_buffer("fixed_draw", draw)  # so that scoring repeats
+        self.register_buffer("fixed_draw", draw)  # so that inference is deterministic
         if first_weights == "authors":
             blocks.start_normal(self, deviation=0.01)
             for layer in self.modules():

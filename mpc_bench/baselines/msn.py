@@ -9,13 +9,14 @@ from mpc_bench import blocks, ops
 from mpc_bench.blocks import Count
 
 EXPANSION_WEIGHT = 0.1
-DENSITY_REACH = math.sqrt(5)  # of a point's density, in mean edges of the surface elements' spanning trees
+BANDWIDTH = math.sqrt(5)  # of minimum density sampling's Gaussian, in mean edge lengths of the spanning trees
 
 
 def is_inner_end(parents: Tensor) -> Tensor:
-    """(T, n) for trees with their roots in row 0: whether a point is nearer to its tree's centre than its parent is.
+    """A (T, n) mask of the points that are nearer to their spanning tree's centre than their parent is.
 
-    The centre lies on the path from the root to the deepest point, half of the tree's diameter before that point.
+    `parents` holds T trees, each with its root in row 0. The centre lies on the path from the root to the deepest
+    point, half of the tree's diameter before that point. Pointer jumping finds it in log(n) steps.
     """
     rows = torch.arange(parents.shape[1], device=parents.device).expand_as(parents)
     jumps = [parents]  # each point's 1st, 2nd, 4th and so on ancestor, or the root
@@ -40,11 +41,11 @@ def is_inner_end(parents: Tensor) -> Tensor:
 
 
 def edges_from_leaves(elements: Tensor) -> Tensor:
-    """`blocks.tree_edges`, with the gradient of the authors' kernel: that of the squared length, at the leaf end."""
+    """The spanning trees' edge lengths. As in the authors' kernel, the gradient is the square's, at the leaf end."""
     points = elements.flatten(0, 1).contiguous()
     parents = ops.spanning_tree(points)
-    theirs, is_inner = ops.gather(points, parents), is_inner_end(parents)[..., None]
-    offsets = torch.where(is_inner, theirs - points.detach(), points - theirs.detach())
+    parent_points, is_inner = ops.gather(points, parents), is_inner_end(parents)[..., None]
+    offsets = torch.where(is_inner, parent_points - points.detach(), points - parent_points.detach())
     squared = offsets.square().sum(dim=2).view(elements.shape[:3])
     return squared.detach().sqrt() + (squared - squared.detach())
 
@@ -67,27 +68,48 @@ class ResidualNetwork(nn.Module):
 
 
 class MSN(nn.Module):
-    """Squares are morphed into surface elements. These and the input are sampled to an even cloud, which is refined.
+    """MSN: squares are morphed into surface elements, which are merged with the input, sampled evenly and refined.
 
     Liu et al., "Morphing and Sampling Network for Dense Point Cloud Completion", AAAI 2020.
 
+    Call it as `network(partial)`, with (B, N, 3) points. It returns the (B, points, 3) completion. `generate(partial)`
+    also returns the coarse cloud. The loss is the earth mover's distance (EMD) of the coarse cloud and of the output,
+    plus 0.1 times the expansion penalty. Its batch normalisation needs at least 2 samples per batch in training.
+
     Args:
-        points: How many points it makes.
+        points: The number of output points.
         width: The channels of the first layer, in the encoder and in the residual network.
         code_width: The size of the global feature.
-        encoder_points: The encoder sees at most this many of the input, chosen by farthest-point sampling.
-        patches: How many surface elements there are, each with its own weights.
-        patch_width: The channels of an element's first layer, at least 8. Each later layer has half as many.
+        encoder_points: A larger input is reduced to this many points for the encoder, by farthest-point sampling.
+        patches: The number of surface elements. Each has its own MLP.
+        patch_width: The channels of the first layer of an element's MLP, at least 8. Each later layer has half as many.
         refiner_width: The size of the residual network's own global feature, at least 8.
-        emd_rounds: The rounds of the auction that pairs points for the loss.
-        authors_penalty: Whether the expansion penalty has the authors' gradient, and not its true one.
-        part_points: A larger cloud is sampled, and paired for the loss, in parts of at most this many points, since
-            both cost the square of their number. With None, it is always whole.
+        emd_rounds: The number of iterations of the auction algorithm, which approximates the EMD.
+        authors_penalty: If true, the expansion penalty has the gradient of the authors' CUDA kernel. That moves only
+            the end of an edge that is farther from the spanning tree's centre, by twice the offset. If false, the
+            penalty has its exact gradient.
+        part_points: A larger cloud is split into parts of at most this many points for sampling and for the EMD,
+            because both have quadratic cost. With None, it is never split.
 
     Parts:
-        encoder: (B, N, 3) to the (B, code_width) global feature.
-        patches: The morphing-based decoder, from that to (B, patches, points of each, 3).
-        refiner: The residual network, (B, points, 4) to (B, points, 3) offsets.
+        encoder: The PointNet, from (B, N, 3) points to the (B, code_width) global feature.
+        patches: The morphing-based decoder, from the global feature to (B, patches, points per patch, 3).
+        refiner: The residual network, from (B, points, 4) to (B, points, 3) offsets.
+
+    Notes:
+        - Minimum density sampling uses a kernel that is within 0.002 of a Gaussian, and gives the same result on every
+          device.
+        - The residual network's last layer is initialised with small weights.
+        - The weights on the 2D grid's coordinates are initialised with values of up to 2.5, so that the feature beside
+          them does not dominate.
+        - The 16 elements grow with `points`. For 8,192 points they have the published 512 points each.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench.baselines import MSN
+        >>> network = MSN(points=256, width=8, code_width=32, patches=4, patch_width=16, refiner_width=16)
+        >>> network(torch.rand(2, 256, 3) - 0.5).shape
+        torch.Size([2, 256, 3])
     """
 
     presets = {
@@ -136,17 +158,16 @@ class MSN(nn.Module):
         coarse = elements.flatten(1, 2)[:, : self.points]
         edges = edges_from_leaves(elements) if self.authors_penalty else blocks.tree_edges(elements)
         merged = blocks.flagged(coarse, partial)
-        reach = DENSITY_REACH * blocks.mean_edge(edges).mean(dim=1)
-        sampled = self.sample(merged, reach)
+        sampled = self.sample(merged, BANDWIDTH * blocks.mean_edge(edges).mean(dim=1))
         return coarse, edges, sampled[..., :3] + self.refiner(sampled)
 
-    def sample(self, merged: Tensor, reach: Tensor) -> Tensor:
+    def sample(self, merged: Tensor, bandwidth: Tensor) -> Tensor:
         """Minimum density sampling, (B, N, 4) to (B, points, 4)."""
-        reach = reach * math.sqrt(self.parts)  # a part's points lie that much farther apart
+        bandwidth = bandwidth * math.sqrt(self.parts)  # a part's points lie that much farther apart
         sampled = []
         for first in range(self.parts):
             part, count = merged[:, first :: self.parts], math.ceil((self.points - first) / self.parts)
-            sampled.append(ops.gather(part, ops.sparsest(part[..., :3], count, reach)))
+            sampled.append(ops.gather(part, ops.sparsest(part[..., :3], count, bandwidth)))
         return torch.cat(sampled, dim=1)
 
     def forward(self, partial: Tensor) -> Tensor:
@@ -157,7 +178,7 @@ class MSN(nn.Module):
 
     def loss(self, partial: Tensor, complete: Tensor) -> dict[str, Tensor]:
         coarse, edges, output = self.generate(partial)
-        target = blocks.exactly(complete, self.points)  # EMD pairs clouds of one size
+        target = blocks.exactly(complete, self.points)  # EMD needs clouds of equal size
         return {
             "coarse": self.emd(coarse, target),
             "output": self.emd(output, target),

@@ -16,12 +16,12 @@ RESOLUTIONS = 3  # of the input, each with half the points of the one before
 PRIMARY_POINTS = 64
 SECONDARY_POINTS = 2 * PRIMARY_POINTS
 COMPLETION_WEIGHT = 0.95 * 50
-# The paper's alpha, by the progress of the published epoch at which each starts.
+# The paper's alpha. Each key is the fraction of the published epochs at which its weight starts.
 LEVEL_WEIGHTS = {0: 0.01, 30 / 201: 0.05, 80 / 201: 0.1}
 
 
 class CombinedMLP(nn.Module):
-    """CMLP: (B, N, 3) to the maxima over the points of its last `kept` layers, side by side."""
+    """CMLP: from (B, N, 3) to the concatenated, max-pooled features of its last `kept` layers."""
 
     def __init__(self, widths: Sequence[int], kept: int) -> None:
         super().__init__()
@@ -80,24 +80,45 @@ def binary_cross_entropy(logits: Tensor, *, real: bool) -> Tensor:
 
 
 class PFNet(nn.Module):
-    """The input is encoded at three resolutions and decoded at three levels of detail, against a discriminator.
+    """PF-Net: a multi-resolution encoder and a point pyramid decoder, trained against a discriminator.
 
     Huang et al., "PF-Net: Point Fractal Network for 3D Point Cloud Completion", CVPR 2020. Here it predicts the whole
     cloud, and not only the missing part.
 
+    Call it as `network(partial)`, with (B, N, 3) points. It returns the (B, points, 3) completion. `generate(partial)`
+    returns all three levels of detail. The loss is 47.5 times the Chamfer distance CD-L2 of the output and, with small
+    weights that rise during training, of the two coarse levels. The adversarial loss and the discriminator's own loss
+    are added to that. Its batch normalisation needs at least 2 samples per batch in training.
+
     Args:
-        points: How many points it makes.
-        width: The channels of each CMLP's first layer, at least 4. The global feature has 30 times as many.
+        points: The number of output points.
+        width: The channels of the first layer of each combined MLP (CMLP), at least 4. The global feature has 30 times
+            as many.
         code_width: The channels of the decoder's first layer, at least 8.
-        encoder_points: The most points of the highest resolution, at least 4.
-        critic_points: The most points of a cloud that the discriminator sees.
+        encoder_points: The largest number of input points at the highest resolution, at least 4.
+        critic_points: The discriminator sees at most this many points of a cloud.
         adversarial_weight: The weight of the adversarial loss.
 
     Parts:
-        scales: The multi-resolution encoder's three CMLPs, each (B, N, 3) to (B, 30 * width).
-        mix: Its last layer, (B, 30 * width, 3) to the global feature. Override `encode` to replace both.
-        pyramid: The point pyramid decoder, from that to the primary, secondary and detailed (B, n, 3) clouds.
-        critic: The discriminator, (B, N, 3) to (B, 1) logits.
+        scales: The three CMLPs of the multi-resolution encoder. Each maps (B, N, 3) to (B, 30 * width).
+        mix: The encoder's last layer, from (B, 30 * width, 3) to the global feature. Override `encode` to replace the
+            whole encoder.
+        pyramid: The point pyramid decoder, from the global feature to the primary, secondary and detailed (B, n, 3)
+            clouds.
+        critic: The discriminator, from (B, N, 3) to (B, 1) logits. It has 197,505 parameters at the default sizes.
+
+    Notes:
+        - The generator's and the discriminator's losses each reach only their own weights, so one optimiser trains
+          both. They are updated in the same step, and not in turn.
+        - The loss keeps the authors' constant factor, because it matters with the weight decay of their recipe.
+        - By the authors' rule, each of the 128 secondary points has points / 128 children.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench.baselines import PFNet
+        >>> network = PFNet(points=256, width=4, code_width=16)
+        >>> network(torch.rand(2, 256, 3) - 0.5).shape
+        torch.Size([2, 256, 3])
     """
 
     presets = {"small": {"network": {"width": 8, "code_width": 128, "encoder_points": 512, "critic_points": 512}}}
@@ -128,7 +149,8 @@ class PFNet(nn.Module):
 
     def encode(self, partial: Tensor) -> Tensor:
         """The (B, 30 * width) global feature."""
-        ordered = blocks.farthest(partial, self.encoder_points, in_order=True)  # any first few are the farthest few
+        # Every prefix of a farthest-point sample is such a sample too.
+        ordered = blocks.farthest(partial, self.encoder_points, in_order=True)
         count = ordered.shape[1]
         features = [scale(ordered[:, : math.ceil(count / 2**level)]) for level, scale in enumerate(self.scales)]
         return self.mix(torch.stack(features, dim=2))
@@ -154,7 +176,7 @@ class PFNet(nn.Module):
         }
 
     def adversarial_losses(self, output: Tensor, complete: Tensor) -> dict[str, Tensor]:
-        """The generator's and the discriminator's. Each reaches only its own weights, so one optimiser serves both."""
+        """The generator's and the discriminator's loss. Each gives gradients only to its own network."""
         fake, real = (blocks.farthest(cloud, self.critic_points) for cloud in (output, complete))
         frozen = {name: weight.detach() for name, weight in self.critic.named_parameters()}
         adversarial = binary_cross_entropy(functional_call(self.critic, frozen, (fake,)), real=True)

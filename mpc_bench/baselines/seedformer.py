@@ -12,10 +12,10 @@ SEEDS_PER_CENTER = 2
 
 
 class UpsampleTransformer(blocks.SkipTransformer):
-    """Vector attention that gives `factor` features for each point, each by weights of its own over the neighbours.
+    """Vector attention that gives `factor` features for each point, each with its own attention weights.
 
-    In an upsample layer, seed features guide it. Where it `makes_seeds` there are none yet, it reads the encoder's
-    wider features, and it has no softmax, so that a seed can lie outside the neighbourhood that it comes from.
+    In an upsample layer, the seed features guide it. With `makes_seeds` it is part of the seed generator. It then
+    reads the encoder's wider features and has no softmax, so that a seed can lie outside its own neighbourhood.
     """
 
     def __init__(self, width: int, factor: int, makes_seeds: bool = False) -> None:
@@ -28,7 +28,7 @@ class UpsampleLayer(nn.Module):
 
     Parts:
         queries: The PointNet that gives each parent's feature.
-        transformer: An upsample transformer that joins that with the last layer's, and keeps the number of points.
+        transformer: An upsample transformer with a factor of 1, which combines that with the previous layer's features.
         split: The upsample transformer that gives each child's feature.
         displacement: The MLPs that give each child's displacement, and the next layer's keys.
     """
@@ -54,30 +54,50 @@ class UpsampleLayer(nn.Module):
 
 
 class SeedFormer(nn.Module):
-    """Patch seeds, each a point with a feature, are made from the input's patches and guide each upsample layer.
+    """SeedFormer: Patch Seeds, which are points with features, are made from the input and guide each upsample layer.
 
     Zhou et al., "SeedFormer: Patch Seeds based Point Cloud Completion with Upsample Transformer", ECCV 2022.
 
+    Call it as `network(partial)`, with (B, N, 3) points. It returns the (B, points, 3) completion. `generate(partial)`
+    returns the seeds and every stage's cloud. The loss is the Chamfer distance of each of those, plus the partial
+    matching loss from the input to the output.
+
     Args:
-        points: How many points it makes.
-        width: The channels of each point's feature. The patches have twice as many, and the global feature 4 times.
-        centers: How many points each of the encoder's two set abstractions keeps. Each of the last gives two seeds.
-        neighbours: The size of a neighbourhood in the point transformers and upsample transformers.
-        factors: Into how many children each upsample layer splits a point. By default (1, 2, 2) for 2,048 points,
-            (1, 4, 4) for 8,192 from 2,048, and (1, 4, 8) for 16,384.
-        squared_loss: Whether the loss is of squared distances (CD-L2), or of plain ones (CD-L1).
-        sampling: The rule of farthest-point sampling. The authors' kernel is "pointnet2_ops".
-        partial_points: How many its input has, if not as many.
+        points: The number of output points.
+        width: The channels of each point's feature, a multiple of 4. The patch features have twice as many, and the
+            global feature 4 times as many.
+        centers: The number of points that each of the encoder's two set abstractions keeps. Each centre of the second
+            gives two seeds.
+        neighbours: The number of neighbours in the point transformers and upsample transformers.
+        factors: The upsampling factor of each stage. As published, the default is (1, 2, 2) for 2,048 points, and from
+            2,048 input points it is (1, 4, 4) for 8,192 and (1, 4, 8) for 16,384.
+        squared_loss: Whether the loss is CD-L2 (true) or CD-L1 (false).
+        sampling: The variant of farthest-point sampling. "distinct" never picks a point twice, and "pointnet2_ops"
+            reproduces the authors' CUDA kernel.
+        partial_points: The number of input points. The default is `points`.
 
     Parts:
-        encoder: The feature extractor. (B, N, 3) to (B, T, 3) patch centres, their (B, T, 2 * width) features and a
-            (B, 4 * width) global feature.
-        spread: The seed generator's `UpsampleTransformer`. The centres, their features as keys and as queries, and
-            (B, T, k) neighbours, to (B, 2 * T, width).
-        seed_head: The rest of the seed generator. That and (B, 1, 4 * width) to the patch seeds: (B, 2 * T, 3) points
-            and (B, 2 * T, width) features.
-        stages: An `UpsampleLayer` for each factor. (B, n, 3) parents, the patch seeds and (B, n, width) keys or None,
-            to (B, n * factor, 3) children and their keys.
+        encoder: The feature extractor, from (B, N, 3) to (B, T, 3) patch centres, their (B, T, 2 * width) features and
+            the (B, 4 * width) global feature.
+        spread: The seed generator's `UpsampleTransformer`. It takes the centres, their features as keys and as queries,
+            and (B, T, k) neighbour indices, and gives (B, 2 * T, width).
+        seed_head: The rest of the seed generator, from that and the (B, 1, 4 * width) global feature to the Patch
+            Seeds, which are (B, 2 * T, 3) points and (B, 2 * T, width) features.
+        stages: An `UpsampleLayer` for each factor. It takes (B, n, 3) parents, the Patch Seeds and (B, n, width) keys
+            or None, and gives (B, n * factor, 3) children and their keys.
+
+    Notes:
+        - Whatever `sampling` is, the loss samples the ground truth with the "distinct" rule, so that it does not skip
+          the middle of an object.
+        - The config `seedformer/recipe` lowers the learning rate every 20 epochs and not every epoch, because the
+          `exponential` schedule would also lower it during the warm-up.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench.baselines import SeedFormer
+        >>> network = SeedFormer(points=256, width=8, centers=(32, 16), neighbours=4)
+        >>> network(torch.rand(2, 256, 3) - 0.5).shape
+        torch.Size([2, 256, 3])
     """
 
     presets = {"small": {"network": {"width": 32, "centers": (128, 64), "neighbours": 6}}}

@@ -23,7 +23,7 @@ class SnowflakePointDeconv(nn.Module):
 
     Parts:
         queries: The PointNet that gives each parent's feature.
-        transformer: The skip-transformer, which joins that with the last SPD's displacement feature.
+        transformer: The skip-transformer, which combines that with the previous SPD's displacement feature.
         narrow, split: The point-wise splitting.
         displacement: The MLPs that give each child's displacement feature and its displacement.
     """
@@ -47,31 +47,50 @@ class SnowflakePointDeconv(nn.Module):
 
 
 class SnowflakeNet(nn.Module):
-    """A global feature is decoded to seeds. They are merged with the input, and each point is split, stage by stage.
+    """SnowflakeNet: seeds are decoded from a global feature and merged with the input. Each stage splits every point.
 
-    Xiang et al., "SnowflakeNet: Point Cloud Completion by Snowflake Point Deconvolution with Skip-Transformer",
-    ICCV 2021.
+    Xiang et al., "SnowflakeNet: Point Cloud Completion by Snowflake Point Deconvolution with Skip-Transformer", ICCV
+    2021.
+
+    Call it as `network(partial)`, with (B, N, 3) points. It returns the (B, points, 3) completion. `generate(partial)`
+    returns the seeds and every stage's cloud. The loss is the Chamfer distance of each of those, plus the partial
+    matching loss from the input to the output.
 
     Args:
-        points: How many points it makes.
-        width: The channels of each point's feature. The global feature has 4 times as many, which is `feature_width`.
-        centers: How many points each of the encoder's two set abstractions keeps.
-        neighbours: The size of a neighbourhood in the point transformers and skip-transformers.
-        factors: Into how many children each stage splits a point. By default (1, 2, 2) for 2,048 points,
-            (1, 4, 4) for 8,192 from 2,048, and (1, 4, 8) for 16,384.
-        squared_loss: Whether the loss is of squared distances (CD-L2), or of plain ones (CD-L1). By default it is,
-            except for 16,384 points or more from fewer, as on PCN.
-        seeds: How many seeds it makes.
-        sampling: The rule of farthest-point sampling. The authors' kernel is "pointnet2_ops".
-        partial_points: How many its input has, if not as many.
+        points: The number of output points.
+        width: The channels of each point's feature, a multiple of 4. The global feature has 4 times as many, which is
+            the attribute `feature_width`.
+        centers: The number of points that each of the encoder's two set abstractions keeps.
+        neighbours: The number of neighbours in the point transformers and skip-transformers.
+        factors: The upsampling factor of each stage. As published, the default is (1, 2, 2) for 2,048 points, and from
+            2,048 input points it is (1, 4, 4) for 8,192 and (1, 4, 8) for 16,384.
+        squared_loss: Whether the loss is CD-L2 (true) or CD-L1 (false). The default follows the authors: CD-L1 for
+            16,384 points or more from a smaller input, as on PCN, and otherwise CD-L2.
+        seeds: The number of seed points.
+        sampling: The variant of farthest-point sampling. "distinct" never picks a point twice, and "pointnet2_ops"
+            reproduces the authors' CUDA kernel.
+        partial_points: The number of input points. The default is `points`.
 
     Parts:
-        encoder: The feature extractor. (B, N, 3) to a (B, feature_width) global feature.
-        spread, spread_bias: The seed generator's point-wise splitting. (B, feature_width) to (B, seeds * width).
-        seed_head: The rest of the seed generator. (B, seeds, width) and (B, 1, feature_width) to (B, seeds, 3) seeds
-            and their features.
-        stages: A `SnowflakePointDeconv` for each factor. (B, n, 3) parents, (B, 1, feature_width) and (B, n, width)
-            keys or None, to (B, n * factor, 3) children and their keys.
+        encoder: The feature extractor, from (B, N, 3) to the (B, feature_width) global feature.
+        spread, spread_bias: The seed generator's point-wise splitting, from (B, feature_width) to (B, seeds * width).
+        seed_head: The rest of the seed generator, from (B, seeds, width) and (B, 1, feature_width) to (B, seeds, 3)
+            seeds and their features.
+        stages: A `SnowflakePointDeconv` for each factor. It takes (B, n, 3) parents, the (B, 1, feature_width) global
+            feature and (B, n, width) keys or None, and gives (B, n * factor, 3) children and their keys.
+
+    Notes:
+        - Whatever `sampling` is, the loss samples the ground truth with the "distinct" rule, so that it does not skip
+          the middle of an object.
+        - As in the authors' code, the attention layers use the centre point's value for each of its neighbours, and not
+          the neighbour's own value.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench.baselines import SnowflakeNet
+        >>> network = SnowflakeNet(points=256, width=8, centers=(32, 16), neighbours=4, seeds=32)
+        >>> network(torch.rand(2, 256, 3) - 0.5).shape
+        torch.Size([2, 256, 3])
     """
 
     presets = {"small": {"network": {"width": 32, "centers": (128, 64), "neighbours": 6, "seeds": 128}}}
@@ -99,7 +118,7 @@ class SnowflakeNet(nn.Module):
         self.points, self.squared_loss, self.feature_width = points, squared_loss, 4 * width
         self.seed_count, self.parent_count = seeds, math.ceil(points / math.prod(factors))
         self.encoder: nn.Module = FeatureExtractor(width, centers, neighbours, own_values=True, sampling=sampling)
-        # A transposed convolution of one position, with the small first weights that torch gives such a layer.
+        # This equals a transposed convolution of length 1, and is initialised as torch initialises that layer.
         self.spread = nn.Linear(self.feature_width, seeds * width, bias=False)
         bound = (seeds * width) ** -0.5
         nn.init.uniform_(self.spread.weight, -bound, bound)

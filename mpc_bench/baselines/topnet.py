@@ -1,4 +1,4 @@
-"""TopNet (Tchapmi et al., CVPR 2019), as PoinTr's authors run it."""
+"""TopNet (Tchapmi et al., CVPR 2019), in the version by PoinTr's authors."""
 
 import math
 
@@ -7,12 +7,12 @@ from torch import Tensor, nn
 from mpc_bench import blocks, chamfer
 from mpc_bench.blocks import Count
 
-NODE_WIDTH = 8  # the features of each node of the tree
+NODE_WIDTH = 8  # the feature channels of each node of the tree
 ROOT_CHILDREN = 2
 
 
 def branching(points: int, levels: int) -> list[int]:
-    """The children of a node at each level after the first: powers of two, as even as can be, the larger last."""
+    """The number of children per node at each level after the root. They are powers of two, with the larger last."""
     doublings = max(0, math.ceil(math.log2(points / ROOT_CHILDREN)))
     return [2 ** ((doublings + level) // (levels - 1)) for level in range(levels - 1)]
 
@@ -23,22 +23,37 @@ def child_nodes(outputs: Tensor, width: int) -> Tensor:
 
 
 class TopNet(nn.Module):
-    """The decoder is a rooted tree whose leaves are the points. Each level's MLP splits every node into its children.
+    """TopNet: the decoder is a rooted tree whose leaves are the points. An MLP per level splits nodes into children.
 
-    Tchapmi et al., "TopNet: Structural Point Cloud Decoder", CVPR 2019.
+    Tchapmi et al., "TopNet: Structural Point Cloud Decoder", CVPR 2019. This is the version in yuxumin/PoinTr.
+
+    Call it as `network(partial)`, with (B, N, 3) points. It returns the (B, points, 3) completion. The loss is the
+    Chamfer distance CD-L2. Its batch normalisation needs at least 2 samples per batch in training.
 
     Args:
-        points: How many points it makes. A tree with more leaves is cut short.
-        width: The channels of the encoder's first layer. The others have 2 or 4 times as many.
+        points: The number of output points. If no tree has exactly that many leaves, the next larger tree's output is
+            truncated.
+        width: The channels of the encoder's first layer. The other layers have 2 or 4 times as many.
         code_width: The size of the global feature, at least 16.
-        levels: The depth of the tree, from 2 to 16.
+        levels: The depth of the tree, from 2 to 16. The original code has 6.
 
     Parts:
-        local, overall, to_code: The encoder, which is PCN's. Override `encode` to replace all of it.
-        root: The first level, (B, 1, code_width) to (B, 1, 2 * 8).
-        levels: The inner levels, each from nodes beside the global feature, (B, N, 8 + code_width), to
-            (B, N, children * 8).
-        leaves: The last level, from the same to (B, N, children * 3).
+        local, overall, to_code: The encoder, which is PCN's. Override `encode` to replace it.
+        root: The first level, from (B, 1, code_width) to (B, 1, 2 * 8).
+        levels: The inner levels. Each takes the nodes concatenated with the global feature, (B, N, 8 + code_width), and
+            gives (B, N, children * 8).
+        leaves: The last level, from the same input to (B, N, children * 3).
+
+    Notes:
+        - As in that repository, 3 of the 8 levels have 4 children per node for 2,048 points, 5 levels for 8,192 and 6
+          levels for 16,384. The other levels have 2.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench.baselines import TopNet
+        >>> network = TopNet(points=256, width=8, code_width=32, levels=4)
+        >>> network(torch.rand(2, 256, 3) - 0.5).shape
+        torch.Size([2, 256, 3])
     """
 
     presets = {"small": {"network": {"width": 16, "code_width": 256}}}

@@ -15,15 +15,15 @@ POOLED_NEIGHBOURS = 10
 EXPANSION_NEIGHBOURS = 4
 CHANNELS_PER_WEIGHT = 8  # in self-attention
 COARSE_WEIGHT, DENSE_WEIGHT, KL_WEIGHT = 10, 0.5, 20
-# By the progress of the published epoch at which each starts.
+# The output's loss weight. Each key is the fraction of the published epochs at which its weight starts.
 OUTPUT_WEIGHTS = {0: 1.01, 0.05: 1.1, 0.15: 1.5, 0.3: 2.0}
 
 
 class Gaussian(NamedTuple):
-    """A distribution of the latent vector."""
+    """A diagonal Gaussian distribution of the latent vector."""
 
     mean: Tensor  # (B, latent_width)
-    deviation: Tensor
+    std: Tensor
 
     @classmethod
     def of(cls, features: Tensor) -> "Gaussian":
@@ -32,17 +32,17 @@ class Gaussian(NamedTuple):
         return cls(mean, functional.softplus(spread))
 
     def sample(self) -> Tensor:
-        return self.mean + self.deviation * torch.randn_like(self.mean)
+        return self.mean + self.std * torch.randn_like(self.mean)
 
 
 def kl_divergence(p: Gaussian, q: Gaussian) -> Tensor:
     """KL(p, q), as a mean over the samples and dimensions."""
-    ratio, shift = p.deviation / q.deviation, (p.mean - q.mean) / q.deviation
+    ratio, shift = p.std / q.std, (p.mean - q.mean) / q.std
     return ((ratio.square() + shift.square() - 1) / 2 - ratio.log()).mean()
 
 
 class PointSelfAttention(nn.Module):
-    """PSA, residual, on (B, N, width). A point's weights for its k neighbours follow from them all, with no softmax."""
+    """Residual PSA on (B, N, width). An MLP on all k neighbours gives their attention weights, with no softmax."""
 
     def __init__(self, width: int, neighbours: int) -> None:
         super().__init__()
@@ -58,7 +58,7 @@ class PointSelfAttention(nn.Module):
 
     def forward(self, points: Tensor, features: Tensor) -> Tensor:
         near = blocks.nearest_to(points, points, self.neighbours)
-        near = functional.pad(near, (0, self.neighbours - near.shape[2]))  # the weights need k, however few there are
+        near = functional.pad(near, (0, self.neighbours - near.shape[2]))  # a tiny cloud has fewer than k
         rectified = features.relu()
         relations = torch.cat([self.own(rectified), ops.gather(self.theirs(rectified), near).flatten(2)], dim=2)
         weights = self.weigh(relations.relu()).unflatten(2, (self.neighbours, 1, self.groups))
@@ -67,7 +67,7 @@ class PointSelfAttention(nn.Module):
 
 
 class ResidualPointSelectiveKernel(nn.Module):
-    """R-PSK, (B, N, inputs) to (B, N, width). With one size of neighbourhood, it needs no gates to select one."""
+    """R-PSK, (B, N, inputs) to (B, N, width). It has one neighbourhood size, so it needs no selection gates."""
 
     def __init__(self, inputs: int, width: int, neighbours: int) -> None:
         super().__init__()
@@ -79,7 +79,7 @@ class ResidualPointSelectiveKernel(nn.Module):
 
 
 class EdgeAwareFeatureExpansion(nn.Module):
-    """EFE: (B, N, inputs) to (B, N * ratio, width), from the edges to each point's neighbours among the features."""
+    """EFE: (B, N, inputs) to (B, N * ratio, width), from the edges of a kNN graph in feature space."""
 
     def __init__(self, inputs: int, width: int, ratio: int) -> None:
         super().__init__()
@@ -97,7 +97,7 @@ class EdgeAwareFeatureExpansion(nn.Module):
 
 
 class RENet(nn.Module):
-    """The Relational Enhancement Network, a U-Net: (B, N, 4) points, flagged if of the input, to (B, N * ratio, 3)."""
+    """The Relational Enhancement Network, a U-Net from (B, N, 4) to (B, N * ratio, 3). Channel 4 flags input points."""
 
     def __init__(self, width: int, neighbours: int, thinning: int, ratio: int = 1) -> None:
         super().__init__()
@@ -116,7 +116,7 @@ class RENet(nn.Module):
             nn.ReLU(),
             nn.Dropout(),
         )
-        # One linear layer on both, in two parts. That of the coarser level is applied before there are more points.
+        # One linear layer on both inputs, split so that the coarser level's part runs before the upsampling.
         self.from_skip = nn.ModuleList(nn.Linear(each, each) for each in widths)
         self.from_coarser = nn.ModuleList(nn.Linear(2 * each, each, bias=False) for each in widths)
         self.widen = nn.Linear(width, 4 * width)
@@ -126,10 +126,10 @@ class RENet(nn.Module):
     def forward(self, points: Tensor) -> Tensor:
         clouds = [points[..., :3]]
         skips = [self.down[0](clouds[0], points)]
-        # The farthest points of the farthest points are their first few, so one search serves all levels.
+        # Every prefix of a farthest-point sample is such a sample too, so one sampling serves all levels.
         rows = blocks.farthest_rows(clouds[0], math.ceil(points.shape[1] / self.thinning))
         for kernel in list(self.down)[1:]:
-            # Edge-preserved pooling: each centre's own features, beside the maximum over its neighbourhood.
+            # Edge-preserved pooling: each centre's features, concatenated with the maximum over its neighbours.
             centers = ops.gather(clouds[-1], rows)
             near = blocks.nearest_to(centers, clouds[-1], POOLED_NEIGHBOURS)
             pooled = blocks.max_over_neighbours(ops.gather(skips[-1], near))
@@ -147,30 +147,51 @@ class RENet(nn.Module):
 
 
 class VRCNet(nn.Module):
-    """PMNet, a variational autoencoder, makes a coarse cloud. RENet refines that and the input by self-attention.
+    """VRC-Net: a variational autoencoder (PMNet) makes a coarse cloud, and RENet refines it with self-attention.
 
     Pan et al., "Variational Relational Point Completion Network", CVPR 2021. PMNet's completion path starts from the
-    partial cloud. Its reconstruction path starts from the ground truth, and so runs only in the loss.
+    partial cloud. Its reconstruction path starts from the ground truth, so it runs only in the loss.
+
+    Call it as `network(partial)`, with (B, N, 3) points. It returns the (B, points, 3) completion. Inference uses the
+    mean of the latent distribution. The loss is the Chamfer distance CD-L1 of the coarse cloud (weight 10), the refined
+    cloud (0.5) and the output (rising from 1 to 2), plus 20 times two KL divergences.
 
     Args:
-        points: How many points it makes.
-        width: The channels of the encoder's first layer. The others have 2 or 4 times as many.
+        points: The number of output points.
+        width: The channels of the encoder's first layer. The other layers have 2 or 4 times as many.
         code_width: The size of the global feature.
         latent_width: The size of the latent vector.
         relation_width: The channels of RENet's first level. Each later level has twice as many.
-        neighbours: How many points each point attends to.
-        input_share: RENet gets this share of the input, by farthest-point sampling. From 0.5 to 1.
-        thinning: Each level of RENet has this many times fewer points than the one before.
+        neighbours: The number of neighbours that each point attends to.
+        input_share: The fraction of the input that RENet gets, by farthest-point sampling. From 0.5 to 1.
+        thinning: The downsampling factor from each level of RENet to the next.
         rectify_feature: Whether the decoder gets the global feature after a ReLU, as in the authors' code.
-        partial_points: How many points its input has. For a denser output, RENet expands each point's features.
+        partial_points: The number of input points. The default is `points`.
 
     Parts:
-        local, overall, to_code: PMNet's encoder, which both paths share. Override `encode` to replace all of it.
-        deepen, from_partial: The completion path, (B, code_width) to the prior's (B, 2 * latent_width).
-        from_truth: The reconstruction path, (B, code_width) to the posterior's (B, 2 * latent_width).
-        from_latent: A (B, latent_width) latent vector to (B, code_width), which is added to the global feature.
-        to_coarse: PMNet's decoder, from that sum to the coordinates of a coarse cloud of half the input's size.
-        relations: RENet, (B, N, 4) to (B, M, 3), with M at least `points`.
+        local, overall, to_code: PMNet's encoder, which both paths share. Override `encode` to replace it.
+        deepen, from_partial: The completion path, from (B, code_width) to the prior's (B, 2 * latent_width) parameters.
+        from_truth: The reconstruction path, from the ground truth's (B, code_width) global feature to the posterior's
+            (B, 2 * latent_width) parameters.
+        from_latent: Maps a (B, latent_width) latent vector to (B, code_width), which is added to the global feature.
+        to_coarse: PMNet's decoder, from that sum to a coarse cloud with half as many points as the input.
+        relations: RENet, from (B, N, 4) to (B, M, 3), where M is at least `points`.
+
+    Notes:
+        - With one neighbourhood size, the gates that select among sizes get no gradient. Their 349,600 parameters are
+          left out, and so are 297,124 that the authors' code never uses at 2,048 points.
+        - Without normalisation layers it learns slowly at first. So its initialisation preserves variance, and
+          `from_latent` starts with small weights.
+        - From 2,048 input points, the output is a farthest-point sample of 3,072 refined points. Edge-aware feature
+          expansion makes 3 times as many for 8,192 points and 6 times for 16,384. There is no folding, as its author
+          advises for 16,384.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench.baselines import VRCNet
+        >>> network = VRCNet(points=256, width=8, code_width=32, latent_width=8, relation_width=16, neighbours=4)
+        >>> network(torch.rand(2, 256, 3) - 0.5).shape
+        torch.Size([2, 256, 3])
     """
 
     presets = {
@@ -215,7 +236,7 @@ class VRCNet(nn.Module):
         self.to_coarse = blocks.mlp(code_width, code_width, code_width, 3 * coarse_points, norm=False, exact=True)
         ratio = math.ceil(points / (coarse_points + self.kept_points))
         self.relations = RENet(relation_width, neighbours, thinning, ratio)
-        # With no norms, torch's usual first weights let the cloud fade out, and the draws' noise drown what is left.
+        # Without norms, torch's default initialisation shrinks the features until the latent noise dominates them.
         for part in self.local, self.overall, self.to_code, self.relations:
             for layer in part.modules():
                 if isinstance(layer, nn.Linear):
@@ -235,8 +256,8 @@ class VRCNet(nn.Module):
         return Gaussian.of(self.from_truth(feature.relu()))
 
     def decode(self, feature: Tensor, latent: Tensor, partial: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The coarse cloud, that and the input refined, and the output. Each partial may have two latent vectors."""
-        if self.rectify_feature:  # their residual block's ReLU works in place
+        """The coarse cloud, the refined cloud and the output. In the loss, each input has two latent vectors."""
+        if self.rectify_feature:  # the ReLU in the authors' residual block works in place
             feature = feature.relu()
         coarse = self.to_coarse(feature + self.from_latent(latent.relu())).unflatten(1, (-1, 3))
         kept = blocks.exactly(partial, self.kept_points)
@@ -256,7 +277,7 @@ class VRCNet(nn.Module):
         coarse, dense, output = self.decode(feature.repeat(2, 1), latents, partial)
         ground_truth = complete.repeat(2, 1, 1)
         standard = Gaussian(torch.zeros_like(posterior.mean), torch.ones_like(posterior.mean))
-        target = Gaussian(posterior.mean.detach(), posterior.deviation.detach())
+        target = Gaussian(posterior.mean.detach(), posterior.std.detach())
         return {
             "coarse": COARSE_WEIGHT * chamfer_l1(coarse, ground_truth).mean(),
             "dense": DENSE_WEIGHT * chamfer_l1(dense, ground_truth).mean(),

@@ -6,7 +6,7 @@ from mpc_bench import blocks, ops
 from mpc_bench.blocks import Count
 
 POOLING_NEIGHBOURS = 16, 6
-FIRST_SCORE = 0.5  # if all scores began below 0, their ReLU would hide the cloud for good
+INITIAL_SCORE = 0.5  # if all scores started below 0, their ReLU would never let a gradient through
 
 
 class SAGPool(nn.Module):
@@ -16,7 +16,7 @@ class SAGPool(nn.Module):
         super().__init__()
         self.kept, self.neighbours = kept, neighbours
         self.score = blocks.EdgeLinear(width, 1)
-        nn.init.constant_(self.score.center.bias, FIRST_SCORE)
+        nn.init.constant_(self.score.center.bias, INITIAL_SCORE)
 
     def forward(self, features: Tensor) -> Tensor:
         """(B, N, width) to (B, kept, width)."""
@@ -27,7 +27,7 @@ class SAGPool(nn.Module):
         return ops.gather(features * scores.relu().tanh(), best)
 
 
-def start_every_layer_normal(layer: nn.Module) -> None:
+def init_normal(layer: nn.Module) -> None:
     if isinstance(layer, nn.Linear | nn.Conv2d | blocks.BlockLinear):
         nn.init.normal_(layer.weight, 0, 0.02)
     elif isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
@@ -35,33 +35,54 @@ def start_every_layer_normal(layer: nn.Module) -> None:
 
 
 class XMFNet(nn.Module):
-    """Point features attend to image features. Branches decode them to half of the output, and the rest is the input.
+    """XMFNet: point features attend to image features, and parallel branches decode them to the missing points.
 
     Aiello et al., "Cross-modal Learning for Image-Guided Point Cloud Shape Completion", NeurIPS 2022.
 
+    Call it as `network(partial, image)`, with (B, N, 3) points and (B, 3, H, W) images from 0 to 1. It returns the
+    (B, points, 3) completion. As published, half of the output is a farthest-point sample of the input. A denser output
+    holds the whole input, and the rest is generated. It defines no `loss`, so it trains with the default, the Chamfer
+    distance CD-L1.
+
     Args:
-        points: How many points it makes.
-        branches: Of the decoder. Each has its own weights.
+        points: The number of output points.
+        branches: The number of branches in the decoder. Each has its own weights.
         hidden_width: The channels of a branch's hidden layers.
-        weight_width: Those of the layer from which a branch weighs the tokens.
-        width: The channels of both modalities' features.
-        heads: Of each attention layer.
-        image_size: The side that images are resized to.
-        image_weights: ResNet-18 weights that a new run starts from: "imagenet", "hf:owner/name" or a file.
-        encoder_points: A larger partial is thinned to this many points for the encoder.
-        centers: How many points each pooling layer keeps.
-        neighbours: The k of each edge convolution.
-        raw_pixels: Whether the image stays in [0, 1], as the authors have it, and is not standardised as for ImageNet.
-        sampling: The rule of farthest-point sampling. The authors' kernel is "pointnet2_batch".
-        first_weights: The "authors", or "ours", which are normal in the decoder's linear layers too.
-        partial_points: How many its input has, if not as many.
+        weight_width: The channels of the layer from which a branch computes its attention weights over the tokens.
+        width: The channels of both modalities' features, a multiple of 16.
+        heads: The number of attention heads.
+        image_size: Images are resized to this height and width, which is at least 32.
+        image_weights: Pretrained ResNet-18 weights that a new run starts from: "imagenet", "hf:owner/name" or a file.
+            With None, it starts from random weights.
+        encoder_points: A larger input is reduced to this many points for the encoder, by farthest-point sampling.
+        centers: The number of points that each of the two graph pooling layers keeps.
+        neighbours: The k of each edge convolution's kNN graph.
+        raw_pixels: If true, pixels stay between 0 and 1, as in the authors' code. If false, they are standardised as
+            for ImageNet, which `image_weights` needs.
+        sampling: The variant of farthest-point sampling. "distinct" never picks a point twice, and "pointnet2_batch"
+            reproduces the authors' CUDA kernel.
+        first_weights: The weight initialisation: "authors", or "ours", which draws the decoder's linear layers from a
+            normal distribution too.
+        partial_points: The number of input points. The default is `points`.
 
     Parts:
-        point_encoder: Edge convolutions and graph pooling, (B, N, 3) to (B, centers[1], width).
-        image_encoder: ResNet-18, (B, 3, H, W) to (B, width, h, w).
-        attentions: The modality fusion: cross, self, cross, self and cross attention. Each takes (B, T, width) queries
-            and (B, S, width) keys and values, and gives (B, T, width).
-        decoder: (B, T, width) features and the partial to (B, points, 3).
+        point_encoder: Edge convolutions and graph pooling, from (B, N, 3) to (B, centers[1], width).
+        image_encoder: ResNet-18, from the image to (B, width, h, w).
+        attentions: The modality fusion, which is cross-, self-, cross-, self- and cross-attention. Each layer takes
+            (B, T, width) queries and (B, S, width) keys and values, and gives (B, T, width).
+        decoder: From (B, T, width) features and the input cloud to (B, points, 3).
+
+    Notes:
+        - Graph pooling ranks the scores before their ReLU, so that zeros do not tie.
+        - The scores' bias is initialised to 0.5. If all scores started below 0, the point encoder would never get a
+          gradient.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench.baselines import XMFNet
+        >>> network = XMFNet(points=256, width=16, hidden_width=16, weight_width=8, image_size=32, centers=(32, 16))
+        >>> network(torch.rand(2, 256, 3) - 0.5, torch.rand(2, 3, 32, 32)).shape
+        torch.Size([2, 256, 3])
     """
 
     presets = {
@@ -129,8 +150,8 @@ class XMFNet(nn.Module):
             sampling=sampling,
         )
         for part in self.point_encoder, self.image_encoder, self.decoder:
-            part.apply(start_every_layer_normal)
-        if first_weights == "authors":  # whose rule passes over linear layers
+            part.apply(init_normal)
+        if first_weights == "authors":  # their initialisation skips linear layers
             self.attentions.apply(blocks.start_as_torchs_attention)
             for layer in self.decoder.generator.map:
                 if isinstance(layer, blocks.BlockLinear):

@@ -1,4 +1,4 @@
-"""From a checkpoint that a network's authors released to the settings and weights of our network."""
+"""Converts a checkpoint that a network's authors released to the settings and weights of our network."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from mpc_bench.protocol import Padding
 class Converted(NamedTuple):
     """Our network is `network_class(model)(points=points, **settings)`, with `partial_points` if it names that."""
 
-    settings: dict[str, Any]  # with the authors' rule of sampling
+    settings: dict[str, Any]  # including the authors' variant of farthest-point sampling
     points: int
     partial_points: int
     weights: dict[str, Tensor]  # its whole state dict
@@ -24,7 +24,7 @@ class Converted(NamedTuple):
 
 
 def convert(path: Path | str, model: str, trained_on: str) -> Converted:
-    """Sizes come from the file's shapes. What those cannot tell is as the authors have it for `trained_on`."""
+    """Sizes come from the shapes of the file's tensors, and other settings from the authors' config for the dataset."""
     if model not in RELEASES:
         raise UserError(f"There is no converter for {model!r}. Choose from {', '.join(RELEASES)}.")
     release = RELEASES[model]

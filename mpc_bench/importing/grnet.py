@@ -23,7 +23,7 @@ def _weights(file: Transfer) -> None:
         file.same(f"unet.up.{level}.1", f"{up}.1")
     file.mlp("unet.middle", ["fc5.0", "fc6.0"])
     file.mlp("to_offsets", ["fc11.0", "fc12.0", "fc13.0", "fc14"])
-    # The authors draw anew for each sample. This draw is the same for everyone who imports the file.
+    # The authors draw new random numbers for each sample. A fixed seed makes every import of the file the same.
     file.put("fixed_draw", torch.rand(file.wanted["fixed_draw"].shape, generator=torch.Generator().manual_seed(0)))
 
 

@@ -1,4 +1,4 @@
-"""What each network's authors save, and what their configs say of each dataset that no tensor's shape tells."""
+"""How each network's authors save checkpoints, and their settings for each dataset that tensor shapes do not show."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ class Config(NamedTuple):
 class Release(NamedTuple):
     converter: Converter
     containers: tuple[str, ...]  # the keys under which the authors' code reads the state dict
-    own_key: str  # one that no other network here has
+    own_key: str  # a key that identifies the network, since no other network here has it
     trained_on: Mapping[str, Config]
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from mpc_bench.importing.transfer import Converter, Sizes, Transfer
 
-_FIRST_PARENTS = 512  # no shape tells it, and every config has it
+_FIRST_PARENTS = 512  # no tensor's shape shows this, and it is the same in every config
 
 
 def _snowflakenet_sizes(file: Transfer, _: int) -> Sizes:

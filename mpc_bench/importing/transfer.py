@@ -1,6 +1,7 @@
-"""Moving the authors' tensors to our names, with an account of every key, and the layers that several networks have.
+"""Copies the authors' tensors to our state dict, and checks that every key is used.
 
-Our layers lack each bias that a batch norm or a softmax cancels. Before a norm, it is taken from the running mean.
+Our layers have no bias where a batch norm or a softmax cancels it. The authors' bias before a batch norm is subtracted
+from that norm's running mean.
 """
 
 import inspect
@@ -28,7 +29,10 @@ class Converter(NamedTuple):
 
 
 class Transfer:
-    """Methods name our layer first, and then theirs."""
+    """One conversion. Its methods take our layer's name first, and then the authors'.
+
+    Reading a tensor marks its key as used, so a converter also reads the biases that it drops.
+    """
 
     def __init__(self, theirs: Mapping[str, Tensor]) -> None:
         self.theirs = theirs
@@ -43,16 +47,16 @@ class Transfer:
             points, settings = converter.sizes(self, points)
             settings = {**known, **settings}
             kind = network_class(model)
-            told = {"partial_points": PARTIAL_POINTS} if "partial_points" in inspect.signature(kind).parameters else {}
+            sizes = {"partial_points": PARTIAL_POINTS} if "partial_points" in inspect.signature(kind).parameters else {}
             with torch.device("meta"):
-                self.wanted = kind(points=points, **told, **settings).state_dict()
+                self.wanted = kind(points=points, **sizes, **settings).state_dict()
             converter.weights(self)
         except ContentError:
             raise
         except UserError as error:
             raise ContentError(f"our network cannot have its sizes. {error}") from None
         except (RuntimeError, IndexError, ValueError, ZeroDivisionError):
-            raise self._misfit() from None
+            raise self._shape_error() from None
         unused = sorted(self.theirs.keys() - self._used - self.dead)
         if unused:
             raise ContentError(f"our network has no place for {some_of(unused)}. Is it from changed code?")
@@ -68,7 +72,7 @@ class Transfer:
 
     def put(self, name: str, tensor: Tensor) -> None:
         if name not in self.wanted or tensor.shape != self.wanted[name].shape:
-            raise self._misfit()
+            raise self._shape_error()
         self.ours[name] = tensor.to(self.wanted[name].dtype).clone(memory_format=torch.contiguous_format)
 
     def mark_dead(self, *patterns: str) -> None:
@@ -104,7 +108,7 @@ class Transfer:
         self.ours[f"{ours}.running_mean"] -= bias
 
     def linear(self, ours: str, theirs: str, rotate: int = 0) -> None:
-        """Its first `rotate` inputs are our last. Where we have no bias, theirs is the caller's to account for."""
+        """Their first `rotate` input channels are our last. If our layer has no bias, the caller must handle theirs."""
         self.put(f"{ours}.weight", self.matrix(theirs).roll(-rotate, dims=1))
         if f"{ours}.bias" in self.wanted:
             self.put(f"{ours}.bias", self.bias(theirs))
@@ -128,7 +132,7 @@ class Transfer:
             self.put(f"{ours}.center.bias", self.bias(theirs))
 
     def attention(self, ours: str, projections: Sequence[str], out: str) -> None:
-        """`projections` begin the keys of those of the queries, keys and values, which may be one layer."""
+        """`projections` are the key prefixes of the query, key and value layers, or of one layer for all three."""
         weights = torch.cat([self.take(f"{start}weight") for start in projections])
         for name, weight in zip(("query", "key", "value"), weights.chunk(3), strict=True):
             self.put(f"{ours}.{name}.weight", weight)
@@ -145,7 +149,7 @@ class Transfer:
         self.attention(f"{ours}.mixer.attention", [f"{theirs}.{attention}.qkv."], f"{theirs}.{attention}.proj")
         self.mlp(f"{ours}.feed_forward", [f"{theirs}.mlp.fc1", f"{theirs}.mlp.fc2"])
 
-    def _misfit(self) -> ContentError:
+    def _shape_error(self) -> ContentError:
         shapes = [
             f"{key} {tuple(tensor.shape)}" for key, tensor in self.theirs.items() if key.startswith(f"{self._layer}.")
         ]

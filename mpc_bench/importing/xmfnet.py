@@ -23,7 +23,7 @@ def _xmfnet_weights(file: Transfer) -> None:
     file.edge_linear("point_encoder.4.score", "pc_encoder.pool2.score_layer")
     file.linear("point_encoder.6", "pc_encoder.conv5.0")
     file.same("point_encoder.7", "pc_encoder.conv5.1")
-    file.mark_dead("pc_encoder.bn?.*")  # second names of those norms, which loading overwrites
+    file.mark_dead("pc_encoder.bn?.*")  # aliases of the norms above
 
     for name in file.wanted:
         if name.startswith("image_encoder.") and name.endswith(".weight"):
@@ -56,7 +56,7 @@ def _egiinet_weights(file: Transfer) -> None:
         file.transformer_block(f"blocks.{number}", f"encoder.blocks.{number}")
     file.same("point_norm", "encoder.pc_norm")
     file.same("image_norm", "encoder.im_norm")
-    file.bias("encoder.im_norm")  # of keys, so a softmax cancels it
+    file.bias("encoder.im_norm")  # it only shifts the keys, so the softmax cancels it
     _normed_attention(file, "fusion", "encoder.cross_layer", "encoder.cross_norm")
     _decoder(file)
 

@@ -1,4 +1,4 @@
-"""Our own network. It carves a voxel grid with the camera's frustum, in the object's own frame. See docs/frustum.md."""
+"""Our own network. It carves a voxel grid with the camera's frustum, in the object's own frame."""
 
 import math
 from typing import NamedTuple
@@ -27,17 +27,17 @@ from mpc_bench.errors import UserError
 from mpc_bench.protocol import FSCORE_THRESHOLD
 from mpc_bench.protocol.recipe import MAX_SHARE
 
-COVERED = 0.04  # a ground-truth point this near to the input is no longer wholly missing
+COVERED = 0.04  # a ground-truth point nearer than this to the input counts as only partly missing
 CONDITIONING_WIDTH = 12
 CELLS_WEIGHT = 0.2
 SEARCH_SIDE, SEARCHED_POINTS = 24, 1024
-TABLE_BONUS = 2.0  # what the frames on a sure table gain
-# The cosine takes the place of the common schedules' drops.
+TABLE_BONUS = 2.0  # added to the scores of the frames that stand on a clearly detected table
+# The cosine schedule replaces the step decay of the common presets.
 RECIPE = {"optimizer": "muon", "weight_decay": 0.05, "schedule": "cosine", "decay": 1.0, "decay_at": ()}
 
 
 class View(NamedTuple):
-    """What is worked out from the inputs without weights."""
+    """Everything that is computed from the inputs without learned weights."""
 
     visible: VisiblePoints
     picture: pictures.Picture | depth_images.DepthPicture
@@ -47,12 +47,14 @@ class View(NamedTuple):
 
 
 class Search(NamedTuple):
+    """The output of the first, coarse U-Net."""
+
     box: Box
     log_probabilities: Tensor  # (B, cells): of where a point of the whole surface lies
 
 
 class Scene(NamedTuple):
-    """A view in the cells of a box."""
+    """A view, voxelised in a box."""
 
     visible: VisiblePoints
     box: Box
@@ -61,40 +63,60 @@ class Scene(NamedTuple):
 
 
 class Frustum(nn.Module):
-    """A 3D U-Net finds the voxels where surface is missing, and seeds that are spread through them become points.
+    """Frustum: a 3D U-Net finds the voxels where surface is missing, and seeds sampled from them become points.
 
-    It is this project's own, and has no paper.
+    It is this project's own network, and has no paper. The camera tells it which pixel each voxel projects to, and its
+    voxel grid lies along the object's own axes, where symmetry is a flip of the grid.
+
+    Call it as `network(partial, image, camera=camera)`, with (B, N, 3) points, (B, 3, H, W) images from 0 to 1 and
+    (B, 3, 4) camera matrices. It returns the (B, points, 3) completion. `forward` describes the other inputs. The loss
+    is 0.2 times the negative log-likelihood of the missing ground-truth points under the U-Net's probabilities, plus
+    the Chamfer distances CD-L1 and CD-L2 of the output.
 
     Args:
-        points: How many points it makes.
-        side: The voxels along the grid's edge.
-        width: The U-Net's channels.
-        depth: Its residual blocks on each side.
-        point_width: The channels of a seed's features.
-        point_depth: The edge convolutions among seeds.
-        children: The points that each seed gives.
-        image: If false, a depth image that is drawn from the partial stands in for the image.
-        keep_input: Whether the output begins with the visible points.
-        own_frame: Whether the grid lies along the object's axes, and not the camera's.
-        mirrors: Whether patches and seeds see their mirror images.
-        l2_weight: Of `cd_l2` in the loss.
-        miss_weight: Of a smooth count of the points that the F-score takes for misses.
-        has_camera: If false, it reads the partial alone, which must be in the object's own frame, with y up.
-        has_depth_image: Whether the dataset's image is a sensor's depth image, which it then reads as one.
-        depth_image: Whether it reads a depth image on every dataset, if need be one that is drawn from the partial.
-        search_width: If above 0, the channels of a first U-Net that finds where the grid should lie.
-        distort: Whether the grid is stretched and bent at random in training.
-        relative_loss: Whether distances count in radii of the ground truth, and `cd_l2` by its root for each sample.
-        sharpness: Seeds follow the voxels' probabilities to this power.
-        seed_sets: In eval mode, how many sets of seeds give points, among which the output is spaced evenly.
+        points: The number of output points.
+        side: The resolution of the voxel grid. It is a multiple of 8, from 24 to 256.
+        width: The channels of the U-Net. It is a multiple of 4, and at least 16.
+        depth: The number of residual blocks in the U-Net's encoder, and in its decoder.
+        point_width: The channels of a seed's features, at least 16.
+        point_depth: The number of edge convolutions among the seeds.
+        children: The number of output points per seed.
+        image: Whether it uses the image. If false, it uses a depth image that is rendered from the input cloud.
+        keep_input: Whether the output begins with the input's distinct points. If false, every point is generated.
+        own_frame: Whether the grid lies along the object's axes. If false, it lies along the camera's.
+        mirrors: Whether voxel patches and seeds also get the features of their mirror images.
+        l2_weight: The weight of CD-L2 in the loss.
+        miss_weight: The weight in the loss of a smooth count of the points beyond the F-score's threshold.
+        has_camera: Whether the dataset has cameras. If false, it uses only the input cloud, which must be in the
+            object's own frame, with y up.
+        has_depth_image: Whether the dataset's image is a sensor's depth image. If so, it is read as one.
+        depth_image: Whether it uses a depth image on every dataset. If a sample has none, one is rendered from the
+            input cloud.
+        search_width: If above 0, the channels of a first, coarse U-Net that predicts the grid's bounding box.
+        distort: Whether the grid is stretched and bent at random in training, as data augmentation.
+        relative_loss: Whether the loss divides distances by the ground truth's radius, and takes the square root of
+            each sample's CD-L2.
+        sharpness: Seeds are sampled in proportion to the voxels' probabilities to this power.
+        seed_sets: The number of sets of seeds at inference. The output is spaced evenly among the points of all sets.
+            One set is twice as fast on a CPU as the default.
 
     Parts:
-        grid: The voxels, cut into P = (side / 4) ** 3 patches of 64. It has no weights.
-        volume: The U-Net, from (B, P, 64 * C) patches and the (B, 1, 12) conditioning, which its `from_facts` reads, to
-            (B, P, width) features and (B, P, 64) logits. C is 4 with either image, and otherwise 3.
-        search: None, or such a U-Net for 24 voxels along the edge of `search_grid`.
-        surface: From (B, S, 3) seeds, their (B, S, width + 57) features, their (B, S) places in their patches and the
-            (B, K, 3) visible points, to (B, children * S, 3).
+        grid: The voxels, grouped into P patches of 4 x 4 x 4. It has no weights.
+        volume: The U-Net, from (B, P, 64 * C) patches and the (B, 1, 12) conditioning to (B, P, width) features and
+            (B, P, 64) logits. C is 4 with an image or a depth image, and otherwise 3. Its layer `from_facts` embeds the
+            conditioning.
+        search: None, or a U-Net of the same kind for `search_grid`, which has a resolution of 24.
+        surface: From (B, S, 3) seeds, their (B, S, width + 57) features, their (B, S) voxel indices within their
+            patches and the (B, K, 3) visible points to (B, children * S, 3).
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench.baselines import Frustum
+        >>> network = Frustum(points=256, side=24, width=16, depth=1, point_width=16, point_depth=1)
+        >>> partial, image = torch.rand(2, 256, 3) - 0.5, torch.rand(2, 3, 32, 32)
+        >>> camera = torch.tensor([[32.0, 0, -16, 48], [0, -32, -16, 48], [0, 0, -1, 3]]).repeat(2, 1, 1)
+        >>> network(partial, image, camera=camera).shape
+        torch.Size([2, 256, 3])
     """
 
     presets = {
@@ -171,10 +193,18 @@ class Frustum(nn.Module):
         is_centred: bool = True,
         depth_image: Tensor | None = None,
     ) -> Tensor:
-        """`image` and `camera` may be None if the network reads none, and `depth_image` is None for a bare cloud.
+        """Complete a batch of partial clouds.
 
-        `is_scan` says that the camera also saw the partial, as a depth camera does. `is_centred` says that the clouds
-        are centred and scaled by their ground truth, as in the benchmark.
+        Args:
+            partial: The (B, N, 3) input clouds.
+            image: The (B, 3, H, W) images, or None if the network uses none.
+            camera: The (B, 3, 4) camera matrices, or None if the network uses none.
+            is_scan: Whether the input cloud was seen from that camera, as with a depth camera.
+            is_centred: Whether the clouds are centred and scaled by their ground truth, as in the benchmark.
+            depth_image: The (B, 2, S, S) depths and object masks, or None for a cloud without a depth image.
+
+        Returns:
+            The (B, points, 3) completions.
         """
         view = self.view(partial, image, camera, is_scan, is_centred, depth_image)
         return self.generate(self.scene(view, self.box(view)[0], self.grid))[0]
@@ -205,7 +235,7 @@ class Frustum(nn.Module):
             terms["cd_l2"] = self.l2_weight * 2 * (0.005 * 2 * squared.mean(dim=1)).sqrt().mean()
         else:
             terms["cd_l2"] = self.l2_weight * 2 * squared.mean()
-        if self.miss_weight:  # a smooth count of the points that the F-score takes for misses
+        if self.miss_weight:  # a smooth count of the points beyond the F-score's threshold
             terms["misses"] = self.miss_weight * (squared / (squared + FSCORE_THRESHOLD)).mean()
         if search is not None:
             with blocks.full_precision(complete):
@@ -229,7 +259,7 @@ class Frustum(nn.Module):
                 partial, is_scan = without_zero_rows(partial), False
                 camera_axes = torch.eye(3, device=partial.device).expand(len(partial), 3, 3)
             elif camera is None:
-                raise UserError("This Frustum needs a camera. Only one made with has_camera=False does without.")
+                raise UserError("This Frustum needs a camera. To run without one, make it with has_camera=False.")
             else:
                 camera_axes = pictures.camera_axes(camera)
             visible = distinct_points(partial, math.ceil(MAX_SHARE * self.points))
@@ -237,7 +267,7 @@ class Frustum(nn.Module):
             sensor = camera_axes[:, 2:] if is_scan else likely_viewpoint(visible, normals)
             if self.uses_image:
                 if image is None or camera is None:
-                    raise UserError("This Frustum needs an image. Only one made with image=False does without.")
+                    raise UserError("This Frustum needs an image. To run without one, make it with image=False.")
                 picture = pictures.from_image(image, camera, 7 * self.grid.side // PATCH)
             else:
                 picture = pictures.from_depths(visible.points, sensor[:, 0], camera_axes[:, 1])
@@ -263,12 +293,12 @@ class Frustum(nn.Module):
         bonuses = (LEVEL_BONUS * self.candidates[:, 1, 1]).expand(len(frames), -1)
         if not self.uses_depth_image or depth_image is None or camera is None:
             return frames, bonuses
-        on_the_table, sureness = depth_images.table_frames(depth_image, camera, camera_axes)
-        for_the_table = (TABLE_BONUS * (2 * sureness - 1)).expand(-1, on_the_table.shape[1])
+        on_the_table, confidence = depth_images.table_frames(depth_image, camera, camera_axes)
+        for_the_table = (TABLE_BONUS * (2 * confidence - 1)).expand(-1, on_the_table.shape[1])
         return torch.cat([frames, on_the_table], dim=1), torch.cat([bonuses, for_the_table], dim=1)
 
     def box(self, view: View) -> tuple[Box, Search | None]:
-        """Where the grid lies: about the partial, or about where a first, coarse U-Net expects the whole surface."""
+        """The grid's bounding box, around the input or around the surface that the first, coarse U-Net predicts."""
         if self.search is None:
             with torch.no_grad(), blocks.full_precision(view.axes):
                 return box_around(view.visible, view.axes, view.is_centred), None
@@ -292,12 +322,12 @@ class Frustum(nn.Module):
         return Scene(visible, box, torch.cat(volumes, dim=1), torch.cat(conditioning, dim=2))
 
     def generate(self, scene: Scene) -> tuple[Tensor, Tensor]:
-        """The whole clouds, and (B, cells) log-probabilities of where a missing point lies."""
+        """The completions, and the (B, cells) log-probabilities of where a missing point lies."""
         visible, box, volumes, conditioning = scene
         features, logits = self.volume(self.grid.to_patches(volumes), conditioning)
         log_probabilities = self.grid.from_patches(logits).float().log_softmax(dim=1)
         with blocks.full_precision(conditioning):
-            local = box.local(visible.once())
+            local = box.local(visible.without_repeats())
         sets, made = 1 if self.training else self.seed_sets, []
         for number in range(sets):
             shift = (number + 0.5) / sets - 0.5
@@ -329,7 +359,7 @@ class Frustum(nn.Module):
 
     @torch.no_grad()
     def missing_surface(self, scene: Scene, complete: Tensor, partial_points: int) -> Tensor:
-        """(B, cells) shares of the ground-truth points that the output does not have from its input."""
+        """The U-Net's (B, cells) target: the distribution of the ground-truth points that the input does not cover."""
         with blocks.full_precision(complete):
             missing = torch.ones_like(complete[..., 0])
             if self.keep_input:

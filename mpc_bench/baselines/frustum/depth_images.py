@@ -1,4 +1,4 @@
-"""What a sensor's whole depth image knows: the free space, what hides the object, the holes, and the table."""
+"""Features from a sensor's whole depth image: free space, occluders, holes and the supporting table."""
 
 import math
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from torch.nn import functional
 from mpc_bench.baselines.frustum.pictures import NOTHING, across_the_maps, camera_at, drawn_heights, sample
 
 CHANNELS = 3  # that `look_up` gives
-_REACH = 3.0  # how far before and behind the origin depths are told apart
+_DEPTH_RANGE = 3.0  # depths are clamped to this distance in front of and behind the origin
 _NEAR = 0.15  # a cell this far from the measured surface has half the value of one that is far from it
 # The camera for a bare cloud, whose image reaches two radii from the origin.
 _DISTANCE, _FOCAL, _SIZE = 3.5, 1.75, 80
@@ -36,20 +36,22 @@ class DepthPicture(NamedTuple):
 def depth_picture(
     depth_image: Tensor | None, camera: Tensor | None, points: Tensor, back: Tensor, up: Tensor
 ) -> DepthPicture:
-    """A sample with no depth image, or one of zeros, gets one drawn from its points in the (B, 3) direction `back`."""
+    """A sample whose depth image is missing or zero gets one rendered from its points, from the direction `back`."""
     if depth_image is None or camera is None:
         return _drawn(points, back, up, _SIZE)
     size = depth_image.shape[3]
+    # Every sample is rendered. Asking which ones need it would wait for the GPU, and prevent a CUDA graph.
     drawn, camera = _drawn(points, back, up, size), across_the_maps(camera, size, size)
     depths, mask = depth_image.unbind(dim=1)
     measured = (depths > 0).to(depths.dtype)
-    maps = torch.stack([mask, measured, measured * (depths - camera[:, 2:, 3:]).clamp(-_REACH, _REACH)], dim=1)
+    relative_depths = (depths - camera[:, 2:, 3:]).clamp(-_DEPTH_RANGE, _DEPTH_RANGE)
+    maps = torch.stack([mask, measured, measured * relative_depths], dim=1)
     is_given = mask.amax(dim=(1, 2), keepdim=True) > 0
     return DepthPicture(torch.where(is_given[..., None], maps, drawn.maps), torch.where(is_given, camera, drawn.camera))
 
 
 def table_frames(depth_image: Tensor, camera: Tensor, camera_axes: Tensor) -> tuple[Tensor, Tensor]:
-    """(B, F, 3, 3) frames whose up is the table's normal, and (B, 1) from 0 to 1 for how surely there is a table.
+    """(B, F, 3, 3) frames whose up is the table's normal, and the (B, 1) confidence that there is a table.
 
     The table is the direction that most of the surfaces around the object face, among those that could be up.
     """
@@ -78,12 +80,12 @@ def table_frames(depth_image: Tensor, camera: Tensor, camera_axes: Tensor) -> tu
     sideways = torch.linalg.cross(table, level)
     azimuths = torch.arange(_AZIMUTHS, device=table.device)[:, None] * (math.pi / 2 / _AZIMUTHS)
     x, z = azimuths.cos() * sideways + azimuths.sin() * level, azimuths.cos() * level - azimuths.sin() * sideways
-    sureness = ((support.amax(dim=1, keepdim=True) - 5) / 10).clamp(0, 1)
-    return torch.stack([x, table.expand_as(x), z], dim=2), sureness
+    confidence = ((support.amax(dim=1, keepdim=True) - 5) / 10).clamp(0, 1)
+    return torch.stack([x, table.expand_as(x), z], dim=2), confidence
 
 
 def _inverse(matrices: Tensor) -> Tensor:
-    """Of (B, 3, 3), by cofactors. `torch.linalg.inv` would wait for the GPU."""
+    """The inverses of (B, 3, 3) matrices, by cofactors. `torch.linalg.inv` would wait for the GPU."""
     cofactors = torch.linalg.cross(matrices.roll(2, dims=1), matrices.roll(1, dims=1))
     return cofactors.mT / (cofactors[:, :1] * matrices[:, :1]).sum(dim=2, keepdim=True)
 

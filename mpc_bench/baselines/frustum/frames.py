@@ -1,6 +1,6 @@
-"""The object's own axes, found by trying those of an upright object under each elevation and azimuth.
+"""Estimates the object's own axes, by scoring those of an upright object at each elevation and azimuth.
 
-Made things have flat faces at right angles, a tight box and a plane of symmetry. Nothing here is learned.
+Man-made objects have flat faces at right angles, a tight bounding box and a plane of symmetry. Nothing is learned.
 """
 
 import torch
@@ -27,7 +27,7 @@ def candidate_frames() -> Tensor:
 
 
 def frame_scores(frames: Tensor, points: Tensor, normals: Tensor, picture: Picture, centred: bool) -> Tensor:
-    """For (B, F, 3, 3) frames; the higher the better. `centred` says that the origin is the whole object's centroid."""
+    """Scores (B, F, 3, 3) frames, where higher is better. `centred` says that the origin is the object's centroid."""
     axes = frames.flatten(1, 2)  # (B, 3 F, 3)
     along = axes @ points[:, :_FOR_BOXES].mT  # (B, 3 F, n)
     low, high = along.amin(dim=2), along.amax(dim=2)

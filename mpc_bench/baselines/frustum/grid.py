@@ -1,4 +1,4 @@
-"""The cube of `blocks.cells`, cut into patches, and seeds that are spread through it."""
+"""The voxel grid of `blocks.cells`, its patches, and the sampling of seeds from it."""
 
 import torch
 from torch import Tensor, nn
@@ -7,9 +7,9 @@ from torch.nn import functional
 from mpc_bench.blocks.cells import cube, fixed_point, flat_index, three_indices
 from mpc_bench.blocks.mps import with_cpu_fallback
 
-PATCH = 4  # cells along the edge of a patch, which is one place of the U-Net
+PATCH = 4  # voxels along the edge of a patch. The U-Net has one feature vector per patch.
 _GOLDEN = 0.6180339887
-_SCATTER = (0.8191725, 0.6710436, 0.5497005)  # steps that fill a cube evenly
+_SCATTER = (0.8191725, 0.6710436, 0.5497005)  # the steps of a low-discrepancy sequence in a cube
 
 
 class Grid(nn.Module):
@@ -31,7 +31,7 @@ class Grid(nn.Module):
             "centers": ticks[cells],
             "curve": z_order(cells, side).argsort(),
             "around": flat_index(cube(3), side + 2),
-            # Evenly spaced, in an order whose every beginning is nearly so too.
+            # Evenly spaced, and ordered so that every prefix is nearly evenly spaced too.
             "quantiles": ((counted * _GOLDEN % 1).argsort().argsort() + 0.5) / seeds,
             "jitter": (counted[:, None] * torch.tensor(_SCATTER) % 1 - 0.5).float() * (1.6 / side),
         }
@@ -41,7 +41,7 @@ class Grid(nn.Module):
     def spread(self, density: Tensor, shift: float = 0) -> tuple[Tensor, Tensor]:
         """(B, S) cells and a (B, S, 3) point in each, with an equal share of the density between one and the next.
 
-        They are taken along a Z-order curve, so they lie evenly in space too, and nothing is drawn at random.
+        This is stratified sampling along a Z-order (Morton) curve, so it is even in space and deterministic.
         A `shift` between -0.5 and 0.5 gives other seeds, which lie that far from each of these towards the next.
         """
         seeds = len(self.quantiles)

@@ -14,17 +14,17 @@ _FOR_NORMALS, _NEIGHBOURS = 96, 12
 
 
 class VisiblePoints(NamedTuple):
-    """Samples differ in how many distinct points they have, and tensors cannot, so the last rows may be repeats."""
+    """The distinct points of each sample. Their numbers differ within a batch, so the last rows may be repeats."""
 
-    points: Tensor  # (B, K, 3) in farthest-point order, so that any first few cover the cloud
+    points: Tensor  # (B, K, 3) in farthest-point order, so that every prefix covers the cloud
     distinct: Tensor  # (B, 1): how many of the first rows are distinct
 
     def is_distinct(self) -> Tensor:
         """(B, K)"""
         return torch.arange(self.points.shape[1], device=self.points.device) < self.distinct
 
-    def once(self) -> Tensor:
-        """The points, with each repeat moved to where it is nobody's neighbour."""
+    def without_repeats(self) -> Tensor:
+        """The points, with each repeat moved so far away that no kNN search finds it."""
         return torch.where(self.is_distinct()[..., None], self.points, _FAR_AWAY)
 
     def mean(self) -> Tensor:
@@ -47,12 +47,12 @@ def distinct_points(partial: Tensor, most: int) -> VisiblePoints:
 
 
 def normal_projections(visible: VisiblePoints) -> Tensor:
-    """(B, n, 3, 3): the matrix n n' of the normal n at each of the first points. It has no sign to get wrong."""
-    once = visible.once()
-    neighbourhoods = ops.gather(once, nearest_to(visible.points[:, :_FOR_NORMALS], once, _NEIGHBOURS))
+    """The (B, n, 3, 3) outer products of the first points' normals with themselves. They have no sign ambiguity."""
+    distinct = visible.without_repeats()
+    neighbourhoods = ops.gather(distinct, nearest_to(visible.points[:, :_FOR_NORMALS], distinct, _NEIGHBOURS))
     centred = neighbourhoods - neighbourhoods.mean(dim=2, keepdim=True)
     covariance = with_unit_trace(centred.mT @ centred)
-    # That is the adjugate of a flat patch's covariance, so there are no eigenvectors to solve for.
+    # For a flat patch that is the adjugate of the covariance, so no eigendecomposition is needed.
     return with_unit_trace(torch.linalg.cross(covariance.roll(2, dims=2), covariance.roll(1, dims=2)))
 
 
@@ -61,7 +61,7 @@ def with_unit_trace(matrices: Tensor) -> Tensor:
 
 
 def likely_viewpoint(visible: VisiblePoints, normals: Tensor) -> Tensor:
-    """(B, 1, 3) of length 1. A partial lies on the side that it was seen from, and faces that way."""
+    """The (B, 1, 3) unit direction to the sensor. A partial cloud lies on the sensor's side, and faces it."""
     outward = (normals @ visible.points[:, : normals.shape[1], :, None]).mean(dim=1).mT
     softened = [cue / (torch.linalg.vector_norm(cue, dim=2, keepdim=True) + 0.05) for cue in (visible.mean(), outward)]
     return functional.normalize(softened[0] + softened[1], dim=2)

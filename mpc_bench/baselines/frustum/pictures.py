@@ -1,4 +1,4 @@
-"""What a camera saw, as a few small maps that can be looked up at any point in space."""
+"""Small maps of the image, such as its silhouette, which can be sampled at the projection of any 3D point."""
 
 import math
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from mpc_bench.blocks.mps import sample_bilinear, with_cpu_fallback
 
 IMAGE_CHANNELS, DEPTH_CHANNELS = 3, 2  # that `look_up` gives
 NOTHING = -2.0  # the height of a pixel that has no point
-_LEAST_CONTRAST = 0.01
+_MIN_CONTRAST = 0.01  # between the object and the background
 # The camera that is assumed for a depth picture. It just holds the unit sphere.
 _DISTANCE, _FOCAL = 3.0, 2.7
 
@@ -51,7 +51,7 @@ def from_image(image: Tensor, camera: Tensor, size: int) -> Picture:
     """The background is whatever grey the top left corner has."""
     grey = image.mean(dim=1, keepdim=True)
     contrast = (grey - grey[..., :1, :1]).abs()
-    covered = with_cpu_fallback(functional.adaptive_avg_pool2d, (contrast > _LEAST_CONTRAST).to(image.dtype), size)
+    covered = with_cpu_fallback(functional.adaptive_avg_pool2d, (contrast > _MIN_CONTRAST).to(image.dtype), size)
     shading = 2 * with_cpu_fallback(functional.adaptive_avg_pool2d, contrast, size)
     return Picture(stacked_maps(covered, shading), across_the_maps(camera, *image.shape[2:]), has_depth=False)
 
@@ -63,7 +63,7 @@ def across_the_maps(camera: Tensor, height: int, width: int) -> Tensor:
 
 
 def from_depths(points: Tensor, back: Tensor, upwards: Tensor) -> Picture:
-    """What a depth camera in the direction `back` saw, drawn again from its points. Both vectors are (B, 3)."""
+    """Renders the points as a depth camera in the direction `back` would see them. Both vectors are (B, 3)."""
     camera = camera_at(back, upwards, _DISTANCE, _FOCAL)
     grown, closed = drawn_heights(points, camera, round(1.1 * math.sqrt(points.shape[1])))
     return Picture(stacked_maps((closed > NOTHING).to(points.dtype), -grown), camera, has_depth=True)
@@ -78,13 +78,13 @@ def camera_at(back: Tensor, upwards: Tensor, distance: float, focal: float) -> T
 
 
 def drawn_heights(points: Tensor, camera: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """(B, 1, size, size) of how much nearer than the origin the points are: grown by a pixel, and shrunk again."""
+    """(B, 1, size, size) z-buffers of how much nearer than the origin the points are: dilated, and then eroded."""
     seen = through(camera, points)
     columns, lines = ((seen[:, :2] / seen[:, 2:] + 1) * (size / 2)).long().clamp(0, size - 1).unbind(dim=1)
     nothing = points.new_full((len(points), size * size), NOTHING)
     pixels, heights = lines * size + columns, camera[:, 2, 3:] - seen[:, 2]
     nearness = with_cpu_fallback(torch.scatter_reduce, nothing, 1, pixels, heights, "amax").view(-1, 1, size, size)
-    # Growing and then shrinking closes the gaps between the points.
+    # A morphological closing fills the gaps between the points.
     grown = functional.max_pool2d(nearness, 3, 1, 1)
     return grown, -functional.max_pool2d(-grown, 3, 1, 1)
 

@@ -49,7 +49,7 @@ class SurfaceNet(nn.Module):
     def _edges(self, seeds: Tensor, visible: Tensor) -> Tensor:
         """(B, S, k, 7) to the nearest visible points or their mirror images: the offset, its length, and the planes."""
         own = seeds[:, :, None]
-        if self.mirrors:  # without their signs, points stand for all eight of their images
+        if self.mirrors:  # a kNN search on absolute coordinates covers all eight mirror images
             theirs = ops.gather(visible, nearest_to(seeds.abs(), visible.abs(), _NEIGHBOURS))
             crossed = theirs * own < 0
         else:
@@ -60,7 +60,7 @@ class SurfaceNet(nn.Module):
 
 
 class SeedEdgeConvolution(nn.Module):
-    """An edge convolution, by which seeds agree on a surface and share it out."""
+    """A residual edge convolution on the seeds' kNN graph."""
 
     def __init__(self, width: int, edge_width: int) -> None:
         super().__init__()

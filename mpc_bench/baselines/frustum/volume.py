@@ -1,4 +1,4 @@
-"""The first stage, a 3D U-Net on patches of cells: where is the surface that the partial lacks?"""
+"""The first stage, a 3D U-Net on patches of voxels, which predicts where the missing surface lies."""
 
 import torch
 from torch import Tensor, nn
@@ -6,7 +6,6 @@ from torch import Tensor, nn
 from mpc_bench.baselines.frustum.grid import PATCH
 from mpc_bench.blocks import start_small
 from mpc_bench.blocks.mps import ConvTranspose3d
-from mpc_bench.blocks.stock import is_stock
 
 _CELLS = PATCH**3
 
@@ -36,22 +35,17 @@ class VolumeNet(nn.Module):
     def forward(self, patches: Tensor, conditioning: Tensor) -> tuple[Tensor, Tensor]:
         """From (B, patches, inputs) and (B, 1, conditioning_width), each patch's features and its cells' logits."""
         embedded = self.embed(patches)
-        embedded = embedded + self._places(patches.device).to(embedded.dtype) + self.from_facts(conditioning)
+        positions = self.place(torch.arange(self.side**3, device=patches.device))
+        embedded = embedded + positions.to(embedded.dtype) + self.from_facts(conditioning)
         fine = self.before(embedded.unflatten(1, 3 * (self.side,)).movedim(4, 1))  # channels stay last in memory
         coarse = self.down(fine)
         coarse = coarse + self.overall(coarse.mean(dim=(2, 3, 4)))[..., None, None, None]
         features = self.after(fine + self.up(self.coarse(coarse))).movedim(1, 4).flatten(1, 3)
         return features, self.to_logits(features) + self.shortcut(patches)
 
-    def _places(self, device: torch.device) -> Tensor:
-        """Every patch's embedding, in order."""
-        if is_stock(self.place, nn.Embedding) and self.place.max_norm is None and self.place.padding_idx is None:
-            return self.place.weight
-        return self.place(torch.arange(self.side**3, device=device))
-
 
 class MirrorMixing(nn.Module):
-    """Each patch hears from its mirror images: in either upright plane, in both, and through the centre."""
+    """Mixes each patch with its mirror images: in either vertical plane, in both, and through the centre."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -62,8 +56,8 @@ class MirrorMixing(nn.Module):
 
     def forward(self, volume: Tensor) -> Tensor:
         own = self.norm(volume).movedim(1, 4)
-        told = self.tell(own).chunk(4, dim=4)
-        mirrored = [part.flip(axes) for part, axes in zip(told, ([1], [3], [1, 3], [1, 2, 3]), strict=True)]
+        messages = self.tell(own).chunk(4, dim=4)
+        mirrored = [part.flip(axes) for part, axes in zip(messages, ([1], [3], [1, 3], [1, 2, 3]), strict=True)]
         return volume + self.last(self.hear(torch.cat([own, *mirrored], dim=4)).relu()).movedim(4, 1)
 
 
