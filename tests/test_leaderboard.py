@@ -58,7 +58,7 @@ def test_verification_is_separate_and_void_once_the_entry_changes(entry, data):
     run_cli(*verify, "--file p.h5")
     assert "1 verified" in run_cli("leaderboard check")
     edit(entry, lambda values: values.update(authors=["Another lab"]))
-    assert "void" in run_cli("leaderboard check")
+    assert "no longer counts as verified" in run_cli("leaderboard check")
 
 
 def test_consistent_but_false_scores_fail_verification(entry, data):
