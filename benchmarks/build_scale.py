@@ -89,22 +89,11 @@ def stand_in(originals: list[Path], work: Path, quick: bool) -> None:
     head("Step", "Seconds", "Peak MB of a process")
     row("build", *mpc_bench("build", meshes, "--out", work / "data"))
     row("verify", *mpc_bench("verify", work / "data"))
-    scoring = (
-        "evaluate",
-        "--task",
-        "supervised" if quick else "zeroshot",  # so few objects have no unseen category
-        "--model",
-        "retrieval",
-        "--data",
-        work / "data",
-        "--out",
-        work / "result.json",
-    )
+    task = "supervised" if quick else "zeroshot"  # so few objects have no unseen category
+    scoring = "evaluate", "--task", task, "--model", "retrieval", "--data", work / "data", "--out", work / "result.json"
     row("evaluate retrieval on zeroshot", *mpc_bench(*scoring))
-    result, size = (
-        json.loads((work / "result.json").read_text()),
-        sum(path.stat().st_size for path in (work / "data").iterdir()),
-    )
+    result = json.loads((work / "result.json").read_text())
+    size = sum(path.stat().st_size for path in (work / "data").iterdir())
     print(
         f"\n{size / 1e9:.2f} GB. {result['samples']:,} samples, "
         f"at {1000 * result['seconds_per_sample']:.2f} ms each in the model."

@@ -17,6 +17,7 @@ from mpc_bench.geometry.visibility import visible_points
 from mpc_bench.protocol.recipe import Recipe
 from mpc_bench.shards.reader import Store
 
+USUAL_BUILD = Path(__file__).with_name("usual_build.py")
 STAGES = {
     "Read": {"read_source": 1, "read_mesh": 1},
     "Clean": {"clean": 1, "to_unit_box": 1},
@@ -80,7 +81,7 @@ if __name__ == "__main__":
     parser.add_argument("--points", type=int, default=2048, help="of each cloud")
     parser.add_argument("--faces", type=int, help="first cut each mesh's faces until it has so many")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="take only every Nth mesh")
-    parser.add_argument("--peer", type=Path, default=Path(__file__).with_name("usual_build.py"))
+    parser.add_argument("--peer", type=Path, default=USUAL_BUILD, help="the script of the baseline")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
@@ -97,7 +98,7 @@ if __name__ == "__main__":
             for n in range(1 if given.quick else 4)
         ]
         ours = float(np.median([cost.seconds for cost in builds[-3:]]))  # the first may have compiled kernels
-        theirs = run(given.peer, work / "meshes", work / "peer.h5", given.points, cores=1).seconds
+        theirs = run(given.peer, work / "meshes", work / "baseline.h5", given.points, cores=1).seconds
         store = Store(work / "0")
         size = sum(shard.bytes for shard in store.manifest.shards) / len(store.ids)
         print(

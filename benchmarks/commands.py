@@ -53,11 +53,11 @@ class Timer:
     def best(self, work: Callable[[], Cost]) -> Cost:
         return min(work() for _ in range(self.repeats))
 
-    def command(self, name: str, *words: object, peer: tuple[object, ...] = ()) -> None:
-        """`peer` is a program and its arguments."""
+    def command(self, name: str, *words: object, baseline: tuple[object, ...] = ()) -> None:
+        """`baseline` is a program and its arguments."""
         ours = self.best(partial(mpc_bench, *words, cores=1))
-        if peer:
-            theirs = self.best(partial(run, "-c", *peer, cores=1)).seconds
+        if baseline:
+            theirs = self.best(partial(run, "-c", *baseline, cores=1)).seconds
             row(name, *ours, theirs, theirs / ours.seconds)
         else:
             row(name, *ours, "", "")
@@ -66,8 +66,8 @@ class Timer:
 def on_a_dataset(timer: Timer, build: tuple[object, ...], data: Path, work: Path) -> None:
     objects = len(read_manifest(data).objects)
     row(f"Opening {objects:,} objects", *timer.best(partial(run, "-c", OPEN, data, cores=1)), "", "")
-    timer.command("`verify`", "verify", data, peer=(USUAL_VERIFY, data))
-    timer.command("`inspect`", "inspect", data, peer=(USUAL_INSPECT, data))
+    timer.command("`verify`", "verify", data, baseline=(USUAL_VERIFY, data))
+    timer.command("`inspect`", "inspect", data, baseline=(USUAL_INSPECT, data))
     timer.command("`show`", "show", data, "--out", work / "sheet.png")
     timer.command("`build` again", *build)
     if objects <= MOST_TO_EXPORT:
@@ -89,16 +89,15 @@ def first_calls(meshes: Path, data: Path, work: Path) -> None:
 def on_results(timer: Timer, paths: list[Path], work: Path) -> None:
     result = Result.read(paths[0])
     samples = f"{result.samples:,} samples"
-    peer = (USUAL_COMPARE, *map(samples_path, paths)) if result.intervals else ()  # few objects get no interval
-    timer.command(f"`compare`, {samples}", "compare", *paths, peer=peer)
+    # A result with few objects has no confidence interval.
+    baseline = (USUAL_COMPARE, *map(samples_path, paths)) if result.intervals else ()
+    timer.command(f"`compare`, {samples}", "compare", *paths, baseline=baseline)
     timer.command(f"`report`, {samples}", "report", *paths, "--out", work / "report.html", "--overwrite")
 
 
 def on_a_leaderboard(timer: Timer, result: Result, entries: int, work: Path) -> None:
-    folder, declared = (
-        work / f"leaderboard-{entries}",
-        Declarations(extra_data="none", pretraining="none", models="one"),
-    )
+    folder = work / f"leaderboard-{entries}"
+    declared = Declarations(extra_data="none", pretraining="none", models="one")
     entry = make_entry(Submission("Model", ["A lab"], {}, declared), [Evidence(result)])
     for number in range(entries):
         write_entry(entry.model_copy(update={"name": f"Model {number}"}), folder, overwrite=False)
@@ -143,7 +142,7 @@ def main(meshes: Path, data: Path, work: Path, quick: bool) -> None:
         mpc_bench("evaluate", "--model", path.stem, *samples, "--out", path)
         at_full_size(Result.read(path), seed).save(full_path)
 
-    head("Command", "Seconds", "Peak MB", "Peer, seconds", "Times as fast")
+    head("Command", "Seconds", "Peak MB", "Baseline, seconds", "Times as fast")
     on_a_dataset(timer, build, data, work)
     on_results(timer, small, work)
     on_results(timer, full, work)

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 def arguments(description: str) -> argparse.ArgumentParser:
@@ -38,6 +38,12 @@ def best_seconds(work: Callable[[], object], repeats: int) -> float:
         work()
         times.append(time.perf_counter() - began)
     return min(times)
+
+
+def timed(work: Callable, *values: object, **options: object) -> tuple[Any, float]:
+    """The result of one call, and the CPU-seconds that it took."""
+    began = time.process_time()
+    return work(*values, **options), time.process_time() - began
 
 
 class Cost(NamedTuple):

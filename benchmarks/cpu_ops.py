@@ -1,6 +1,6 @@
 """Each op against the fastest library for it, on one core, with surface samples of meshes.
 
-Ours is called as a user calls it, on tensors. A peer's time includes building its tree, as ours does.
+Ours is called as a user calls it, on tensors. A baseline's time includes building its tree, as ours does.
 """
 
 import os
@@ -37,7 +37,7 @@ class Case(NamedTuple):
     work: str
     sizes: tuple[int, ...]  # of the clouds, which are separate samplings of one mesh
     ours: Callable
-    peer: str
+    baseline: str
     theirs: list[Callable]  # the fastest counts
     repeats: int = 5
 
@@ -101,10 +101,10 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     chosen = [case for case in cases() if not given.quick or min(case.sizes) == 2048]
     pools = surfaces(given.meshes, 1 if given.quick else MESHES, max(sum(case.sizes) for case in chosen))
-    head("Work", "Ours, ms", "Peer", "Peer, ms", "Times as fast")
+    head("Work", "Ours, ms", "Baseline", "Baseline, ms", "Times as fast")
     for case in chosen:
         arrays = [np.split(pool, np.cumsum(case.sizes))[:-1] for pool in pools]
         tensors = [[torch.from_numpy(cloud)[None] for cloud in clouds] for clouds in arrays]
         ours = mean_milliseconds(case.ours, tensors, case.repeats)
         theirs = min(mean_milliseconds(function, arrays, case.repeats) for function in case.theirs)
-        row(case.work, ours, case.peer, theirs, theirs / ours)
+        row(case.work, ours, case.baseline, theirs, theirs / ours)

@@ -1,9 +1,7 @@
 """`mpc_bench.emd` beside SciPy's exact assignment and MSN's auction, on one core. The ground truth is a sphere."""
 
-import time
-
 import torch
-from common import arguments, head, row
+from common import arguments, head, row, timed
 
 import mpc_bench
 from mpc_bench.evaluation.metrics import exact_emd
@@ -16,10 +14,9 @@ def sphere(count: int) -> torch.Tensor:
     return torch.nn.functional.normalize(torch.randn(count, 3), dim=1) / 2
 
 
-def timed(distance, a: torch.Tensor, b: torch.Tensor) -> tuple[str, str]:
-    began = time.process_time()
-    value = float(distance(a, b))
-    return f"{value:.5f}", f"{1000 * (time.process_time() - began):,.0f}"
+def value_and_milliseconds(distance, a: torch.Tensor, b: torch.Tensor) -> tuple[str, str]:
+    value, seconds = timed(distance, a, b)
+    return f"{float(value):.5f}", f"{1000 * seconds:,.0f}"
 
 
 if __name__ == "__main__":
@@ -30,13 +27,14 @@ if __name__ == "__main__":
     exact_emd(sphere(9), sphere(9))
     head("Prediction", "Points", "`emd`", "ms", "Exact", "ms", "`auction_emd`")
     for count in [64] if given.quick else [2048, 16384]:
-        truth = sphere(count)
+        ground_truth = sphere(count)
         predictions = {
             "Another sampling": sphere(count),
             "A small blob": 0.05 * torch.randn(count, 3),
-            "One side, 8 times over": truth[truth[:, 0].topk(count // 8).indices].repeat(8, 1),
+            "One side, 8 times over": ground_truth[ground_truth[:, 0].topk(count // 8).indices].repeat(8, 1),
         }
         for name, cloud in predictions.items():
-            exact = timed(exact_emd, cloud, truth) if count <= MOST_FOR_SCIPY else ("", "")
-            cut_short = float(auction_emd(cloud[None], truth[None]))
-            row(name, f"{count:,}", *timed(mpc_bench.emd, cloud, truth), *exact, f"{cut_short:.5f}")
+            exact = value_and_milliseconds(exact_emd, cloud, ground_truth) if count <= MOST_FOR_SCIPY else ("", "")
+            cut_short = float(auction_emd(cloud[None], ground_truth[None]))
+            ours = value_and_milliseconds(mpc_bench.emd, cloud, ground_truth)
+            row(name, f"{count:,}", *ours, *exact, f"{cut_short:.5f}")

@@ -12,19 +12,19 @@ from training_speed import report
 
 import mpc_bench
 from mpc_bench import ops
-from mpc_bench.ops import cuda, twins
+from mpc_bench.ops import cuda, reference
 from mpc_bench.runtime.world import World, join_world
 
 
 def kernels(world: World, quick: bool) -> bool:
-    """Whether these gave their twins' values at full size. The tests hold the other kernels to theirs."""
+    """Whether these equal their reference implementations at full size. The tests check the other kernels."""
     a, b = torch.rand(2, *((2, 64) if quick else (32, 2048)), 3, device=world.device)
     count, agreed = a.shape[1], True
 
     def milliseconds(function, *values) -> float:
         return 1000 * best_seconds(lambda: (function(*values), world.synchronize()), 3)
 
-    head("Op, batch of 32", "Equal to its twin", "Milliseconds")
+    head("Op, batch of 32", "Equal to the reference implementation", "Milliseconds")
     for name, *values in [
         ("nearest", a, b),
         ("knn", a[:, : count // 4].contiguous(), b, 16),
@@ -34,7 +34,7 @@ def kernels(world: World, quick: bool) -> bool:
         ("spanning_tree", a.view(-1, count // 8, 3)),
         ("match", a, b, 0.005, 50),
     ]:
-        pair = getattr(ops, name), getattr(twins, name)
+        pair = getattr(ops, name), getattr(reference, name)
         ours, theirs = (torch.cat(list(function(*values))) for function in pair)
         equal = (ours == theirs).float().mean().item()
         agreed &= equal > 0.999  # exact ties may be ordered differently
@@ -76,7 +76,7 @@ if __name__ == "__main__":
             settings,
             0 if given.quick else 6,
         )
-        print(f"\nKernels that fell back to their twins: {', '.join(cuda.failures) or 'none'}.")
+        print(f"\nKernels that fell back to plain torch: {', '.join(cuda.failures) or 'none'}.")
         sound &= given.quick or tests()
     print(given.out.read_text())
     sys.exit(0 if sound and not cuda.failures else 1)

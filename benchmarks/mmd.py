@@ -6,13 +6,11 @@ stretched and bent at random. The queries are further such shapes, with noise. B
 
 import random
 import resource
-import time
-from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-from common import arguments, head, row
+from common import arguments, head, row, timed
 
 from mpc_bench.builder.shapes.designs import car
 from mpc_bench.builder.shapes.solids import box
@@ -54,11 +52,6 @@ def sampled(mesh: Mesh, count: int, rng: np.random.Generator) -> np.ndarray:
 def chamfer(a: np.ndarray, b: np.ndarray) -> float:
     forward, backward = nearest_rows(a, b)
     return float(np.square(a - b.take(forward, 0)).sum() / len(a) + np.square(b - a.take(backward, 0)).sum() / len(b))
-
-
-def timed(work: Callable, *given: object) -> tuple:
-    began = time.process_time()
-    return work(*given), time.process_time() - began
 
 
 if __name__ == "__main__":

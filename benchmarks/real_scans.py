@@ -34,7 +34,7 @@ class RealScan(NamedTuple):
     depths: np.ndarray  # (H, W), in metres
     matrix: np.ndarray
     mask: np.ndarray
-    truth: np.ndarray
+    ground_truth: np.ndarray
 
 
 def real_scans(root: Path) -> Iterator[RealScan]:
@@ -44,8 +44,9 @@ def real_scans(root: Path) -> Iterator[RealScan]:
         depths = np.asarray(Image.open(folder / "depth.png")) * (camera["depth_scale"] / 1000)
         matrix, labels = np.reshape(camera["cam_K"], (3, 3)), np.asarray(Image.open(folder / "labels.png"))
         for entry in json.loads(listing.read_text()):
-            name, truth = f"{folder.name}/{entry['name']}", read_cloud(folder / f"truth-{entry['label']}.ply")
-            yield RealScan(name, entry["occluded"], depths, matrix, labels == entry["label"], truth)
+            name = f"{folder.name}/{entry['name']}"
+            ground_truth = read_cloud(folder / f"truth-{entry['label']}.ply")
+            yield RealScan(name, entry["occluded"], depths, matrix, labels == entry["label"], ground_truth)
 
 
 def completed(scan: RealScan, model: object, mask: np.ndarray) -> np.ndarray:
@@ -54,11 +55,12 @@ def completed(scan: RealScan, model: object, mask: np.ndarray) -> np.ndarray:
 
 
 def score(scan: RealScan, model: object, mask: np.ndarray) -> float:
-    """CD-L2 x 1000 on the farthest points of each cloud, with the truth's bounding box centred and its radius 1."""
+    """CD-L2 x 1000 on each cloud's farthest points, with the ground truth's box centred and its radius 1."""
     whole = completed(scan, model, mask)
-    center = (scan.truth.min(axis=0) + scan.truth.max(axis=0)) / 2
-    radius = np.linalg.norm(scan.truth - center, axis=1).max()
-    return 1000 * score_pair(*((thinned(cloud, POINTS) - center) / radius for cloud in (whole, scan.truth)))[0]
+    center = (scan.ground_truth.min(axis=0) + scan.ground_truth.max(axis=0)) / 2
+    radius = np.linalg.norm(scan.ground_truth - center, axis=1).max()
+    clouds = [(thinned(cloud, POINTS) - center) / radius for cloud in (whole, scan.ground_truth)]
+    return 1000 * score_pair(*clouds)[0]
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ TO_OPENCV = np.diag([1.0, -1, -1])
 
 class Shot(NamedTuple):
     name: str
-    truth: np.ndarray  # of radius 1, with z up
+    ground_truth: np.ndarray  # of radius 1, with z up
     depths: np.ndarray  # (HEIGHT, WIDTH), and 0 where there is no object
     points: np.ndarray  # the same, in the sensor's opencv frame
     axes: np.ndarray  # that frame's, as rows
@@ -39,8 +39,8 @@ class Shot(NamedTuple):
 
 def shots(name: str, mesh: Mesh, count: int, unsteady: bool = False) -> Iterator[Shot]:
     """From 2.5 to 4 radii away and 10 to 45 degrees above. An unsteady sensor is up to 15 degrees off in each way."""
-    truth = poisson_disk(mesh, 2048, 8, seed=0)
-    center, radius = normalisation(truth)
+    ground_truth = poisson_disk(mesh, 2048, 8, seed=0)
+    center, radius = normalisation(ground_truth)
     scene = open3d.t.geometry.RaycastingScene()
     scene.add_triangles(((mesh.vertices - center) / radius).astype(np.float32), mesh.faces.astype(np.uint32))
     columns, rows = np.meshgrid(np.arange(WIDTH) - (WIDTH - 1) / 2, np.arange(HEIGHT) - (HEIGHT - 1) / 2)
@@ -55,7 +55,7 @@ def shots(name: str, mesh: Mesh, count: int, unsteady: bool = False) -> Iterator
         depths = scene.cast_rays(lines.astype(np.float32))["t_hit"].numpy()
         depths = np.where(np.isfinite(depths), depths + random.normal(0, NOISE, depths.shape), 0)
         points = (rays * depths[..., None])[depths > 0]
-        yield Shot(name, (truth - center) / radius, depths, points, axes, position, (azimuth, elevation))
+        yield Shot(name, (ground_truth - center) / radius, depths, points, axes, position, (azimuth, elevation))
 
 
 def with_flying_pixels(shot: Shot) -> np.ndarray:
@@ -98,7 +98,7 @@ if __name__ == "__main__":
         for pair in zip(*(shots(entry.id, mesh, given.shots, unsteady) for unsteady in (False, True)), strict=True):
             with contextlib.redirect_stderr(io.StringIO()):  # each guess at a viewpoint is announced
                 for way, cloud in completions(*pair, model).items():
-                    scores.setdefault(way, []).append(score_pair(cloud, pair[0].truth))
+                    scores.setdefault(way, []).append(score_pair(cloud, pair[0].ground_truth))
 
     print(f"{len(scores['The scan itself'])} scans")
     head("Given", "Mean CD", "Of the scan's", "Median CD", "FS")

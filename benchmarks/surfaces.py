@@ -7,7 +7,6 @@ outside. The real scans are those of real_scans.py, with the ground truth that t
 import contextlib
 import io
 import tempfile
-import time
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import open3d
 import trimesh
-from common import arguments, head, row
+from common import arguments, head, row, timed
 from real_scans import real_scans
 from scans import shots
 
@@ -36,7 +35,7 @@ OWN = "The model's own"
 class Case(NamedTuple):
     scan: np.ndarray
     options: dict[str, Any]  # of `complete`
-    truth: np.ndarray  # in the scan's coordinates
+    ground_truth: np.ndarray  # in the scan's coordinates
     radius: float
 
 
@@ -56,8 +55,8 @@ def rendered(meshes: Path) -> Iterator[Case]:
         mesh = clean(MeshFiles(meshes, entry.source).read())
         center, radius = normalisation(poisson_disk(mesh, 2048, 8, seed=0))  # as `shots` places it
         (shot,) = shots(entry.id, mesh, 1)
-        truth = outer_points(Mesh((mesh.vertices - center) / radius, mesh.faces))
-        yield Case(shot.points, {"frame": "opencv"}, (truth - shot.position) @ shot.axes.T, 1.0)
+        ground_truth = outer_points(Mesh((mesh.vertices - center) / radius, mesh.faces))
+        yield Case(shot.points, {"frame": "opencv"}, (ground_truth - shot.position) @ shot.axes.T, 1.0)
 
 
 def in_full_view(path: Path) -> Iterator[Case]:
@@ -65,33 +64,32 @@ def in_full_view(path: Path) -> Iterator[Case]:
         archive.extractall(root)
         for scan in real_scans(Path(root)):
             if not scan.occluded:
-                radius = np.linalg.norm(scan.truth - box_of(scan.truth)[0], axis=1).max()
-                yield Case(scan.depths, {"intrinsics": scan.matrix, "mask": scan.mask}, scan.truth, radius)
+                radius = np.linalg.norm(scan.ground_truth - box_of(scan.ground_truth)[0], axis=1).max()
+                options = {"intrinsics": scan.matrix, "mask": scan.mask}
+                yield Case(scan.depths, options, scan.ground_truth, radius)
 
 
-def timed(case: Case, model: object, **options: Any) -> tuple[Any, float]:
-    began = time.process_time()
+def completed(case: Case, model: object, **options: Any) -> Any:
     with contextlib.redirect_stderr(io.StringIO()):  # outliers are announced
-        result = mpc_bench.complete(case.scan, model=model, **case.options, **options)
-    return result, time.process_time() - began
+        return mpc_bench.complete(case.scan, model=model, **case.options, **options)
 
 
 def compare(cases: list[Case], model: object) -> None:
     results, closed = {}, 0
     for case in cases:
-        own, seconds = timed(case, model)
+        own, seconds = timed(completed, case, model)
         noise = np.random.default_rng(0).normal(0, JITTER * case.radius, (DENSE, 3))
-        mesh, mesh_seconds = timed(case, model, mesh=True)
+        mesh, mesh_seconds = timed(completed, case, model, mesh=True)
         closed += trimesh.Trimesh(*mesh).is_volume
         clouds = {
             OWN: (own, seconds),
             "Those, repeated and jittered to 16,384": (np.resize(own, (DENSE, 3)) + noise, seconds),
-            "`--count 2048`": timed(case, model, count=2048),
-            "`--count 16384`": timed(case, model, count=DENSE),
+            "`--count 2048`": timed(completed, case, model, count=2048),
+            "`--count 16384`": timed(completed, case, model, count=DENSE),
             "16,384 on the mesh": (poisson_disk(mesh, DENSE, 8, seed=0), mesh_seconds),
         }
         for way, (cloud, taken) in clouds.items():
-            cd, _, fscore = score_pair(cloud / case.radius, case.truth / case.radius)
+            cd, _, fscore = score_pair(cloud / case.radius, case.ground_truth / case.radius)
             results.setdefault(way, []).append((1000 * cd, fscore, taken - seconds))
     print(f"\n{len(cases)} scans, of which {closed} gave a watertight mesh that faces outwards")
     head("Points", "Mean CD", "Median CD", "FS", "Scans with a lower CD", "Added CPU-seconds")
@@ -113,4 +111,4 @@ if __name__ == "__main__":
         compare(cases, model)
     head("Count", "CPU-seconds in all")
     for count in [1000] if given.quick else [10_000, 100_000, 1_000_000]:
-        row(f"{count:,}", timed(cases[0], model, count=count)[1])
+        row(f"{count:,}", timed(completed, cases[0], model, count=count)[1])

@@ -52,14 +52,12 @@ def training_rate(trainer: Trainer, seconds: float) -> float:
 
 def scoring_rate(trainer: Trainer, seconds: float) -> float:
     choices = trainer.samples.interleaved()
-    predictor, tally = (
-        Predictor(trainer.model, trainer.samples, trainer.world, trainer.budget.batch_size),
-        Tally(choices, Scorer(trainer.samples)),
-    )
+    predictor = Predictor(trainer.model, trainer.samples, trainer.world, trainer.budget.batch_size)
+    tally = Tally(choices, Scorer(trainer.samples))
 
     def score(completed) -> int:
         tally.add(completed)
-        return len(completed.truth)
+        return len(completed.prediction)
 
     with predictor.running(predictor.plan(choices) * 4) as stream:
         return rate(stream, score, trainer.world, seconds)

@@ -1,4 +1,4 @@
-"""The peer: the same build from trimesh, Open3D, pyrender and h5py, with no tuning.
+"""The baseline: the same build from trimesh, Open3D, pyrender and h5py, with no tuning.
 
 python benchmarks/usual_build.py MESH_FOLDER OUT.h5 POINTS
 """

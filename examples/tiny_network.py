@@ -18,8 +18,8 @@ class TinyNetwork(nn.Module):
         self.decode = nn.Sequential(nn.Linear(2 * width, 4 * width), nn.ReLU(), nn.Linear(4 * width, 3 * points))
 
     def generate(self, partial, image):
-        code = torch.cat([self.cloud(partial).amax(dim=1), self.image(1 - image)], dim=1)
-        return self.decode(code).unflatten(1, (-1, 3))
+        global_feature = torch.cat([self.cloud(partial).amax(dim=1), self.image(1 - image)], dim=1)
+        return self.decode(global_feature).unflatten(1, (-1, 3))
 
     def forward(self, partial, image):
         return ops.merge(partial, self.generate(partial, image), count=partial.shape[1])

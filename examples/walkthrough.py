@@ -25,5 +25,5 @@ if __name__ == "__main__":  # building starts other processes
     # A test sample stands in for a scan and its photo. Its camera looks from +z, with y up: that is azimuth -90.
     sample = mpc_bench.load(data)[0]
     whole = mpc_bench.complete(sample["partial"], sample["image"], model=model, camera=(-90, 0), up="y")
-    figure = mpc_bench.plot(sample["partial"], whole, sample["complete"], labels=["Completed", "Truth"], up="y")
+    figure = mpc_bench.plot(sample["partial"], whole, sample["complete"], labels=["Completed", "Ground truth"], up="y")
     figure.savefig("walkthrough/completed.png")

@@ -9,7 +9,7 @@ from mpc_bench import ops
 from mpc_bench.evaluation.metrics import exact_emd
 from mpc_bench.ops import cuda
 from mpc_bench.ops.distances import auction_emd
-from mpc_bench.ops.library import using_twins
+from mpc_bench.ops.library import using_reference
 
 
 def hard_pairs(count):
@@ -50,7 +50,7 @@ def test_a_finer_tolerance_and_the_other_implementations():
     a, b = hard_pairs(100)
     exact = [exact_emd(x, y) for x, y in zip(a, b, strict=True)]
     np.testing.assert_allclose(mpc_bench.emd(a, b, tolerance=1e-9), exact, rtol=1e-6, atol=2e-5)
-    with using_twins():
+    with using_reference():
         np.testing.assert_allclose(mpc_bench.emd(a, b), exact, rtol=1e-5)
     assert torch.equal(cuda.assign(a, b, 0.01), ops.assign(a, b))
 

@@ -33,33 +33,31 @@ def batch_of(trainer, number):
         pytest.param("duinnet", {"precision": "bfloat16", "compile": True}, id="compiled in bfloat16"),
     ],
 )
-def test_a_replayed_step_is_an_ordinary_one_and_never_waits(data, model, settings, monkeypatch):
-    replayed, plain = trainer_of(data, model, **settings), trainer_of(data, model, **settings)
-    for trainer, has_room in (replayed, True), (plain, False):
+def test_a_step_in_a_cuda_graph_is_an_ordinary_one_and_never_waits(data, model, settings, monkeypatch):
+    graphed, plain = trainer_of(data, model, **settings), trainer_of(data, model, **settings)
+    for trainer, has_room in (graphed, True), (plain, False):
         monkeypatch.setattr("mpc_bench.training.cuda_graph.has_room", lambda device, room=has_room: room)
         trainer.step(batch_of(trainer, 0), 0, 0.0)
         trainer.step(batch_of(trainer, 1), 1, 0.0)
         trainer.validate()
     # Both get the same new weights, far from those of the recording, so a graph that kept the old ones would show.
-    replayed.network.load_state_dict(trainer_of(data, model, seed=1).network.state_dict())
-    plain.network.load_state_dict(replayed.network.state_dict())
+    graphed.network.load_state_dict(trainer_of(data, model, seed=1).network.state_dict())
+    plain.network.load_state_dict(graphed.network.state_dict())
     labelled = batch_of(plain, 9)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        ours, theirs = replayed.step(labelled, 2, 0.9), plain.step(labelled, 2, 0.9)
+        ours, theirs = graphed.step(labelled, 2, 0.9), plain.step(labelled, 2, 0.9)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert (bool(replayed.graph.recorded), plain.graph, cuda.failures) == (True, None, {})
-    assert replayed.is_compiled == ("compile" in settings)
+    assert (bool(graphed.graph.recorded), plain.graph, cuda.failures) == (True, None, {})
+    assert graphed.is_compiled == ("compile" in settings)
     torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-6)
     ours, theirs = (
         torch.cat([weight.grad.flatten() for weight in trainer.network.parameters() if weight.requires_grad])
-        for trainer in (replayed, plain)
+        for trainer in (graphed, plain)
     )
     assert (ours - theirs).norm() < 0.02 * theirs.norm()
-    torch.testing.assert_close(
-        *(dict(each.network.named_buffers()) for each in (replayed, plain)), rtol=1e-3, atol=1e-4
-    )
+    torch.testing.assert_close(*(dict(each.network.named_buffers()) for each in (graphed, plain)), rtol=1e-3, atol=1e-4)
 
 
 def test_training_goes_on_where_a_step_cannot_be_recorded(data, monkeypatch, capsys):
@@ -90,12 +88,13 @@ def test_a_users_network_gets_the_cuda_graph_only_when_asked(data, asked):
 
 @pytest.mark.parametrize("model", [*NETWORKS, "own"])
 def test_a_run_from_the_gpu_resumes_and_scores_alike_on_the_cpu(data, model):
-    code = own_network() if model == "own" else None
+    network = own_network() if model == "own" else None
     settings = {"device": "cuda", "steps": 40, "validate_every": 20, "workers": 1, "ema": 0.9, "augment": "flip"}
-    train(code or model, data, max_steps=20, **settings)
-    run = train(code or model, data, **settings)
+    train(network or model, data, max_steps=20, **settings)
+    run = train(network or model, data, **settings)
     first, again, on_cpu = (
-        mpc_bench.evaluate(run, data, network=code, device=device, limit=12).mean for device in ("cuda", "cuda", "cpu")
+        mpc_bench.evaluate(run, data, network=network, device=device, limit=12).mean
+        for device in ("cuda", "cuda", "cpu")
     )
     assert first == again
     assert first.cd_l2 == pytest.approx(on_cpu.cd_l2, rel=0.01)

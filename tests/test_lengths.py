@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 import mpc_bench
 from mpc_bench import ops
-from mpc_bench.ops.library import using_twins
+from mpc_bench.ops.library import using_reference
 
 SCORES = mpc_bench.chamfer, mpc_bench.chamfer_l1, mpc_bench.fscore
 A_LENGTHS, B_LENGTHS = [300, 120, 1, 7], [5, 200, 133, 1]
@@ -57,7 +57,7 @@ def test_one_side_may_be_whole_and_a_real_nan_still_shows():
 @pytest.mark.parametrize("padding", PADDINGS)
 def test_searches_are_those_of_the_cut_clouds(padding, plain, device):
     queries, points = padded(A_LENGTHS, padding), padded(B_LENGTHS, padding)
-    with using_twins() if plain else nullcontext():
+    with using_reference() if plain else nullcontext():
         chosen = ops.fps(points.to(device), 150, lengths=B_LENGTHS).cpu()
         found = ops.knn(queries.to(device), points.to(device), 8, lengths=(A_LENGTHS, B_LENGTHS)).cpu()
     for sample, (own, cloud) in enumerate(zip(cut(queries, A_LENGTHS), cut(points, B_LENGTHS), strict=True)):

@@ -14,9 +14,9 @@ import mpc_bench
 from mpc_bench import ops
 from mpc_bench.evaluation.metrics import exact_emd, score_clouds
 from mpc_bench.kernels.scores import score_pair
-from mpc_bench.ops import cuda, twins
+from mpc_bench.ops import cuda, reference
 from mpc_bench.ops.distances import auction_emd
-from mpc_bench.ops.library import using_twins
+from mpc_bench.ops.library import using_reference
 from mpc_bench.protocol.datasets import ScoringRules
 from mpc_bench.protocol.extra_metrics import extra_metric
 
@@ -93,15 +93,15 @@ def test_points_that_are_not_finite_come_last_and_disturb_nothing(bad, plain, de
     rows = torch.arange(300, device=device)
     good, holes, reach = rows[rows % 3 > 0], rows[::3], torch.full((2,), 0.2, device=device)
     clean = points[:1, good]
-    with using_twins() if plain else nullcontext():
+    with using_reference() if plain else nullcontext():
         for sample in ops.fps, lambda cloud, count: ops.sparsest(cloud, count, reach[: len(cloud)]):
             assert torch.equal(sample(points, 300)[0], torch.cat([good[sample(clean, 200)[0]], holes]))
             assert torch.equal(sample(points, 300)[1:], sample(points[1:], 300))
         assert ops.merge(points, queries, count=240).isfinite().all()
-        truth = good[torch.from_numpy(KDTree(clean[0].cpu()).query(queries[0].cpu(), 8)[1])]
-        assert torch.equal(ops.knn(queries, points, 8)[0], truth)
+        expected = good[torch.from_numpy(KDTree(clean[0].cpu()).query(queries[0].cpu(), 8)[1])]
+        assert torch.equal(ops.knn(queries, points, 8)[0], expected)
         assert torch.equal(ops.knn(queries, points, 300)[0].sort().values, rows.expand(40, -1))
-        assert torch.equal(ops.nearest(queries, points)[0][0], truth[:, 0])
+        assert torch.equal(ops.nearest(queries, points)[0][0], expected[:, 0])
         assert torch.equal(ops.within(queries, points, 0.4, 4)[0], good[ops.within(queries[:1], clean, 0.4, 4)[0]])
         parents = ops.spanning_tree(points)[0]
         assert torch.equal(parents[good], good[ops.spanning_tree(clean)[0]])
@@ -138,7 +138,7 @@ def test_a_ball_holds_its_first_points(device):
         balls = KDTree(cloud).query_ball_point(own, 0.2, return_sorted=True)
         expected.append([(ball + 8 * (ball[:1] or [0]))[:8] for ball in balls])
     assert {1, 4, 8} <= {len(set(ball)) for ball in expected[0]}
-    for within in ops.within, twins.within:
+    for within in ops.within, reference.within:
         assert within(queries.to(device), points.to(device), 0.2, 8).tolist() == expected
 
 
@@ -151,17 +151,17 @@ def test_bad_shapes_are_clear_errors():
 
 
 @pytest.mark.parametrize("count", [1, 17, 33, 700])
-def test_fast_ops_equal_their_twins(count, device):
+def test_fast_ops_equal_their_reference_implementations(count, device):
     a, b = clouds(3, count).to(device), clouds(3, count, seed=1).to(device)
     k = min(16, count)
-    torch.testing.assert_close(ops.nearest(a, b), twins.nearest(a, b))
-    torch.testing.assert_close(ops.knn(a, b, k), twins.knn(a, b, k))
-    torch.testing.assert_close(ops.fps(a, count), twins.fps(a, count))
-    torch.testing.assert_close(ops.spanning_tree(a), twins.spanning_tree(a))
-    torch.testing.assert_close(ops.match(a, b, 0.005, 20), twins.match(a, b, 0.005, 20))
+    torch.testing.assert_close(ops.nearest(a, b), reference.nearest(a, b))
+    torch.testing.assert_close(ops.knn(a, b, k), reference.knn(a, b, k))
+    torch.testing.assert_close(ops.fps(a, count), reference.fps(a, count))
+    torch.testing.assert_close(ops.spanning_tree(a), reference.spanning_tree(a))
+    torch.testing.assert_close(ops.match(a, b, 0.005, 20), reference.match(a, b, 0.005, 20))
     values, reach = a @ b.mT, torch.tensor([0.02, 0.1, 1.0], device=device)
-    torch.testing.assert_close(*(values.gather(2, pick(values, k)) for pick in (ops.smallest, twins.smallest)))
-    torch.testing.assert_close(ops.sparsest(a, count, reach), twins.sparsest(a, 1 / reach.square(), count))
+    torch.testing.assert_close(*(values.gather(2, pick(values, k)) for pick in (ops.smallest, reference.smallest)))
+    torch.testing.assert_close(ops.sparsest(a, count, reach), reference.sparsest(a, 1 / reach.square(), count))
     assert not cuda.failures
     assert (ops.knn(a, b, k)[0].cpu().numpy() == KDTree(b[0].cpu()).query(a[0].cpu(), range(1, k + 1))[1]).all()
 
@@ -171,15 +171,15 @@ def test_searches_are_exact_on_a_large_padded_cloud(dtype):
     queries, points = clouds(1, 1001, seed=1).to(dtype), clouds(1, 9001).to(dtype)
     points[:, 8000:], queries[:, 900:] = 0, 3 * queries[:, 900:]
     queries[0, 0] = 0
-    truth = KDTree(points[0]).query(queries[0], 33)[0]
+    expected = KDTree(points[0]).query(queries[0], 33)[0]
     rows = ops.knn(queries, points, 33)
     assert (rows.sort().values.diff() > 0).all()
-    np.testing.assert_allclose((ops.gather(points, rows)[0] - queries[0, :, None]).norm(dim=2), truth, rtol=1e-5)
+    np.testing.assert_allclose((ops.gather(points, rows)[0] - queries[0, :, None]).norm(dim=2), expected, rtol=1e-5)
     nearest = ops.gather(points, ops.nearest(queries, points)[0])
-    np.testing.assert_allclose((nearest - queries).norm(dim=2)[0], truth[:, 0], rtol=1e-5)
+    np.testing.assert_allclose((nearest - queries).norm(dim=2)[0], expected[:, 0], rtol=1e-5)
     queries[0, ::16, 1] = torch.nan  # must not disturb the queries that share their lanes
     assert torch.equal(ops.knn(queries, points, 33)[0, 1::2], rows[0, 1::2])
-    assert torch.equal(ops.within(queries, points, 0.07, 12), twins.within(queries, points, 0.07, 12))
+    assert torch.equal(ops.within(queries, points, 0.07, 12), reference.within(queries, points, 0.07, 12))
 
 
 def test_ties_fall_as_they_did_for_stored_runs():
@@ -189,7 +189,7 @@ def test_ties_fall_as_they_did_for_stored_runs():
     assert [zlib.crc32(rows.numpy()) for rows in found] == [511111189, 3429146838, 847695680]
 
 
-@pytest.mark.parametrize("fps", [ops.fps, twins.fps])
+@pytest.mark.parametrize("fps", [ops.fps, reference.fps])
 def test_fps_gives_distinct_indices_on_repeated_points(fps, device):
     rows = fps(clouds(1, 50).repeat(1, 100, 1).to(device), 300)[0].cpu()
     assert len(rows.unique()) == 300
@@ -236,12 +236,12 @@ def test_threads_do_not_change_results():
     a = clouds(5, 300)
     torch.set_num_threads(3)
     try:
-        assert (ops.fps(a, 100) == twins.fps(a, 100)).all()
+        assert (ops.fps(a, 100) == reference.fps(a, 100)).all()
     finally:
         torch.set_num_threads(1)
 
 
-def test_the_twin_serves_with_one_notice_where_triton_cannot(monkeypatch, capsys):
+def test_the_reference_implementation_runs_with_one_notice_where_triton_cannot(monkeypatch, capsys):
     def fail(*arguments, **sizes):
         raise RuntimeError("Failed to find C compiler")
 
@@ -253,11 +253,11 @@ def test_the_twin_serves_with_one_notice_where_triton_cannot(monkeypatch, capsys
     assert capsys.readouterr().err.count("Triton cannot run fps") == 1
 
 
-def test_triton_kernels_equal_their_twins_in_the_interpreter(request):
+def test_triton_kernels_equal_their_reference_implementations_in_the_interpreter(request):
     pytest.importorskip("triton", minversion="3.3")
     path = os.pathsep.join(map(str, (ROOT, request.path.parent)))
     env = {"PYTHONPATH": path, "TRITON_INTERPRET": "1"}  # read when Triton is imported
-    assert "11 kernels" in finish(start(module="triton_checks", env=env))
+    assert "10 kernels" in finish(start(module="triton_checks", env=env))
 
 
 def test_triton_kernels_compile_without_spilling(tmp_path):

@@ -11,9 +11,7 @@ from torch.nn import functional
 
 from mpc_bench import blocks
 from mpc_bench.baselines import NETWORKS
-from mpc_bench.blocks.neighbourhoods import max_over_edges
 from mpc_bench.blocks.norms import BlockNorm
-from mpc_bench.blocks.pointwise import max_of_mlp
 from mpc_bench.datasets.batches import Labelled
 
 BatchNorm = nn.modules.batchnorm._BatchNorm
@@ -101,7 +99,7 @@ BLOCKS = {
     "edges": (lambda: blocks.EdgeLinear(5, 6), lambda m, p, f: m(f, f, near(p)), plain_edges),
     "max over edges": (
         lambda: blocks.EdgeLinear(5, 6),
-        lambda m, p, f: max_over_edges(m, f, f, near(p)),
+        lambda m, p, f: blocks.max_over_edges(m, f, f, near(p)),
         lambda *x: plain_edges(*x).amax(dim=2),
     ),
     "residual": (
@@ -111,7 +109,7 @@ BLOCKS = {
     ),
     "max of mlp": (
         lambda: nn.ModuleList([blocks.mlp(5, 16, 4)]),
-        lambda m, _, f: max_of_mlp(m[0], f),
+        lambda m, _, f: blocks.max_of_mlp(m[0], f),
         lambda m, _, f: m[0](f).amax(dim=1),
     ),
 }

@@ -4,7 +4,7 @@ from unittest import mock
 
 import torch
 
-from mpc_bench.ops import cuda, twins
+from mpc_bench.ops import cuda, reference
 
 launched = set()
 
@@ -14,7 +14,7 @@ def interpret_large_clouds(plain, repeated, holed):
     with mock.patch.multiple(cuda, _MOST_IN_REGISTERS=32, _MOST_SAMPLED=32, _TILE=16):
         for cloud in plain[:, :70].contiguous(), repeated, holed:
             for op, *arguments in ("fps", cloud, 37), ("sparsest", cloud, torch.tensor([30.0, 900.0]), 37):
-                torch.testing.assert_close(getattr(cuda, op)(*arguments), getattr(twins, op)(*arguments))
+                torch.testing.assert_close(getattr(cuda, op)(*arguments), getattr(reference, op)(*arguments))
             queries = plain[:, :9].contiguous()
             squared = (queries[:, :, None] - cloud[:, None]).square().sum(dim=3).nan_to_num(torch.inf, torch.inf)
             torch.testing.assert_close(cuda.knn(queries, cloud, 5), squared.argsort(dim=2, stable=True)[..., :5])
@@ -43,7 +43,7 @@ def interpret():
         ("match", c[:, :1].contiguous(), c[:, 1:2].contiguous(), 0.005, 2),
         ("match", c, c.flip(0).contiguous(), 0.02, None),
     ]:
-        torch.testing.assert_close(getattr(cuda, op)(*arguments), getattr(twins, op)(*arguments))
+        torch.testing.assert_close(getattr(cuda, op)(*arguments), getattr(reference, op)(*arguments))
     holed = c.clone()
     holed[0, 0, 1], holed[0, 5], holed[1, 3, 0], holed[1, 36, 2] = torch.nan, torch.inf, -torch.inf, torch.nan
     for op, *arguments in [
@@ -54,9 +54,9 @@ def interpret():
         ("fps", holed, 37),
         ("spanning_tree", holed),
     ]:
-        torch.testing.assert_close(getattr(cuda, op)(*arguments), getattr(twins, op)(*arguments))
-    torch.testing.assert_close(cuda.nearest(a, holed)[0], twins.nearest(a, holed)[0])
-    torch.testing.assert_close(cuda.nearest(holed, a)[1], twins.nearest(holed, a)[1])
+        torch.testing.assert_close(getattr(cuda, op)(*arguments), getattr(reference, op)(*arguments))
+    torch.testing.assert_close(cuda.nearest(a, holed)[0], reference.nearest(a, holed)[0])
+    torch.testing.assert_close(cuda.nearest(holed, a)[1], reference.nearest(holed, a)[1])
     interpret_large_clouds(a, repeated, holed)
     assert (cuda.knn(a, holed, 37).sort().values == torch.arange(37)).all()
     c[0] = torch.nan

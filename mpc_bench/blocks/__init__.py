@@ -1,4 +1,21 @@
-"""The layers that networks share. Clouds are (B, N, 3), and features are (..., C) unless a block says otherwise."""
+"""The layers that the built-in networks share, from which you can build your own.
+
+These conventions hold for every block:
+
+- Clouds are (B, N, 3). Features are channels-last, (..., C), except in images, `BlockLinear` and `AdaIN`.
+- A block computes what its submodules say, so you may replace a layer, add one or hook it. A block takes its fast path
+  only while its layers are the stock ones.
+- A replacement gets channels-last features, so a `GroupNorm` in an `mlp` needs a wrapper that moves the axis.
+- `nn.SyncBatchNorm.convert_sync_batchnorm` works on every block.
+
+Three names are types for a network's settings, which `checked` enforces:
+
+- `Count` is an int of at least 1.
+- `Sampling` is a rule of farthest-point sampling. "distinct" is that of `ops.fps`, which takes no row twice.
+  "pointnet2_ops" and "pointnet2_batch" are those of the CUDA kernels in published code, which repeat one point once the
+  distinct ones run out. The first of them also skips points within 0.032 of the origin.
+- `FirstWeights` is "authors" or "ours", and chooses a network's weight initialisation.
+"""
 
 from mpc_bench.blocks import cells
 from mpc_bench.blocks.attention import (

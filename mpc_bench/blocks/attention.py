@@ -12,7 +12,26 @@ _FEW_TOKENS = 1024  # up to here, the matrix of all attention weights is small e
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:
-    """softmax(Q K^T / sqrt(C)) V on (B, T, C) tokens. DuInNet and CDPNet scale by the whole width, not a head's."""
+    """Multi-head attention with no weights of its own: softmax(Q K^T / sqrt(C)) V.
+
+    As in DuInNet and CDPNet, it scales by the whole width C, and not by the width of a head.
+
+    Args:
+        queries: (B, T, C) tokens.
+        keys: (B, S, C) tokens.
+        values: (B, S, C) tokens.
+        heads: The number of heads, which must divide C.
+
+    Returns:
+        (B, T, C) tokens.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> context = torch.rand(2, 7, 16)
+        >>> blocks.attend(torch.rand(2, 5, 16), context, context, heads=4).shape
+        torch.Size([2, 5, 16])
+    """
     return _by_heads((queries, keys, values), heads, scale=queries.shape[-1] ** -0.5)
 
 
@@ -31,7 +50,23 @@ def _by_heads(tokens: tuple[Tensor, ...], heads: int, scale: float | None = None
 
 
 class MultiHeadAttention(nn.Module):
-    """The usual one (Vaswani et al. 2017): (B, T, C) queries attend to (B, S, C) keys and values."""
+    """The usual multi-head attention (Vaswani et al. 2017).
+
+    `layer(queries, keys, values, mask=None)` takes (B, T, width) queries and (B, S, width) keys and values, and gives
+    (B, T, width). A boolean (T, S) `mask` is true where a query may attend.
+
+    Args:
+        width: The channels of the tokens.
+        heads: The number of heads, which must divide `width`.
+        bias: Whether the projections of the queries and values have a bias.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> tokens, context = torch.rand(2, 5, 16), torch.rand(2, 7, 16)
+        >>> blocks.MultiHeadAttention(16, heads=4)(tokens, context, context).shape
+        torch.Size([2, 5, 16])
+    """
 
     def __init__(self, width: int, heads: int, bias: bool = True) -> None:
         super().__init__()
@@ -41,12 +76,26 @@ class MultiHeadAttention(nn.Module):
         self.out = nn.Linear(width, width)
 
     def forward(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
-        """A boolean (T, S) `mask` is true where a query may attend."""
         return self.out(_by_heads((self.query(queries), self.key(keys), self.value(values)), self.heads, mask=mask))
 
 
 class NormedAttention(nn.Module):
-    """LayerNorm(queries + attention), with no feed-forward layer."""
+    """Multi-head attention with a residual connection and a layer norm, and no feed-forward layer.
+
+    `layer(queries, keys, values)` takes (B, T, width) queries and (B, S, width) keys and values. It gives
+    LayerNorm(queries + attention) as (B, T, width).
+
+    Args:
+        width: The channels of the tokens.
+        heads: The number of heads, which must divide `width`.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> tokens, context = torch.rand(2, 5, 16), torch.rand(2, 7, 16)
+        >>> blocks.NormedAttention(16, heads=4)(tokens, context, context).shape
+        torch.Size([2, 5, 16])
+    """
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -57,7 +106,21 @@ class NormedAttention(nn.Module):
 
 
 class Attention(nn.Module):
-    """(B, T, C) tokens attend to (B, S, C) context, then pass a feed-forward layer: Eqs. 1 to 4 of DuInNet."""
+    """DuInNet's attention layer (its Eqs. 1 to 4): `attend`, followed by a feed-forward layer.
+
+    `layer(tokens, context)` takes (B, T, width) tokens and the (B, S, width) context that they attend to, and gives
+    (B, T, width). For self-attention, pass the tokens as their own context.
+
+    Args:
+        width: The channels of the tokens.
+        heads: The number of heads, which must divide `width`.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> blocks.Attention(16, heads=4)(torch.rand(2, 5, 16), torch.rand(2, 7, 16)).shape
+        torch.Size([2, 5, 16])
+    """
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -74,9 +137,23 @@ class Attention(nn.Module):
 
 
 class PointTransformer(nn.Module):
-    """Vector attention over each point's neighbours (Zhao et al. 2021), in a residual bottleneck.
+    """Vector attention over each point's nearest neighbours (Zhao et al. 2021), in a residual bottleneck.
 
-    With `own_values`, each neighbour brings the centre's value and not its own, as in SnowflakeNet.
+    `layer(points, features)` takes (B, N, 3) points and their (B, N, width) features, and gives (B, N, width).
+
+    Args:
+        width: The channels of the features.
+        inner: The channels of the bottleneck.
+        neighbours: How many neighbours each point attends to, itself included.
+        hidden: The hidden channels of the MLP that gives the attention weights, if not `inner`.
+        own_values: Whether each neighbour brings the centre's value and not its own, as in SnowflakeNet.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> layer = blocks.PointTransformer(16, inner=8, neighbours=4)
+        >>> layer(torch.rand(2, 50, 3), torch.rand(2, 50, 16)).shape
+        torch.Size([2, 50, 16])
     """
 
     def __init__(
@@ -103,13 +180,24 @@ class SkipTransformer(nn.Module):
 
     With several children it is SeedFormer's upsample transformer (Zhou et al. 2022).
 
+    `layer(points, keys, queries, near, seed_features=None)` takes (B, N, 3) points, (B, N, inputs) keys and queries,
+    the (B, N, k) indices of each point's neighbours and, if it is guided, (B, N, width) seed features. It gives
+    (B, N * children, width), with each point's children side by side.
+
     Args:
         width: The channels of the output.
         children: How many outputs each point has, each with attention weights of its own.
         inputs: The channels of the keys and queries, if not `width`.
         own_values: Whether each neighbour brings the centre's value and not its own, as in SnowflakeNet.
-        guided: Whether `forward` takes seed features, whose differences are added to the positional encoding.
+        guided: Whether it takes seed features, whose differences are added to the positional encoding.
         softmax: Whether the weights of a neighbourhood are normalised.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks, ops
+        >>> points, keys, queries = torch.rand(2, 50, 3), torch.rand(2, 50, 16), torch.rand(2, 50, 16)
+        >>> blocks.SkipTransformer(16, children=2)(points, keys, queries, ops.knn(points, points, 4)).shape
+        torch.Size([2, 100, 16])
     """
 
     def __init__(
@@ -137,11 +225,6 @@ class SkipTransformer(nn.Module):
     def forward(
         self, points: Tensor, keys: Tensor, queries: Tensor, near: Tensor, seed_features: Tensor | None = None
     ) -> Tensor:
-        """(B, N * children, width), with each point's children side by side.
-
-        It takes (B, N, 3) points, (B, N, inputs) keys and queries, the (B, N, k) indices of each point's neighbours
-        and, if it is guided, (B, N, width) seed features.
-        """
         mixed = self.mix(keys, queries)
         position = relative_positions(self.position, points, near)
         if self.guide is not None:

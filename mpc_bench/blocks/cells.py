@@ -1,6 +1,6 @@
-"""Points in a voxel grid: a cube from -1 to 1 that is cut into cells.
+"""Points in a voxel grid, which is the cube from -1 to 1 cut into `side` cells along each axis.
 
-Volumes are flat, (..., side ** 3), with the last axis fastest.
+Volumes are flat, (..., side ** 3), with the last axis fastest. A point outside the cube counts as lying on its wall.
 """
 
 import torch
@@ -8,11 +8,28 @@ from torch import Tensor
 
 from mpc_bench.blocks.mps import with_cpu_fallback
 
+__all__ = ["cube", "flat_index", "nearest_cells", "splat", "sums_by_row", "three_indices"]
+
 _ONE = 2.0**40
 
 
 def splat(points: Tensor, weights: Tensor, side: int) -> Tensor:
-    """(B, side ** 3) sums of (B, N) `weights`, each shared among its point's 8 nearest cells. It has no gradient."""
+    """Trilinear gridding: shares each point's weight among its 8 nearest voxels. It has no gradient.
+
+    Args:
+        points: (B, N, 3) points from -1 to 1.
+        weights: (B, N) weights.
+        side: The number of voxels along each axis.
+
+    Returns:
+        (B, side ** 3) sums of the shares.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench.blocks import cells
+        >>> cells.splat(torch.zeros(1, 1, 3), torch.tensor([[8.0]]), side=2)
+        tensor([[1., 1., 1., 1., 1., 1., 1., 1.]])
+    """
     places = _places(points, side)
     x, y, z = (torch.stack([1 - share, share], dim=1) for share in (places - places.floor()).unbind(dim=2))
     shares = (x * weights[:, None])[:, :, None, None] * y[:, None, :, None] * z[:, None, None]
@@ -21,7 +38,24 @@ def splat(points: Tensor, weights: Tensor, side: int) -> Tensor:
 
 
 def sums_by_row(values: Tensor, rows: Tensor, count: int) -> Tensor:
-    """(B, count, ...) sums of (B, N, ...) values, each added to the one of (B, N) `rows`. It has no gradient."""
+    """A scatter-add whose result does not depend on the order of addition. It has no gradient.
+
+    It adds in fixed point, with steps of 2 ** -40, so each sum must stay between -2 ** 23 and 2 ** 23.
+
+    Args:
+        values: (B, N) or (B, N, C) values.
+        rows: (B, N) int64 indices of the sum to which each value is added.
+        count: The number of sums.
+
+    Returns:
+        (B, count) or (B, count, C) sums.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench.blocks import cells
+        >>> cells.sums_by_row(torch.tensor([[1.0, 2, 4]]), torch.tensor([[2, 0, 2]]), count=3)
+        tensor([[2., 0., 5.]])
+    """
     return with_cpu_fallback(_sums, values, rows, count).to(values.dtype) / _ONE
 
 
@@ -31,27 +65,82 @@ def _sums(values: Tensor, rows: Tensor, count: int) -> Tensor:
 
 
 def nearest_cells(points: Tensor, side: int) -> Tensor:
-    """(B, N, 8): the cells whose centres are the corners of the small cube that holds each point."""
+    """Finds the 8 voxels around each point, whose centres are the corners of the small cube that holds it.
+
+    Args:
+        points: (B, N, 3) points from -1 to 1.
+        side: The number of voxels along each axis.
+
+    Returns:
+        (B, N, 8) indices into a flat volume.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench.blocks import cells
+        >>> cells.nearest_cells(torch.zeros(1, 1, 3), side=4).tolist()
+        [[[21, 22, 25, 26, 37, 38, 41, 42]]]
+    """
     return _cells_about(_places(points, side), side)
 
 
 def cube(side: int, device: torch.device | None = None) -> Tensor:
-    """(side ** 3, 3): each cell's three indices."""
+    """Lists the voxels of a grid, in the order of a flat volume.
+
+    Args:
+        side: The number of voxels along each axis.
+        device: Where to make the result.
+
+    Returns:
+        (side ** 3, 3) indices along the three axes.
+
+    Example:
+        >>> from mpc_bench.blocks import cells
+        >>> cells.cube(2)[:3].tolist()
+        [[0, 0, 0], [0, 0, 1], [0, 1, 0]]
+    """
     return three_indices(torch.arange(side**3, device=device), side)
 
 
 def flat_index(indices: Tensor, side: int) -> Tensor:
-    """(..., 3) indices along the axes to (...) places in a flat volume."""
+    """Turns a voxel's three indices into its index in a flat volume.
+
+    Args:
+        indices: (..., 3) indices along the axes.
+        side: The number of voxels along each axis.
+
+    Returns:
+        (...) indices into a flat volume.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench.blocks import cells
+        >>> cells.flat_index(torch.tensor([1, 2, 3]), side=10)
+        tensor(123)
+    """
     return (indices[..., 0] * side + indices[..., 1]) * side + indices[..., 2]
 
 
 def three_indices(cells: Tensor, side: int) -> Tensor:
-    """The inverse of `flat_index`."""
+    """Turns a voxel's index in a flat volume into its three indices. It is the inverse of `flat_index`.
+
+    Args:
+        cells: (...) indices into a flat volume.
+        side: The number of voxels along each axis.
+
+    Returns:
+        (..., 3) indices along the axes.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench.blocks import cells
+        >>> cells.three_indices(torch.tensor(123), side=10)
+        tensor([1, 2, 3])
+    """
     return torch.stack([cells // side**2, cells // side % side, cells % side], dim=-1)
 
 
 def fixed_point(shares: Tensor) -> Tensor:
-    """A GPU adds in any order, and only in whole numbers is the sum then always the same."""
+    """A GPU adds in any order, so only a sum of integers is always the same."""
     return (shares * _ONE).long()
 
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from mpc_bench.blocks.pointwise import mlp, on_joined
 
-_COORDINATE_WEIGHT = 2.5  # the largest first weight
+_COORDINATE_WEIGHT = 2.5  # the largest initial weight
 
 
 def square_grid(count: int, half_side: float) -> Tensor:
@@ -18,12 +18,42 @@ def square_grid(count: int, half_side: float) -> Tensor:
 
 
 def start_large(weight: Tensor) -> None:
-    """For the weights of a few coordinates beside a wide global feature, which at torch's scale drowns them."""
+    """Initialises weights uniformly from -2.5 to 2.5, in place.
+
+    It is for the weights of a few coordinates beside a wide global feature. At torch's usual scale, the coordinates
+    would have almost no effect on the layer's output.
+
+    Args:
+        weight: A layer's weight, or a slice of it.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> layer = torch.nn.Linear(3 + 512, 64)
+        >>> blocks.start_large(layer.weight[:, :3])
+        >>> bool(layer.weight[:, :3].abs().max() > 1)
+        True
+    """
     nn.init.uniform_(weight, -_COORDINATE_WEIGHT, _COORDINATE_WEIGHT)
 
 
 class Fold(nn.Module):
-    """FoldingNet's two folds (Yang et al. 2018): (..., width) latent vectors to (..., points, 3)."""
+    """FoldingNet's decoder (Yang et al. 2018), which folds a flat grid twice into a piece of surface.
+
+    `layer(latents)` takes (..., width) latent vectors, and gives (..., points, 3).
+
+    Args:
+        width: The channels of a latent vector.
+        hidden: The channels of the two hidden layers in each fold.
+        points: How many points each latent vector gives.
+        half_side: The grid goes from minus this to plus this on both axes.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> blocks.Fold(32, hidden=(16, 16), points=64, half_side=0.5)(torch.rand(2, 32)).shape
+        torch.Size([2, 64, 3])
+    """
 
     grid: Tensor
 

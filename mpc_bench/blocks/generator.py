@@ -13,10 +13,27 @@ from mpc_bench.blocks.stock import is_stock
 
 
 class PointGenerator(nn.Module):
-    """(B, T, map_widths[0]) tokens to (B, blocks * points, 3). The comments follow DuInNet's Section III-D."""
+    """The decoder of XMFNet and DuInNet (its Section III-D), whose points are weighted means over the tokens.
+
+    `layer(tokens)` takes (B, T, map_widths[0]) tokens, and gives (B, blocks * points, 3).
+
+    Args:
+        blocks: The number of branches, each with weights of its own.
+        points: How many points each branch makes.
+        map_widths: The channels of the MLP that maps each token, from its input on.
+        weigh_widths: The channels of the hidden layers that turn a mapped token into its weight for each point.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> layer = blocks.PointGenerator(blocks=4, points=32, map_widths=(16, 16, 8), weigh_widths=(8, 16))
+        >>> layer(torch.rand(2, 10, 16)).shape
+        torch.Size([2, 128, 3])
+    """
 
     def __init__(self, blocks: int, points: int, map_widths: Sequence[int], weigh_widths: Sequence[int]) -> None:
         super().__init__()
+        # The names in the comments are those of the DuInNet paper.
         self.map = block_layers(blocks, map_widths)  # LBR1 to LBR4
         self.weigh = block_layers(blocks, [map_widths[-1], *weigh_widths])  # LBR5 and LBR6
         self.to_weights = BlockLinear(blocks, weigh_widths[-1], points, bias=False)  # the softmax would cancel a bias
@@ -40,9 +57,29 @@ class PointGenerator(nn.Module):
 
 
 class BranchDecoder(nn.Module):
-    """The decoder of XMFNet and EGIInet: branches generate half of the output, and the partial gives the rest.
+    """The decoder of XMFNet and EGIInet: branches generate half of the output, and the partial cloud gives the rest.
 
-    Where the partial has fewer points than that, the branches make up for them.
+    Where the partial cloud has fewer points than that, the branches generate more.
+
+    `layer(tokens, partial)` takes (B, T, width) tokens and the (B, N, 3) partial cloud. It gives (B, points, 3), with
+    the generated points first.
+
+    Args:
+        width: The channels of the tokens.
+        points: How many points the output has.
+        branches: The number of branches in its `PointGenerator`.
+        hidden_width: The hidden channels of the MLP that maps each token.
+        map_width: The output channels of that MLP.
+        weight_width: The channels of the last hidden layer that gives the tokens' weights.
+        partial_points: How many points the partial cloud has, if not `points`.
+        sampling: The rule of farthest-point sampling by which the partial cloud is thinned.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> layer = blocks.BranchDecoder(16, points=128, branches=4, hidden_width=16, map_width=8, weight_width=8)
+        >>> layer(torch.rand(2, 10, 16), torch.rand(2, 128, 3)).shape
+        torch.Size([2, 128, 3])
     """
 
     def __init__(
@@ -65,6 +102,5 @@ class BranchDecoder(nn.Module):
         self.generator = PointGenerator(branches, math.ceil(self.generated / branches), map_widths, weigh_widths)
 
     def forward(self, tokens: Tensor, partial: Tensor) -> Tensor:
-        """(B, T, width) and (B, N, 3) to (B, points, 3)."""
         kept = exactly(partial, self.points - self.generated, self.sampling)
         return torch.cat([self.generator(tokens)[:, : self.generated], kept], dim=1)

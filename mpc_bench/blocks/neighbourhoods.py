@@ -21,14 +21,27 @@ from mpc_bench.blocks.pointwise import (
 from mpc_bench.blocks.stock import is_stock, is_stock_linear, is_stock_norm
 from mpc_bench.ops.authors_fps import KernelName, authors_fps
 
-# The rule of farthest-point sampling: that of `ops.fps`, whose rows are distinct, or of a kernel in published code.
 Sampling = Literal["distinct", KernelName]
 
 
 def farthest(points: Tensor, most: int, *, in_order: bool = False, sampling: Sampling = "distinct") -> Tensor:
-    """Farthest-point sampling: the cloud's `most` farthest points, of which any first few are the farthest few.
+    """Thins a cloud by farthest-point sampling. Unlike `ops.merge`, it also takes a cloud with too few points.
 
-    A cloud that has no more comes back as it is, unless it is wanted `in_order` too.
+    Args:
+        points: (B, N, 3) points.
+        most: How many to keep at most.
+        in_order: Whether a cloud with no more than `most` points is also put into the order of sampling. Otherwise it
+            comes back as it is.
+        sampling: The rule of farthest-point sampling.
+
+    Returns:
+        (B, min(most, N), 3) points. In the order of sampling, the first n of them are a farthest-point sample too.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> blocks.farthest(torch.rand(2, 100, 3), 32).shape, blocks.farthest(torch.rand(2, 20, 3), 32).shape
+        (torch.Size([2, 32, 3]), torch.Size([2, 20, 3]))
     """
     if most >= points.shape[1] and not in_order:
         return points
@@ -36,25 +49,85 @@ def farthest(points: Tensor, most: int, *, in_order: bool = False, sampling: Sam
 
 
 def exactly(points: Tensor, count: int, sampling: Sampling = "distinct") -> Tensor:
-    """The cloud's `count` farthest points, or a cloud with fewer repeated."""
+    """Brings a cloud to a given size, by farthest-point sampling or by repeating it.
+
+    Args:
+        points: (B, N, 3) points.
+        count: How many points the result has.
+        sampling: The rule of farthest-point sampling.
+
+    Returns:
+        (B, count, 3) points.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> blocks.exactly(torch.rand(2, 20, 3), 32).shape
+        torch.Size([2, 32, 3])
+    """
     return farthest(points, count, sampling=sampling).repeat(1, math.ceil(count / points.shape[1]), 1)[:, :count]
 
 
 def farthest_rows(points: Tensor, most: int, sampling: Sampling = "distinct") -> Tensor:
-    """`ops.fps`, with all the rows of a cloud that has fewer than `most`."""
+    """The indices of a farthest-point sample. Unlike `ops.fps`, it also takes a cloud with too few points.
+
+    Args:
+        points: (B, N, 3) points.
+        most: How many to take at most.
+        sampling: The rule of farthest-point sampling.
+
+    Returns:
+        (B, min(most, N)) indices, in the order in which they were chosen.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> blocks.farthest_rows(torch.tensor([[[0.0, 0, 0], [1, 0, 0], [4, 0, 0]]]), 32).tolist()
+        [[0, 2, 1]]
+    """
     count = min(most, points.shape[1])
     return ops.fps(points, count) if sampling == "distinct" else authors_fps(points, count, sampling)
 
 
 def nearest_to(queries: Tensor, points: Tensor, k: int) -> Tensor:
-    """`ops.knn`, with all the points of a cloud that has fewer than k."""
+    """Finds the k nearest neighbours of each query. Unlike `ops.knn`, it also takes a cloud with too few points.
+
+    Args:
+        queries: (B, Q, 3) points.
+        points: (B, N, 3) points to search.
+        k: How many neighbours at most.
+
+    Returns:
+        (B, Q, min(k, N)) indices into `points`, nearest first.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> blocks.nearest_to(torch.rand(2, 50, 3), torch.rand(2, 10, 3), 16).shape
+        torch.Size([2, 50, 10])
+    """
     return ops.knn(queries, points, min(k, points.shape[1]))
 
 
 def interpolated(points: Tensor, sources: Tensor, features: Tensor, power: int, *, detach: bool = True) -> Tensor:
-    """(B, N, C): the mean of the 3 nearest `sources`' features, by the inverse of that power of their distance.
+    """Interpolates features from the 3 nearest sources by inverse distance, as in PointNet++'s feature propagation.
 
-    The distances carry a gradient only without `detach`.
+    Args:
+        points: (B, N, 3) points that get features.
+        sources: (B, S, 3) points that have features.
+        features: (B, S, C) features of the sources.
+        power: A source's weight is the inverse of this power of its distance.
+        detach: Whether the distances carry no gradient.
+
+    Returns:
+        (B, N, C) features.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> sources, features = torch.tensor([[[1.0, 0, 0], [-3, 0, 0]]]), torch.tensor([[[8.0], [0]]])
+        >>> blocks.interpolated(torch.zeros(1, 1, 3), sources, features, power=1)
+        tensor([[[6.]]])
     """
     near = nearest_to(points, sources, 3)
     distances = torch.linalg.vector_norm(ops.gather(sources, near) - points[:, :, None], dim=3, keepdim=True)
@@ -63,7 +136,29 @@ def interpolated(points: Tensor, sources: Tensor, features: Tensor, power: int, 
 
 
 class SetAbstraction(nn.Module):
-    """PointNet++'s (Qi et al. 2017): from points and their features to fewer centres and theirs."""
+    """PointNet++'s set abstraction (Qi et al. 2017), which pools features around fewer centres.
+
+    The centres are a farthest-point sample, and each pools an MLP of its k nearest neighbours by their maximum.
+
+    `layer(points, features)` takes (B, N, 3) points and their (B, N, inputs) features. It gives (B, centers, 3) centres
+    and their (B, centers, outputs) features.
+
+    Args:
+        inputs: The channels of the input features.
+        outputs: The channels of the output features.
+        centers: How many centres. A cloud with fewer points keeps them all.
+        neighbours: How many points each centre pools.
+        norm: Whether the MLP has a batch norm.
+        sampling: The rule of farthest-point sampling.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> layer = blocks.SetAbstraction(8, 16, centers=32, neighbours=4)
+        >>> centers, features = layer(torch.rand(2, 100, 3), torch.rand(2, 100, 8))
+        >>> centers.shape, features.shape
+        (torch.Size([2, 32, 3]), torch.Size([2, 32, 16]))
+    """
 
     def __init__(
         self,
@@ -96,7 +191,21 @@ class SetAbstraction(nn.Module):
 
 @torch.no_grad()
 def feature_neighbours(features: Tensor, k: int) -> Tensor:
-    """(B, N, k) indices of each row's nearest rows of (B, N, C) `features`, itself included."""
+    """Finds each point's k nearest neighbours in feature space, as DGCNN does. A point is its own neighbour.
+
+    Args:
+        features: (B, N, C) features.
+        k: How many neighbours at most.
+
+    Returns:
+        (B, N, min(k, N)) indices, nearest first.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> blocks.feature_neighbours(torch.tensor([[[0.0], [5], [1]]]), 2).tolist()
+        [[[0, 2], [1, 2], [2, 0]]]
+    """
     k = min(k, features.shape[1])
     if features.shape[2] == 3:
         return ops.knn(features, features, k)
@@ -108,20 +217,49 @@ def feature_neighbours(features: Tensor, k: int) -> Tensor:
     return ops.smallest(gaps, k)
 
 
-class EdgeLinear(nn.Module):
-    """A linear layer on [x_j - x_i | x_i], for (B, T, C) centres i and their (B, T, k) neighbours j in a context.
+class _EdgeLayers(nn.Module):
+    """The two halves of a linear layer on the edges from centres i to neighbours j: edge(x_j - x_i) + center(x_i).
 
-    It is a_j + b_i, so the products are taken for each point and not for each edge.
+    While `edge` is the stock layer, that is a_j + b_i, so the products are taken for each point and not for each edge.
     """
 
     def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
         super().__init__()
+        # In float32, because a_j - a_i is a small difference of large values.
         self.edge, self.center = ExactLinear(inputs, outputs, bias=False), ExactLinear(inputs, outputs, bias=bias)
 
+    def _has_stock_edge(self) -> bool:
+        return is_stock_linear(self.edge, bias=False, kind=ExactLinear)
+
+    def _on_edges(self, centers: Tensor, context: Tensor, near: Tensor) -> Tensor:
+        """(B, T, k, outputs), for layers of any kind."""
+        return self.edge(ops.gather(context, near) - centers[:, :, None]) + self.center(centers)[:, :, None]
+
+
+class EdgeLinear(_EdgeLayers):
+    """The linear part of DGCNN's edge convolution, on neighbours that you give.
+
+    It is one linear layer on the concatenation of x_j - x_i and x_i, for each centre i and each of its neighbours j.
+
+    `layer(centers, context, near)` takes the (B, T, inputs) features of the centres, the (B, S, inputs) features of a
+    context, and the (B, T, k) indices of each centre's neighbours in the context. It gives (B, T, k, outputs).
+
+    Args:
+        inputs: The channels of the input features.
+        outputs: The channels of each edge.
+        bias: Whether the layer has a bias.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> features = torch.rand(2, 50, 8)
+        >>> blocks.EdgeLinear(8, 16)(features, features, blocks.feature_neighbours(features, 4)).shape
+        torch.Size([2, 50, 4, 16])
+    """
+
     def forward(self, centers: Tensor, context: Tensor, near: Tensor) -> Tensor:
-        """(B, T, k, outputs)."""
-        if not is_stock_linear(self.edge, bias=False, kind=ExactLinear):
-            return _on_edges(self.edge, self.center, centers, context, near)
+        if not self._has_stock_edge():
+            return self._on_edges(centers, context, near)
         return ops.gather(self.edge(context), near) + self._own(centers)[:, :, None]
 
     def _own(self, centers: Tensor) -> Tensor:
@@ -129,36 +267,61 @@ class EdgeLinear(nn.Module):
 
 
 def max_over_edges(layer: nn.Module, centers: Tensor, context: Tensor, near: Tensor) -> Tensor:
-    """(B, T, outputs): the maximum of an `EdgeLinear` over the neighbours, with b_i added only to the greatest a_j."""
-    if is_stock(layer, EdgeLinear) and is_stock_linear(layer.edge, bias=False, kind=ExactLinear):
+    """The maximum of an `EdgeLinear` over each centre's neighbours, with less work than calling the layer.
+
+    Args:
+        layer: An `EdgeLinear`, or any layer that is called like one.
+        centers: (B, T, inputs) features of the centres.
+        context: (B, S, inputs) features of the context.
+        near: (B, T, k) indices of each centre's neighbours in the context.
+
+    Returns:
+        (B, T, outputs) features.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> features = torch.rand(2, 50, 8)
+        >>> near = blocks.feature_neighbours(features, 4)
+        >>> blocks.max_over_edges(blocks.EdgeLinear(8, 16), features, features, near).shape
+        torch.Size([2, 50, 16])
+    """
+    if is_stock(layer, EdgeLinear) and layer._has_stock_edge():
         return max_over_neighbours(ops.gather(layer.edge(context), near)) + layer._own(centers)
     return max_over_neighbours(layer(centers, context, near))
 
 
-def _on_edges(edge: nn.Module, center: nn.Module, centers: Tensor, context: Tensor, near: Tensor) -> Tensor:
-    """(B, T, k, outputs): edge(x_j - x_i) + center(x_i), for layers of any kind."""
-    return edge(ops.gather(context, near) - centers[:, :, None]) + center(centers)[:, :, None]
+class EdgeConvolution(_EdgeLayers):
+    """DGCNN's edge convolution, or EdgeConv (Wang et al. 2019), over the nearest neighbours in feature space.
 
+    It is the maximum over neighbours j of LeakyReLU(norm(edge(x_j - x_i) + center(x_i))), but keeps no tensor of edges
+    for the backward pass.
 
-class EdgeConvolution(nn.Module):
-    """DGCNN's (Wang et al. 2019): (B, N, inputs) to (B, N, outputs), over neighbours found among the features.
+    `layer(features)` takes (B, N, inputs) features or points, and gives (B, N, outputs).
 
-    It is the maximum over neighbours j of LeakyReLU(norm(edge(x_j - x_i) + center(x_i))), but keeps no tensor of edges.
-    The linear part is a_j + b_i, the norm's statistics follow from sums of those, and the rest keeps their order.
+    Args:
+        inputs: The channels of the input.
+        outputs: The channels of the output.
+        neighbours: How many neighbours each point has, itself included.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> blocks.EdgeConvolution(3, 16, neighbours=4)(torch.rand(2, 50, 3)).shape
+        torch.Size([2, 50, 16])
     """
 
     def __init__(self, inputs: int, outputs: int, neighbours: int) -> None:
-        super().__init__()
-        self.neighbours = neighbours
-        # In float32, because a_j - a_i is a small difference of large values.
-        self.edge, self.center = ExactLinear(inputs, outputs, bias=False), ExactLinear(inputs, outputs, bias=False)
-        self.norm = nn.BatchNorm1d(outputs)
+        super().__init__(inputs, outputs, bias=False)
+        self.neighbours, self.norm = neighbours, nn.BatchNorm1d(outputs)
 
     def forward(self, features: Tensor) -> Tensor:
         near = feature_neighbours(features, self.neighbours)
-        if not (is_stock_linear(self.edge, bias=False, kind=ExactLinear) and is_stock_norm(self.norm, nn.BatchNorm1d)):
-            edges = _on_edges(self.edge, self.center, features, features, near)
+        if not (self._has_stock_edge() and is_stock_norm(self.norm, nn.BatchNorm1d)):
+            edges = self._on_edges(features, features, near)
             return functional.leaky_relu(max_over_neighbours(self.norm(edges.flatten(0, 2)).reshape(edges.shape)), 0.2)
+        # The norm's statistics follow from sums of a_j and b_i. The norm and LeakyReLU are monotonic, so only the
+        # winning edge needs them.
         theirs = self.edge(features)
         own = self.center(features) - theirs
         with torch.no_grad():  # where the norm's weight is negative, the least edge comes out greatest

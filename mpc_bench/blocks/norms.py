@@ -12,10 +12,17 @@ from mpc_bench.errors import UserError
 
 
 class AdaIN(nn.Module):
-    """Adaptive instance normalisation (Huang and Belongie 2017) of (..., N) features, whose last axis is the points.
+    """Adaptive instance normalisation (Huang and Belongie 2017). It has no weights of its own.
 
-    Each channel of each cloud is normalised over its points. A style then gives it a (..., 1) `scale` and `shift`,
-    both or neither: without them it is a plain instance norm. It has no weights of its own.
+    `layer(features, scale=None, shift=None)` takes (..., N) features, whose last axis is the points, and keeps their
+    shape. Each channel of each cloud is normalised over its points, and then gets a style's (..., 1) `scale` and
+    `shift`. Give both or neither. Without them it is a plain instance norm.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> blocks.AdaIN()(torch.tensor([[0.0, 20]]), scale=torch.tensor([[2.0]]), shift=torch.tensor([[5.0]])).round()
+        tensor([[3., 7.]])
     """
 
     def forward(self, features: Tensor, scale: Tensor | None = None, shift: Tensor | None = None) -> Tensor:
@@ -40,9 +47,27 @@ class _RectifiedBlocks(_BatchNorm):
 
 
 class PointNorm(_ChannelsLast, nn.BatchNorm1d):
-    """Batch normalisation over every axis but the last.
+    """`nn.BatchNorm1d` for channels-last features, which normalises over every axis but the last.
 
-    It gives a view, as does a linear layer on clouds. An in-place activation on a view costs three copies later.
+    `layer(features)` takes (..., num_features) features with at least two axes, and keeps their shape. It gives a view,
+    as does a linear layer on clouds. An in-place activation on a view costs three copies in the backward pass, so do
+    not follow it with one.
+
+    Args:
+        num_features: The number of channels.
+        eps: What is added to the variance.
+        momentum: How fast the running statistics follow the batches.
+        affine: Whether it learns a scale and a shift.
+        track_running_stats: Whether it keeps running statistics for eval mode.
+        device: Where to make the parameters.
+        dtype: The type of the parameters.
+        bias: Whether it learns the shift. Older versions of torch do not have this argument.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> blocks.PointNorm(16)(torch.rand(2, 50, 16)).shape
+        torch.Size([2, 50, 16])
     """
 
     def named_children(self) -> Iterator[tuple[str, nn.Module]]:

@@ -11,7 +11,23 @@ from mpc_bench.blocks.norms import BlockNorm
 
 
 class BlockLinear(nn.Module):
-    """G linear layers with their own weights, as one batched product: (G, in, n) to (G, out, n)."""
+    """Several linear layers with their own weights, computed as one batched matrix product.
+
+    `layer(features)` takes (blocks, inputs, n) features, or (inputs, n) features that all blocks share. It gives
+    (blocks, outputs, n).
+
+    Args:
+        blocks: The number of linear layers.
+        inputs: The input channels of each.
+        outputs: The output channels of each.
+        bias: Whether they have a bias.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> blocks.BlockLinear(4, 8, 16)(torch.rand(4, 8, 50)).shape
+        torch.Size([4, 16, 50])
+    """
 
     def __init__(self, blocks: int, inputs: int, outputs: int, bias: bool = True) -> None:
         super().__init__()
@@ -20,7 +36,6 @@ class BlockLinear(nn.Module):
         self.bias = nn.Parameter(torch.empty(blocks, outputs, 1).uniform_(-bound, bound)) if bias else None
 
     def forward(self, features: Tensor) -> Tensor:
-        """An (in, n) input is shared by all blocks."""
         if features.ndim == 2:
             mapped = (self.weight.flatten(0, 1) @ features).unflatten(0, self.weight.shape[:2])
         else:
@@ -29,7 +44,21 @@ class BlockLinear(nn.Module):
 
 
 def block_layers(blocks: int, widths: Sequence[int]) -> nn.Sequential:
-    """Linear, batch norm and ReLU layers for each of G blocks."""
+    """Several MLPs with their own weights, side by side. Each layer is a `BlockLinear`, a batch norm and a ReLU.
+
+    Args:
+        blocks: The number of MLPs. Each has its own batch statistics.
+        widths: The channels of the input, and then of each layer.
+
+    Returns:
+        Layers from (blocks, widths[0], n) or shared (widths[0], n) features to (blocks, widths[-1], n).
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> blocks.block_layers(4, [8, 32, 16])(torch.rand(8, 50)).shape
+        torch.Size([4, 16, 50])
+    """
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
         layers += [BlockLinear(blocks, inputs, outputs, bias=False), BlockNorm(blocks * outputs)]

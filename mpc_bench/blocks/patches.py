@@ -12,9 +12,24 @@ from mpc_bench.blocks.pointwise import full_precision
 
 
 class Patches(nn.Module):
-    """(B, code) global features to (B, patches, points, 3). Inside, features are (patches, C, B, points).
+    """AtlasNet's decoder (Groueix et al. 2018), in which each patch bends a square into a piece of the surface.
 
-    Each square is sampled on a grid, or at `random`: anew in training, and by one stored draw in scoring.
+    `layer(feature, style=None)` takes (B, code) global features, and gives (B, patches, points, 3) points from -1 to 1.
+    A (B, layer.style_width) `style` has the shifts and scales of an `AdaIN` in each layer, as in CSDN.
+
+    Args:
+        patches: The number of patches, each with an MLP of its own.
+        points: How many points each patch makes.
+        code: The channels of the global feature.
+        width: The channels of each MLP's first layer. The next two have a half and a quarter of them.
+        random: Whether the square is sampled at random, and not on a grid. Training then draws new samples in each
+            call, and eval mode uses one draw that is stored with the weights.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> blocks.Patches(patches=4, points=32, code=16, width=16, random=False)(torch.rand(2, 16)).shape
+        torch.Size([2, 4, 32, 3])
     """
 
     fixed_samples: Tensor
@@ -37,8 +52,7 @@ class Patches(nn.Module):
         self.register_buffer("fixed_samples", samples)
 
     def forward(self, feature: Tensor, style: Tensor | None = None) -> Tensor:
-        """A (B, style_width) `style` is CSDN's: the shifts and scales of an `AdaIN` in each layer."""
-        samples = self.fixed_samples
+        samples = self.fixed_samples  # here and below, features are (patches, C, B, points)
         if self.training and self.is_random:
             samples = torch.rand(len(samples), 2, len(feature), samples.shape[3], device=feature.device)
         widths = [2 * width for width in self.widths]

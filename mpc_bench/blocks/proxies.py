@@ -33,7 +33,24 @@ class GroupNormEdgeConvolution(nn.Module):
 
 
 class PointProxies(nn.Module):
-    """PoinTr's small DGCNN: (B, N, 3) to (B, centers[1], 3) centres and their (B, centers[1], 4 * width) features."""
+    """The small DGCNN of PoinTr and AdaPoinTr, which turns a cloud into a few centres and their features.
+
+    `layer(points)` takes (B, N, 3) points. It gives (B, centers[1], 3) centres and their (B, centers[1], 4 * width)
+    features.
+
+    Args:
+        width: The channels of the first edge convolution, a multiple of 4.
+        centers: How many points are left after each of its two farthest-point samplings.
+        neighbours: How many neighbours each edge convolution has.
+        sampling: The rule of farthest-point sampling.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> centers, features = blocks.PointProxies(8, centers=(32, 16), neighbours=4)(torch.rand(2, 100, 3))
+        >>> centers.shape, features.shape
+        (torch.Size([2, 16, 3]), torch.Size([2, 16, 32]))
+    """
 
     def __init__(self, width: int, centers: tuple[int, int], neighbours: int, sampling: Sampling = "distinct") -> None:
         super().__init__()
@@ -58,27 +75,54 @@ class PointProxies(nn.Module):
 
 
 class GeometryAwareTransformer(nn.Module):
-    """PoinTr's encoder and decoder (Yu et al. 2021). Call `encode`, choose the queries' centres, and call `decode`.
+    """The encoder, query generator and decoder of PoinTr (Yu et al. 2021) and AdaPoinTr.
+
+    It has no `forward`. Call `encode` on the (B, N, 3) partial cloud, choose the (B, Q, 3) centres of the queries, and
+    call `decode` for their (B, Q, width) predicted proxies.
 
     The arguments up to `sampling` are PoinTr's settings. The others are those in which AdaPoinTr differs from it.
 
     Args:
+        width: The channels of the tokens, at least 12.
+        heads: The number of attention heads, which must divide `width`.
+        code_width: The channels of the global feature.
+        encoder_depth: The number of encoder blocks.
+        decoder_depth: The number of decoder blocks.
+        queries: How many centres `encode` predicts.
+        encoder_points: A larger input is first thinned to so many points.
+        centers: How many points are left after each of the DGCNN's two samplings. The second is T, the number of
+            tokens.
+        neighbours: How many neighbours the DGCNN's edge convolutions have.
+        proxy_width: The channels of the DGCNN's first edge convolution, a multiple of 4.
+        position_width: The hidden channels of `to_positions`, if not a third of `width`.
+        sampling: The rule of farthest-point sampling.
         token_hidden: The hidden channels of `to_tokens`, if not `width`.
         norm: Whether `to_tokens`, `to_positions` and `to_code` have batch norms.
-        activation: Of those three and of `to_queries`.
-        center_activation: Of `to_centers`.
+        activation: Makes the activations of those three and of `to_queries`.
+        center_activation: Makes the activation of `to_centers`.
         repeats_positions: Whether the position embedding is added before every encoder block, or only the first.
-        bias: Whether the attentions' queries and values have one.
-        eps: Of the layer norms.
+        bias: Whether the projections of the attentions' queries and values have a bias.
+        eps: The epsilon of the layer norms.
 
     Parts:
         proxies: The DGCNN. (B, N, 3) to (B, T, 3) centres and their (B, T, 4 * proxy_width) features.
         to_tokens, to_positions: Embed those features and centres as (B, T, width). Their sum is the point proxies.
-        encoder: A list of `EncoderBlock`s, of which the first is geometry-aware.
+        encoder: A list of `EncoderBlock` layers, of which the first is geometry-aware.
         to_code, to_centers, to_queries: The query generator. The maximum of the first is the (B, code_width) global
             feature, the second maps that to (B, 3 * queries), and the third a centre and that to a query of `width`.
-        decoder: A list of `DecoderBlock`s, of which the first is geometry-aware.
+        decoder: A list of `DecoderBlock` layers, of which the first is geometry-aware.
         to_second_code, reduce: Join each predicted proxy with its centre and a global feature of all of them.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> layer = blocks.GeometryAwareTransformer(
+        ...     width=16, heads=2, code_width=32, encoder_depth=1, decoder_depth=1, queries=24,
+        ...     encoder_points=100, centers=(32, 16), neighbours=4, proxy_width=4,
+        ... )
+        >>> centers, *encoded = layer.encode(torch.rand(2, 100, 3))
+        >>> centers.shape, layer.decode(centers, *encoded).shape
+        (torch.Size([2, 24, 3]), torch.Size([2, 24, 16]))
     """
 
     def __init__(
@@ -123,7 +167,11 @@ class GeometryAwareTransformer(nn.Module):
 
     @torch.no_grad()
     def start_as_published(self, convolutions: bool) -> None:
-        """The authors' first weights. PoinTr's MLPs on points are `convolutions`, which it starts by Xavier's rule."""
+        """Initialises the weights as the authors do.
+
+        Args:
+            convolutions: Whether the MLPs on points get Xavier initialisation, as PoinTr's convolutions do.
+        """
         mlps = nn.ModuleList([self.to_tokens, self.to_positions, self.to_code, self.to_queries])
         start_normal(self.encoder, self.to_centers, self.decoder, deviation=0.02)
         if convolutions:
@@ -138,9 +186,14 @@ class GeometryAwareTransformer(nn.Module):
                 layer.center.weight.mul_(0.5**0.5)
 
     def encode(self, partial: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The (B, queries, 3) predicted centres, followed by what `decode` needs of the input.
+        """Encodes the input, and predicts the centres of the missing part.
 
-        That is the (B, code_width) global feature, the (B, T, width) encoded proxies and their (B, T, 3) centres.
+        Args:
+            partial: (B, N, 3) points.
+
+        Returns:
+            The (B, queries, 3) predicted centres, the (B, code_width) global feature, the (B, T, width) encoded proxies
+            and their (B, T, 3) centres. `decode` takes these four in this order.
         """
         centers, features = self.proxies(farthest(partial, self.encoder_points, sampling=self.sampling))
         tokens, positions = self.to_tokens(features), self.to_positions(centers)
@@ -155,7 +208,19 @@ class GeometryAwareTransformer(nn.Module):
     def decode(
         self, centers: Tensor, global_feature: Tensor, memory: Tensor, memory_centers: Tensor, masked: int = 0
     ) -> Tensor:
-        """The (B, Q, width) predicted proxies at (B, Q, 3) centres. The others do not attend to the last `masked`."""
+        """Predicts a proxy at each centre.
+
+        Args:
+            centers: (B, Q, 3) centres of the queries.
+            global_feature: The (B, code_width) global feature from `encode`.
+            memory: The (B, T, width) encoded proxies.
+            memory_centers: Their (B, T, 3) centres.
+            masked: How many of the last queries are hidden from the others' attention, as AdaPoinTr's denoising queries
+                are.
+
+        Returns:
+            (B, Q, width) predicted proxies.
+        """
         queries = on_joined(self.to_queries, centers, global_feature[:, None])
         near, mask = _neighbours_and_mask(centers, masked)
         near_in_memory = nearest_to(centers, memory_centers, _GRAPH_NEIGHBOURS)

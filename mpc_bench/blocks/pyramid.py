@@ -17,7 +17,22 @@ _TAPS = 4
 
 
 class ImagePyramid(nn.Module):
-    """Seven convolutions with no norm. (B, 3, H, W) images give the last four maps, of 1/4 to 1/32 of `size`."""
+    """The image encoder of ViPC and CSDN, a plain CNN of seven convolutions with no norm.
+
+    `layer(image)` takes (B, 3, H, W) images, and gives a list of the last four (B, C, h, w) feature maps. Their sides
+    are 1/4, 1/8, 1/16 and 1/32 of `size`, and `layer.channels` lists their C.
+
+    Args:
+        width: The channels of the first convolution. The four maps have 4, 8, 16 and 32 times as many.
+        size: The side to which the images are resized, in pixels.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> maps = blocks.ImagePyramid(2, size=64)(torch.rand(1, 3, 100, 100))
+        >>> [tuple(each.shape) for each in maps]
+        [(1, 8, 16, 16), (1, 16, 8, 8), (1, 32, 4, 4), (1, 64, 2, 2)]
+    """
 
     def __init__(self, width: int, size: int) -> None:
         super().__init__()
@@ -38,7 +53,27 @@ class ImagePyramid(nn.Module):
 
 
 def features_at(maps: Sequence[Tensor], points: Tensor, camera: Tensor, image: Tensor) -> Tensor:
-    """(B, N, C): all channels of the (B, C_i, h, w) maps of `image`, bilinear, where `camera` sees each point."""
+    """Pixel-aligned features: samples feature maps bilinearly where the camera sees each point.
+
+    A point outside the image gets the features of the image's border.
+
+    Args:
+        maps: (B, C, h, w) feature maps of the whole image, whose channels and sizes may differ.
+        points: (B, N, 3) points.
+        camera: (B, 3, 4) cameras, as `mpc_bench.project` takes them.
+        image: The (B, 3, H, W) images that the cameras project into. Only their size is used.
+
+    Returns:
+        (B, N, C) features, with the channels of all maps concatenated.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> image, maps = torch.rand(1, 3, 64, 64), [torch.rand(1, 8, 16, 16), torch.rand(1, 16, 8, 8)]
+        >>> camera = torch.tensor([[[60.0, 0, 32, 96], [0, 60, 32, 96], [0, 0, 1, 3]]])
+        >>> blocks.features_at(maps, torch.rand(1, 50, 3), camera, image).shape
+        torch.Size([1, 50, 24])
+    """
     columns, rows = project(points, camera).unbind(dim=2)
     height, width = image.shape[2:]
     places = torch.stack([columns * (2 / width) - 1, rows * (2 / height) - 1], dim=2)[:, None]

@@ -33,9 +33,20 @@ class BasicBlock(nn.Module):
 
 
 class ImageEncoder(nn.Module):
-    """(B, 3, H, W) images in [0, 1] to (B, 4 * width, size / 16, size / 16) features.
+    """ResNet-18 up to its third stage, with torchvision's parameter names.
 
-    It standardises them as for ImageNet, unless it takes `raw_pixels`.
+    `layer(image)` takes (B, 3, H, W) images in [0, 1], and gives (B, 4 * width, size / 16, size / 16) features.
+
+    Args:
+        width: The channels of the first stage. Pre-trained weights need 64.
+        size: The side to which the images are resized, in pixels.
+        raw_pixels: Whether to leave out the standardisation by ImageNet's mean and standard deviation.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> blocks.ImageEncoder(8, size=64)(torch.rand(2, 3, 100, 100)).shape
+        torch.Size([2, 32, 4, 4])
     """
 
     mean: Tensor
@@ -56,7 +67,11 @@ class ImageEncoder(nn.Module):
         self.register_buffer("deviation", torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1), persistent=False)
 
     def load_pretrained(self, name: str) -> None:
-        """`name` is "imagenet", a ResNet-18 repository on the Hugging Face hub as "hf:owner/name", or a local file."""
+        """Loads pre-trained ResNet-18 weights.
+
+        Args:
+            name: "imagenet", a repository on the Hugging Face Hub as "hf:owner/name", or a local file.
+        """
         path = _fetch(name)
         try:
             weights = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
@@ -114,7 +129,21 @@ def _fetch(name: str) -> Path:
 
 
 class GridPool(nn.Module):
-    """`nn.AdaptiveAvgPool2d(size)` as two products, since Apple's GPUs have it only for sizes that divide evenly."""
+    """Adaptive average pooling that works on every device.
+
+    It equals `nn.AdaptiveAvgPool2d(size)`, which Apple's GPUs have only for sizes that divide evenly.
+
+    `layer(features)` takes (B, C, H, W), and gives (B, C, size, size).
+
+    Args:
+        size: The side of the output.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> blocks.GridPool(4)(torch.rand(2, 8, 7, 7)).shape
+        torch.Size([2, 8, 4, 4])
+    """
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -132,10 +161,37 @@ class GridPool(nn.Module):
 
 
 def resized(image: Tensor, size: int) -> Tensor:
-    """(B, C, H, W) to (B, C, size, size), bilinear."""
+    """Resizes images to a square, by bilinear interpolation.
+
+    Args:
+        image: (B, C, H, W) images.
+        size: The side of the result, in pixels.
+
+    Returns:
+        (B, C, size, size) images.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> blocks.resized(torch.rand(2, 3, 137, 137), 64).shape
+        torch.Size([2, 3, 64, 64])
+    """
     return image if image.shape[-2:] == (size, size) else functional.interpolate(image, size, mode="bilinear")
 
 
 def to_tokens(features: Tensor) -> Tensor:
-    """(B, C, H, W) to (B, H * W, C)."""
+    """Turns a feature map into tokens, one for each pixel, row by row.
+
+    Args:
+        features: (B, C, H, W) features.
+
+    Returns:
+        (B, H * W, C) tokens.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> blocks.to_tokens(torch.rand(2, 32, 4, 4)).shape
+        torch.Size([2, 16, 32])
+    """
     return features.permute(0, 2, 3, 1).flatten(1, 2)

@@ -14,9 +14,28 @@ _Constructor = TypeVar("_Constructor", bound=Callable[..., None])
 
 
 def checked(constructor: _Constructor) -> _Constructor:
-    """Decorates a network's `__init__`, so that each argument is checked against its annotation, and converted to it.
+    """Decorates a network's `__init__`, so that each argument is checked against its annotation and converted to it.
 
-    A list from a config file so becomes a tuple. A run also records the settings that are left at their defaults.
+    For example, a list from a config file becomes a tuple. A bad value or an unknown keyword raises `UserError`. A run
+    of such a network also records the settings that are left at their defaults.
+
+    Args:
+        constructor: The `__init__` method, with type annotations.
+
+    Returns:
+        The same method, with the checks.
+
+    Example:
+        >>> import torch
+        >>> import mpc_bench
+        >>> from mpc_bench import blocks
+        >>> class Network(torch.nn.Module):
+        ...     @blocks.checked
+        ...     def __init__(self, width: blocks.Count = 64):
+        ...         super().__init__()
+        >>> Network(width=0)
+        Traceback (most recent call last):
+        mpc_bench.errors.UserError: Bad setting: width: input should be greater than or equal to 1.
     """
 
     @functools.wraps(constructor)
@@ -34,7 +53,20 @@ def checked(constructor: _Constructor) -> _Constructor:
 
 
 def require(holds: object, rule: str) -> None:
-    """For what annotations cannot say, as in `require(width % heads == 0, "heads must divide width")`."""
+    """Checks a rule on a network's settings that their annotations cannot express.
+
+    Args:
+        holds: Whether the rule holds. If not, it raises `UserError`.
+        rule: The rule in words, for the error message.
+
+    Example:
+        >>> import mpc_bench
+        >>> from mpc_bench import blocks
+        >>> width, heads = 30, 4
+        >>> blocks.require(width % heads == 0, "heads must divide width")
+        Traceback (most recent call last):
+        mpc_bench.errors.UserError: Bad setting: heads must divide width.
+    """
     if not holds:
         raise UserError(f"Bad setting: {rule}.")
 

@@ -12,11 +12,26 @@ from mpc_bench.blocks.pointwise import mlp
 
 
 class BlockShape(NamedTuple):
+    """The sizes of an `EncoderBlock` or a `DecoderBlock`, as a named tuple.
+
+    Args:
+        width: The channels of the tokens.
+        heads: The number of attention heads, which must divide `width`.
+        hidden: The hidden channels of the feed-forward layer.
+        bias: Whether the projections of the queries and values have a bias.
+        eps: The epsilon of the layer norms.
+
+    Example:
+        >>> from mpc_bench import blocks
+        >>> blocks.BlockShape(width=384, heads=6, hidden=768)
+        BlockShape(width=384, heads=6, hidden=768, bias=True, eps=1e-05)
+    """
+
     width: int
     heads: int
-    hidden: int  # of the feed-forward layer
-    bias: bool = True  # on queries and values
-    eps: float = 1e-5  # of the norms
+    hidden: int
+    bias: bool = True
+    eps: float = 1e-5
 
 
 class GeometryAwareAttention(nn.Module):
@@ -43,7 +58,22 @@ class GeometryAwareAttention(nn.Module):
 
 
 class EncoderBlock(nn.Module):
-    """Self-attention, then a feed-forward layer, as in a ViT. `near` and `mask` are `GeometryAwareAttention`'s."""
+    """A pre-norm transformer block, as in a ViT: self-attention, and then a feed-forward layer.
+
+    `layer(tokens, near=None, mask=None)` takes (B, T, width) tokens, and keeps their shape. `near` has the (B, T, k)
+    indices of each token's neighbours. A boolean (T, T) `mask` is true where a token may attend.
+
+    Args:
+        shape: Its sizes.
+        has_graph: Whether it is PoinTr's geometry-aware block, which merges the attention with an edge convolution over
+            `near`. Without `near` there is only attention.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> blocks.EncoderBlock(blocks.BlockShape(16, heads=4, hidden=32))(torch.rand(2, 10, 16)).shape
+        torch.Size([2, 10, 16])
+    """
 
     def __init__(self, shape: BlockShape, has_graph: bool = False) -> None:
         super().__init__()
@@ -63,9 +93,23 @@ class EncoderBlock(nn.Module):
 
 
 class DecoderBlock(nn.Module):
-    """An encoder's block, with cross-attention to a (B, S, C) memory between its halves.
+    """A pre-norm transformer block with self-attention, cross-attention to a memory, and a feed-forward layer.
 
-    `near` and `mask` are for the self-attention, and `near_in_memory` has each token's neighbours in the memory.
+    `layer(tokens, memory, near=None, near_in_memory=None, mask=None)` takes (B, T, width) tokens and a (B, S, width)
+    memory, and gives (B, T, width). `near` and `mask` are for the self-attention, as in `EncoderBlock`.
+    `near_in_memory` has the (B, T, k) indices of each token's neighbours in the memory.
+
+    Args:
+        shape: Its sizes.
+        has_graph: Whether it is PoinTr's geometry-aware block, which merges each attention with an edge convolution
+            over the neighbours that it is given.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> layer = blocks.DecoderBlock(blocks.BlockShape(16, heads=4, hidden=32))
+        >>> layer(torch.rand(2, 10, 16), torch.rand(2, 7, 16)).shape
+        torch.Size([2, 10, 16])
     """
 
     def __init__(self, shape: BlockShape, has_graph: bool = False) -> None:

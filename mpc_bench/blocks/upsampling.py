@@ -19,9 +19,23 @@ _FIRST_PARENTS = 512
 
 
 def published_factors(points: int, partial_points: int | None) -> tuple[int, int, int]:
-    """(1, 2, 2) for 2,048 points or as many as the input has, (1, 4, 4) for 8,192 and (1, 4, 8) for 16,384.
+    """The upsampling factors of SnowflakeNet and SeedFormer: into how many children each stage splits a point.
 
-    Only the last factor grows, so `multi_stage_loss` never samples more than 2,048 points of a larger ground truth.
+    For large outputs only the last factor grows, so `multi_stage_loss` never samples more than 2,048 points of the
+    ground truth.
+
+    Args:
+        points: How many points the output has.
+        partial_points: How many points the input has, or None for as many as the output.
+
+    Returns:
+        A factor for each of the three stages. They are (1, 2, 2) for 2,048 points or as many as the input has, (1, 4,
+        4) for 8,192 and (1, 4, 8) for 16,384.
+
+    Example:
+        >>> from mpc_bench import blocks
+        >>> blocks.published_factors(16384, partial_points=2048)
+        (1, 4, 8)
     """
     if partial_points is None or partial_points == points:
         return 1, 2, 2
@@ -30,7 +44,27 @@ def published_factors(points: int, partial_points: int | None) -> tuple[int, int
 
 
 class FeatureExtractor(nn.Module):
-    """Two set abstractions, each followed by a point transformer over `neighbours`, and a third over all centres."""
+    """The encoder of SnowflakeNet and SeedFormer.
+
+    It has two set abstractions, each followed by a point transformer, and a third that pools all centres.
+
+    `layer(points)` takes (B, N, 3) points. It gives (B, centers[1], 3) centres, their (B, centers[1], 2 * width)
+    features and a (B, 4 * width) global feature.
+
+    Args:
+        width: The channels of the first set abstraction, which are 128 in both papers.
+        centers: How many centres each of the first two set abstractions has.
+        neighbours: How many neighbours the point transformers attend to.
+        own_values: Whether each neighbour brings the centre's value and not its own, as in SnowflakeNet.
+        sampling: The rule of farthest-point sampling.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> layer = blocks.FeatureExtractor(8, centers=(32, 16), neighbours=4)
+        >>> [tuple(each.shape) for each in layer(torch.rand(2, 100, 3))]
+        [(2, 16, 3), (2, 16, 16), (2, 32)]
+    """
 
     def __init__(
         self,
@@ -52,7 +86,6 @@ class FeatureExtractor(nn.Module):
         self.to_code = mlp(3 + 2 * width, 4 * width, 4 * width, norm=False)
 
     def forward(self, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """(B, N, 3) to (B, T, 3) centres, their (B, T, 2 * width) features and a (B, 4 * width) global feature."""
         features = points
         for abstraction, transformer in zip(self.abstractions, self.transformers, strict=True):
             points, features = abstraction(points, features)
@@ -61,7 +94,23 @@ class FeatureExtractor(nn.Module):
 
 
 class SeedGenerator(nn.Module):
-    """The seed generator's residual MLPs. They follow the layer that makes a feature for each seed, which differs."""
+    """The residual MLPs that place the seeds of SnowflakeNet and SeedFormer, which are their coarse cloud.
+
+    The layer before them, which makes a feature for each seed, differs between the two and is not part of this block.
+
+    `layer(features, global_feature)` takes (B, S, width) features and a (B, 1, 4 * width) global feature. It gives
+    (B, S, 3) seeds and their (B, S, width) features.
+
+    Args:
+        width: The channels of a seed's feature.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> seeds, features = blocks.SeedGenerator(8)(torch.rand(2, 32, 8), torch.rand(2, 1, 32))
+        >>> seeds.shape, features.shape
+        (torch.Size([2, 32, 3]), torch.Size([2, 32, 8]))
+    """
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -70,13 +119,26 @@ class SeedGenerator(nn.Module):
         self.to_points = mlp(width, width // 2, 3, norm=False, exact=True)
 
     def forward(self, features: Tensor, global_feature: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, S, width) and (B, 1, 4 * width) to (B, S, 3) seeds and their (B, S, width) features."""
         features = self.last(self.middle(self.first(features, global_feature)), global_feature)
         return self.to_points(features), features
 
 
 class ParentQueries(nn.Module):
-    """The PointNet that begins a stage, and gives the queries of its transformer."""
+    """The PointNet that begins an upsampling stage, and gives the queries of its `SkipTransformer`.
+
+    `layer(parents, conditioning)` takes (B, N, 3) points, and (B, N, conditioning) or (B, 1, conditioning) features. It
+    gives (B, N, width) queries.
+
+    Args:
+        width: The channels of the queries.
+        conditioning: The channels of the features that it is conditioned on, such as a global feature.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> blocks.ParentQueries(8, conditioning=32)(torch.rand(2, 50, 3), torch.rand(2, 1, 32)).shape
+        torch.Size([2, 50, 8])
+    """
 
     def __init__(self, width: int, conditioning: int) -> None:
         super().__init__()
@@ -84,13 +146,28 @@ class ParentQueries(nn.Module):
         self.join = mlp(2 * width + conditioning, 2 * width, width, norm=False)
 
     def forward(self, parents: Tensor, conditioning: Tensor) -> Tensor:
-        """(B, N, 3) and (B, N or 1, conditioning) to (B, N, width)."""
         features = self.embed(parents)
         return on_joined(self.join, features, max_over_points(features)[:, None], conditioning)
 
 
 class ChildDisplacement(nn.Module):
-    """The MLPs that end a stage, and move each child away from its parent."""
+    """The MLPs that end an upsampling stage, and move each child away from its parent, by at most 1 on each axis.
+
+    `layer(parents, parent_features, child_features)` takes (B, N, 3) points, their (B, N, width) features, and
+    (B, M, width) features in which each parent's children lie side by side. It gives the (B, M, 3) children and their
+    (B, M, width) displacement features, which are the next stage's keys.
+
+    Args:
+        width: The channels of all features.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> layer = blocks.ChildDisplacement(8)
+        >>> children, keys = layer(torch.rand(2, 50, 3), torch.rand(2, 50, 8), torch.rand(2, 100, 8))
+        >>> children.shape, keys.shape
+        (torch.Size([2, 100, 3]), torch.Size([2, 100, 8]))
+    """
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -98,20 +175,32 @@ class ChildDisplacement(nn.Module):
         self.to_offsets = mlp(width, width // 2, 3, norm=False, exact=True)
 
     def forward(self, parents: Tensor, parent_features: Tensor, child_features: Tensor) -> tuple[Tensor, Tensor]:
-        """The (B, M, 3) children and their (B, M, width) displacement features, which are the next stage's keys.
-
-        It takes (B, N, 3), (B, N, width) and (B, M, width), in which each parent's children lie side by side.
-        """
         keys = self.to_keys(child_features.unflatten(1, (parents.shape[1], -1)), parent_features[:, :, None])
         children = parents[:, :, None] + self.to_offsets(keys.relu()).tanh()
         return children.flatten(1, 2), keys.flatten(1, 2)
 
 
 def multi_stage_loss(clouds: Sequence[Tensor], partial: Tensor, complete: Tensor, squared: bool) -> dict[str, Tensor]:
-    """The Chamfer distances of the seeds and of each stage's cloud, and the partial matching loss, named `input`.
+    """The loss of SnowflakeNet and SeedFormer: a Chamfer distance for each stage, and the partial matching loss.
 
-    The output, which is the last cloud, is compared with the whole ground truth, and each other with as many of its
-    points as it has itself. Partial matching is the distance from the input to the output, one way.
+    The output is compared with the whole ground truth. Each earlier cloud is compared with a farthest-point sample of
+    the ground truth of its own size. Partial matching is the one-way distance from the input to the output.
+
+    Args:
+        clouds: The seeds, then each stage's cloud, and the output last. Each is (B, M, 3), with an M of its own.
+        partial: The (B, N, 3) input.
+        complete: The (B, M, 3) ground truth.
+        squared: Whether the distances are squared, as in `chamfer`, or not, as in `chamfer_l1`.
+
+    Returns:
+        A dict of scalar terms, named `seeds`, `stage_1` and so on, `output`, and `input` for partial matching.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import blocks
+        >>> clouds = [torch.rand(2, count, 3) for count in (16, 32, 64)]
+        >>> list(blocks.multi_stage_loss(clouds, torch.rand(2, 40, 3), torch.rand(2, 64, 3), squared=False))
+        ['seeds', 'stage_1', 'output', 'input']
     """
     *earlier, output = clouds
     distance = chamfer if squared else chamfer_l1

@@ -1,6 +1,7 @@
 """Stand-ins for the CUDA extensions that published completion code imports, on our ops and on any device.
 
-Each file here keeps the names, signatures, dtypes and gradients of the module that it stands in for.
+Call `install` before you import that code. Each stand-in keeps the names, signatures, dtypes and gradients of the
+module that it replaces, and needs no build step.
 """
 
 import sys
@@ -9,6 +10,8 @@ from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
+
+__all__ = ["install"]
 
 # What is imported, and our file for it.
 _EXTENSIONS = {
@@ -36,7 +39,23 @@ _SUBMODULES = {
 
 
 def install() -> None:
-    """From now on, importing an extension that is not installed gives its stand-in. A second call does nothing."""
+    """Makes `pointnet2_ops`, `knn_cuda`, `chamfer`, `chamfer_3D` and `emd` importable without building them.
+
+    From then on, importing one of them gives its stand-in. So does importing a wrapper named `dist_chamfer_3D`,
+    `emd_module` or `pointnet2_ops.pointnet2_utils`, in any package. An extension that is installed is left alone, and
+    so are its wrappers. GRNet's three extensions can be imported, but calling them is an error.
+
+    A second call does nothing. The call holds for its own process and for forked workers. A spawned worker imports your
+    modules again, so call it at the top of a module, and not under a `__main__` guard.
+
+    Example:
+        >>> import torch
+        >>> import mpc_bench
+        >>> mpc_bench.extensions.install()
+        >>> from pointnet2_ops.pointnet2_utils import furthest_point_sample
+        >>> furthest_point_sample(torch.rand(2, 100, 3), 16).shape
+        torch.Size([2, 16])
+    """
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
 

@@ -37,6 +37,6 @@ def _search(points: Tensor, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
     if points.shape[2] == 3:
         rows = ops.knn(queries, points, k)
         return torch.linalg.vector_norm(queries[:, :, None] - ops.gather(points, rows), dim=3), rows
-    distances = torch.cdist(queries, points, compute_mode="donot_use_mm_for_euclid_dist")  # which loses digits
+    distances = torch.cdist(queries, points, compute_mode="donot_use_mm_for_euclid_dist")  # a product loses digits
     rows = ops.smallest(distances, k)
     return distances.gather(2, rows), rows

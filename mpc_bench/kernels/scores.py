@@ -6,9 +6,9 @@ from mpc_bench.kernels.nearest import nearest_rows
 from mpc_bench.protocol import FSCORE_THRESHOLD
 
 
-def score_pair(prediction: np.ndarray, truth: np.ndarray) -> np.ndarray:
+def score_pair(prediction: np.ndarray, ground_truth: np.ndarray) -> np.ndarray:
     """`cd_l2`, `cd_l1` and `fscore` in float64, to the same bits on every CPU."""
-    a, b = np.ascontiguousarray(prediction, np.float32), np.ascontiguousarray(truth, np.float32)
+    a, b = np.ascontiguousarray(prediction, np.float32), np.ascontiguousarray(ground_truth, np.float32)
     means = []
     for cloud, other, rows in zip((a, b), (b, a), nearest_rows(a, b), strict=True):
         x, y, z = (cloud.astype(np.float64) - other.take(rows, axis=0)).T

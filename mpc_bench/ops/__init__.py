@@ -1,9 +1,18 @@
-"""Point-set operations on tensors of any device. Clouds are (B, N, 3), and indices are int64.
+"""Operations on point clouds: nearest neighbours, ball query, farthest-point sampling and matching.
 
-Each op has one meaning and up to three implementations: `cpu` (Numba), `cuda` (Triton) and `twins` (plain torch).
-`library` chooses among them. Indices carry no gradient; `gather` does.
+These conventions hold for every op:
 
-A point that is not finite is chosen only when no finite point is left, and is nobody's neighbour until then.
+- Clouds are (B, N, 3) tensors on any device. A float64 cloud may lie far from the origin.
+- Indices are int64 and carry no gradient. `gather` turns them into values, which do.
+- A point that is not finite is chosen only when no finite point is left. `assign` and `match` pair clouds with such a
+  point row by row.
+- The searches are torch custom ops, so `torch.compile` keeps them in its graph.
+- There is nothing to build. They run as Numba kernels on a CPU and as Triton kernels on a CUDA device. Each also has a
+  reference implementation in plain torch, which takes over where Triton cannot run.
+
+`knn` and `fps` also take padded batches. Their `lengths` has B integers from 1 to N, or is None for whole clouds. The
+result is that of each cloud cut to its length, and the rows after it may hold anything, NaN included. Inside a compiled
+step or a CUDA graph, the range of the lengths is not checked.
 """
 
 import torch
@@ -13,20 +22,64 @@ from mpc_bench.errors import UserError
 from mpc_bench.ops.library import registered
 from mpc_bench.ops.padding import Lengths, PairOfLengths, real_rows, real_rows_of_pair
 
+__all__ = [
+    "assign",
+    "fps",
+    "gather",
+    "knn",
+    "match",
+    "merge",
+    "nearest",
+    "smallest",
+    "spanning_tree",
+    "sparsest",
+    "within",
+]
+
 EMD_TOLERANCE = 0.01
 
 
 def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """(B, N) indices of each a's nearest point in `b`, and (B, M) of each b's nearest in `a`."""
+    """Finds each point's nearest neighbour in the other cloud, in both directions.
+
+    Args:
+        a: (B, N, 3) points.
+        b: (B, M, 3) points.
+
+    Returns:
+        (B, N) indices into `b`, and (B, M) indices into `a`.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import ops
+        >>> a = torch.tensor([[[0.0, 0, 0], [5, 0, 0]]])
+        >>> b = torch.tensor([[[4.0, 0, 0], [1, 0, 0], [9, 0, 0]]])
+        >>> ops.nearest(a, b)
+        (tensor([[1, 0]]), tensor([[1, 0, 1]]))
+    """
     a, b = _prepare(a, b)
     return registered.nearest(a, b)
 
 
 def knn(queries: Tensor, points: Tensor, k: int, lengths: PairOfLengths | None = None) -> Tensor:
-    """(B, Q, k) indices of each query's k nearest `points`, nearest first.
+    """Finds the k nearest neighbours (kNN) of each query, exactly.
 
-    `lengths` are those of the queries and of the points. As in PyTorch3D, the index is 0 for a query that is padding,
-    and in the places past a cloud's length.
+    Args:
+        queries: (B, Q, 3) points.
+        points: (B, N, 3) points to search.
+        k: How many neighbours, from 1 to N. `blocks.nearest_to` also takes a cloud with fewer points.
+        lengths: For padded batches, a pair with the (B,) lengths of the queries and of the points. Either may be None.
+
+    Returns:
+        (B, Q, k) indices into `points`, nearest first. As in PyTorch3D, the index is 0 for a query that is padding, and
+        in the places past a cloud's length. Mask those places, because 0 is also a real row.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import ops
+        >>> points = torch.tensor([[[0.0, 0, 0], [1, 0, 0], [3, 0, 0]]])
+        >>> ops.knn(points, points, 2).tolist()
+        [[[0, 1], [1, 0], [2, 1]]]
     """
     queries, points = _prepare(queries, points)
     _check_count(k, points)
@@ -38,23 +91,73 @@ def knn(queries: Tensor, points: Tensor, k: int, lengths: PairOfLengths | None =
 
 
 def smallest(values: Tensor, k: int) -> Tensor:
-    """(B, N, k) indices of the k least in each row of (B, N, M) `values`, such as distances among features."""
+    """Finds the k smallest values in each row, such as distances among features.
+
+    Args:
+        values: (B, N, M) values.
+        k: How many, from 1 to M.
+
+    Returns:
+        (B, N, k) indices along the last axis, smallest first.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import ops
+        >>> ops.smallest(torch.tensor([[[0.7, 0.1, 0.9, 0.4]]]), 2).tolist()
+        [[[1, 3]]]
+    """
     if values.ndim != 3 or not 1 <= k <= values.shape[2]:
         raise UserError(f"Cannot pick {k} from each row of {tuple(values.shape)}, which must be (B, N, M).")
     return registered.smallest(values.detach().to(torch.promote_types(values.dtype, torch.float32)), k)
 
 
 def within(queries: Tensor, points: Tensor, radius: float, k: int) -> Tensor:
-    """(B, Q, k) indices of the first k `points` nearer than `radius` to each query, filled up with the first, or 0."""
+    """Ball query, as in PointNet++: finds the first k points within a radius of each query.
+
+    Args:
+        queries: (B, Q, 3) centres of the balls.
+        points: (B, N, 3) points to search.
+        radius: A point is in a ball if its distance is below this.
+        k: How many points for each ball, from 1 to N.
+
+    Returns:
+        (B, Q, k) indices into `points`, in the order of their rows. A ball with fewer points is filled up with its
+        first one, and an empty ball with 0.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import ops
+        >>> points = torch.tensor([[[9.0, 0, 0], [1, 0, 0], [0, 0, 0]]])
+        >>> ops.within(torch.zeros(1, 1, 3), points, radius=2.0, k=3).tolist()
+        [[[1, 2, 1]]]
+    """
     queries, points = _prepare(queries, points)
     _check_count(k, points)
     return registered.within(queries, points, radius, k)
 
 
 def fps(points: Tensor, count: int, lengths: Lengths | None = None) -> Tensor:
-    """(B, count) distinct indices: the first finite point, then always the farthest from those chosen.
+    """Farthest-point sampling (FPS): takes the first finite point, then always the farthest from those chosen.
 
-    Ties go to the lowest index. As in PyTorch3D, the index is -1 in the places past a cloud's length.
+    No row is taken twice, and ties go to the lowest index.
+
+    Args:
+        points: (B, N, 3) points.
+        count: How many to take, from 1 to N. `blocks.farthest_rows` also takes a cloud with fewer points.
+        lengths: For a padded batch, the (B,) lengths of the clouds.
+
+    Returns:
+        (B, count) indices, in the order in which they were chosen. As in PyTorch3D, the index is -1 in the places past
+        a cloud's length. Mask those places, because `gather` refuses -1.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import ops
+        >>> points = torch.tensor([[[0.0, 0, 0], [1, 0, 0], [4, 0, 0], [9, 0, 0]]])
+        >>> ops.fps(points, 3).tolist()
+        [[0, 3, 2]]
+        >>> ops.fps(points, 3, lengths=[2]).tolist()
+        [[0, 1, -1]]
     """
     if lengths is not None:
         (points,) = _prepare(points)
@@ -67,10 +170,25 @@ def fps(points: Tensor, count: int, lengths: Lengths | None = None) -> Tensor:
 
 
 def sparsest(points: Tensor, count: int, reach: Tensor) -> Tensor:
-    """(B, count) distinct indices: the first finite point, then always the one where those chosen are least dense.
+    """MSN's minimum-density sampling: takes the first finite point, then always the one of least density.
 
-    The density is the sum of exp(-(distance / reach)²), to within 0.002 a term, with a (B,) `reach`. Ties go to the
-    lowest index.
+    The density at a point is the sum of exp(-(distance / reach)²) over the points that are already chosen, to within
+    0.002 a term. No row is taken twice, and ties go to the lowest index.
+
+    Args:
+        points: (B, N, 3) points.
+        count: How many to take, from 1 to N.
+        reach: (B,) distances, on the device of `points`, at which a point's density has fallen to 1/e.
+
+    Returns:
+        (B, count) indices, in the order in which they were chosen.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import ops
+        >>> points = torch.tensor([[[0.0, 0, 0], [1, 0, 0], [4, 0, 0], [9, 0, 0]]])
+        >>> ops.sparsest(points, 3, reach=torch.tensor([3.0])).tolist()
+        [[0, 3, 2]]
     """
     (points,) = _in_float32(points)
     _check_count(count, points)
@@ -80,21 +198,50 @@ def sparsest(points: Tensor, count: int, reach: Tensor) -> Tensor:
 
 
 def spanning_tree(points: Tensor) -> Tensor:
-    """(B, N) parents in the minimum spanning tree.
+    """Finds the minimum spanning tree of each cloud.
 
-    The first finite point is the root. It is its own parent, and that of every point that is not finite.
+    Args:
+        points: (B, N, 3) points.
+
+    Returns:
+        (B, N) indices of each point's parent. The first finite point is the root. It is its own parent, and the parent
+        of every point that is not finite.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import ops
+        >>> ops.spanning_tree(torch.tensor([[[0.0, 0, 0], [3, 0, 0], [1, 0, 0]]])).tolist()
+        [[0, 2, 0]]
     """
     (points,) = _in_float32(points)
     return registered.spanning_tree(points)
 
 
 def match(a: Tensor, b: Tensor, eps: float, rounds: int | None) -> Tensor:
-    """(B, N) indices into `b` after `rounds` rounds of MSN's auction. For the earth mover's distance, use `emd`.
+    """Matches two clouds by MSN's auction. For the earth mover's distance, use `mpc_bench.emd` or `assign`.
 
-    The points that are still unmatched then take their cheapest partner. So partners repeat, and the mean distance
-    can be far below the earth mover's. With `rounds=None` the auction runs to its end: a bijection whose mean
-    distance is within `eps`, in the clouds' units, of the least possible.
-    Clouds with a point that is not finite are paired row by row, so that their mean distance is not finite either.
+    The points that are still unmatched after the last round take their cheapest partner. So partners repeat, and their
+    mean distance can be far below the earth mover's distance. Clouds with a point that is not finite are paired row by
+    row, so that their mean distance is not finite either.
+
+    Args:
+        a: (B, N, 3) points.
+        b: (B, N, 3) points.
+        eps: The smallest raise of a bid, in the clouds' units.
+        rounds: How many rounds of bidding. With None, the auction runs to its end. The pairing is then one to one, and
+            its mean distance is within `eps` of the smallest possible. That needs finite points, and an `eps` of at
+            least 1e-5 of their coordinates.
+
+    Returns:
+        (B, N) indices of each point's partner in `b`.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import ops
+        >>> a = torch.tensor([[[0.0, 0, 0], [1, 0, 0]]])
+        >>> b = torch.tensor([[[3.0, 0.5, 0], [0, 1, 0]]])
+        >>> ops.match(a, b, eps=0.005, rounds=1).tolist(), ops.match(a, b, eps=0.005, rounds=None).tolist()
+        ([[1, 1]], [[1, 0]])
     """
     a, b = _in_float32(a, b)
     if a.shape != b.shape or not eps > 0 or (rounds is not None and rounds < 1):
@@ -109,10 +256,25 @@ def match(a: Tensor, b: Tensor, eps: float, rounds: int | None) -> Tensor:
 
 
 def assign(a: Tensor, b: Tensor, tolerance: float = EMD_TOLERANCE) -> Tensor:
-    """(B, N) indices into `b` that pair the clouds one to one, at nearly the least mean distance.
+    """Pairs two clouds one to one, at nearly the smallest mean distance. It is the pairing behind `mpc_bench.emd`.
 
-    That is at most 1 + `tolerance` times the least, or exceeds it by at most 1e-5 of the side of the box around both
-    clouds. Clouds with a point that is not finite are paired row by row. The search runs on the CPU.
+    The search runs on the CPU. Clouds with a point that is not finite are paired row by row.
+
+    Args:
+        a: (B, N, 3) points.
+        b: (B, N, 3) points.
+        tolerance: The mean distance is at most 1 + `tolerance` times the smallest possible. For clouds that nearly
+            coincide, it exceeds that by at most 1e-5 of the side of the box around both.
+
+    Returns:
+        (B, N) indices of each point's partner in `b`, on the clouds' device.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import ops
+        >>> a = torch.tensor([[[0.0, 0, 0], [1, 0, 0], [2, 0, 0]]])
+        >>> ops.assign(a, a.flip(1)).tolist()
+        [[2, 1, 0]]
     """
     a, b = _in_float32(a, b)
     if a.shape != b.shape:
@@ -126,7 +288,22 @@ def assign(a: Tensor, b: Tensor, tolerance: float = EMD_TOLERANCE) -> Tensor:
 
 
 def gather(values: Tensor, indices: Tensor) -> Tensor:
-    """Rows of (B, N, C) `values` by (B, ...) `indices` from 0 to N - 1, as (B, ..., C)."""
+    """Takes rows of points or features by their indices. It is differentiable in the values.
+
+    Args:
+        values: (B, N, C) points or features.
+        indices: (B, ...) integers from 0 to N - 1. Any other index is an error, also a negative one.
+
+    Returns:
+        (B, ..., C) values.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import ops
+        >>> points, features = torch.rand(2, 100, 3), torch.rand(2, 100, 16)
+        >>> ops.gather(features, ops.knn(points, points, 8)).shape
+        torch.Size([2, 100, 8, 16])
+    """
     if values.ndim != 3 or indices.ndim < 2 or len(indices) != len(values) or indices.is_floating_point():
         raise UserError(
             "Gathering needs (B, N, C) values and (B, ...) integer indices, "
@@ -139,7 +316,21 @@ def gather(values: Tensor, indices: Tensor) -> Tensor:
 
 
 def merge(*clouds: Tensor, count: int) -> Tensor:
-    """The `count` farthest points of several clouds together."""
+    """Joins clouds, and thins them by farthest-point sampling. It is differentiable in the points that it keeps.
+
+    Args:
+        *clouds: One or more (B, N, 3) clouds, whose N may differ.
+        count: How many points to keep, at most as many as they have together.
+
+    Returns:
+        (B, count, 3) points.
+
+    Example:
+        >>> import torch
+        >>> from mpc_bench import ops
+        >>> ops.merge(torch.rand(2, 100, 3), torch.rand(2, 50, 3), count=64).shape
+        torch.Size([2, 64, 3])
+    """
     points = torch.cat(clouds, dim=1)
     return gather(points, fps(points, count))
 

@@ -2,6 +2,9 @@
 
 They differ from `ops.fps` in three ways: they may skip points near the origin, ties follow the order in which their
 threads are reduced, and once the distinct points run out they repeat one index.
+
+This version has fixed shapes, for a compiled step or a CUDA graph. Loading data uses the same rule in NumPy, in
+`geometry.crops`, which is faster for one cloud on a CPU.
 """
 
 from typing import Literal, NamedTuple

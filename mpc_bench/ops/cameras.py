@@ -8,9 +8,22 @@ from mpc_bench.ops.distances import Clouds, as_tensor
 
 
 def project(points: Clouds, camera: Clouds) -> Tensor:
-    """The (B, N, 2) columns and rows at which (B, N, 3) points lie in their images, with pixel centres at +0.5.
+    """Projects points into their images. It is differentiable, and never rounds to half precision.
 
-    One (N, 3) cloud and one (3, 4) camera give (N, 2). It is differentiable, and never rounds to half precision.
+    Args:
+        points: (B, N, 3) points or one (N, 3) cloud, as a tensor or an array.
+        camera: (B, 3, 4) cameras or one (3, 4) camera, such as a sample's. A camera takes a point (x, y, z, 1) to
+            (column w, row w, w), where w is the depth.
+
+    Returns:
+        (B, N, 2) or (N, 2) columns and rows, in pixels. The centre of the first pixel is at (0.5, 0.5).
+
+    Example:
+        >>> import torch
+        >>> import mpc_bench
+        >>> camera = torch.tensor([[100.0, 0, 112, 0], [0, 100, 112, 0], [0, 0, 1, 0]])
+        >>> mpc_bench.project(torch.tensor([[0.0, 0, 2], [1, 0, 2]]), camera).tolist()
+        [[112.0, 112.0], [162.0, 112.0]]
     """
     if camera is None:
         raise UserError("There is no camera to project with: this dataset's is unknown.")

@@ -18,11 +18,11 @@ from mpc_bench.kernels.knn import nearest_k
 from mpc_bench.kernels.nearest import nearest_rows
 from mpc_bench.kernels.spanning_tree import tree_parents
 from mpc_bench.kernels.sparsest import sparsest_points
-from mpc_bench.ops import twins
+from mpc_bench.ops import reference
 
 
 def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    forward, backward = zip(*_each(nearest_rows, [a, b], reference=twins.nearest), strict=True)
+    forward, backward = zip(*_each(nearest_rows, [a, b], fallback=reference.nearest), strict=True)
     return _stack(forward), _stack(backward)
 
 
@@ -30,7 +30,7 @@ def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
     return _stack(_each(_nearest_k, [queries, points], k))
 
 
-smallest = twins.smallest
+smallest = reference.smallest
 
 
 def within(queries: Tensor, points: Tensor, radius: float, k: int) -> Tensor:
@@ -42,11 +42,11 @@ def fps(points: Tensor, count: int) -> Tensor:
 
 
 def sparsest(points: Tensor, sharpness: Tensor, count: int) -> Tensor:
-    return _stack(_each(sparsest_points, [points, sharpness], count, reference=twins.sparsest))
+    return _stack(_each(sparsest_points, [points, sharpness], count, fallback=reference.sparsest))
 
 
 def spanning_tree(points: Tensor) -> Tensor:
-    return _stack(_each(tree_parents, [points], reference=twins.spanning_tree))
+    return _stack(_each(tree_parents, [points], fallback=reference.spanning_tree))
 
 
 def match(a: Tensor, b: Tensor, eps: float, rounds: int | None) -> Tensor:
@@ -74,15 +74,15 @@ def _finite_first(pick: Callable[[np.ndarray, int], np.ndarray], points: np.ndar
     return order[np.concatenate([picks, np.broadcast_to(others, (*picks.shape[:-1], len(others)))], axis=-1)]
 
 
-def _each(kernel: Callable, batches: list[Tensor], *options: Any, reference: Callable | None = None) -> list:
-    """A kernel that needs finite points has a `reference` implementation, which takes the other samples."""
+def _each(kernel: Callable, batches: list[Tensor], *options: Any, fallback: Callable | None = None) -> list:
+    """A kernel that needs finite points has a `fallback`, which takes the other samples."""
     samples = list(zip(*(batch.numpy() for batch in batches), strict=True))
     share = math.ceil(len(samples) / torch.get_num_threads())
 
     def search(sample: tuple[np.ndarray, ...]) -> Any:
-        if reference is None or all(np.isfinite(array).all() for array in sample):
+        if fallback is None or all(np.isfinite(array).all() for array in sample):
             return kernel(*sample, *options)
-        found = reference(*(torch.as_tensor(array)[None] for array in sample), *options)
+        found = fallback(*(torch.as_tensor(array)[None] for array in sample), *options)
         return [rows[0].numpy() for rows in found] if isinstance(found, tuple) else found[0].numpy()
 
     def run(start: int) -> list:

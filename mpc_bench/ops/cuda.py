@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from mpc_bench.kernels.sparsest import LEAST_BASE, SQUARINGS
-from mpc_bench.ops import cpu, twins
+from mpc_bench.ops import cpu, reference
 from mpc_bench.progress import say
 
 _MOST_IN_REGISTERS = 16_384  # points, for the kernels that hold a whole cloud
@@ -23,8 +23,8 @@ _Op = TypeVar("_Op", bound=Callable)
 failures: dict[str, Exception] = {}  # by op: why its kernel is not used
 
 
-def _or_twin(op: _Op) -> _Op:
-    """The op's twin serves, with one notice, where Triton is absent or cannot launch."""
+def _or_reference(op: _Op) -> _Op:
+    """Falls back to the op's reference implementation, with one notice, where Triton is absent or cannot launch."""
 
     @wraps(op)
     def run(*arguments: Any) -> Any:
@@ -37,7 +37,7 @@ def _or_twin(op: _Op) -> _Op:
                 failures[op.__name__] = error
                 cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:120]}"
                 say(f"Triton cannot run {op.__name__} ({cause}). Plain torch gives the same results, more slowly.")
-        return getattr(twins, op.__name__)(*arguments)
+        return getattr(reference, op.__name__)(*arguments)
 
     return cast(_Op, run)
 
@@ -46,7 +46,7 @@ def _launch(kernel: str, programs: int, *arguments: Any, warps: int = 4, **sizes
     from mpc_bench.ops import triton_kernels
 
     with torch.cuda.device(arguments[0].device) if arguments[0].is_cuda else nullcontext():
-        # Fused multiply-adds would round differently from the twins, and FPS would pick other points.
+        # Fused multiply-adds would round differently from plain torch, and FPS would pick other points.
         getattr(triton_kernels, kernel)[(programs,)](*arguments, **sizes, num_warps=warps, enable_fp_fusion=False)
 
 
@@ -75,7 +75,7 @@ def _sizes_for_rows(count: int) -> dict[str, int]:
     return {"ROWS": max(1, 1024 // columns), "COLUMNS": columns, "warps": min(16, max(1, columns // 2048))}
 
 
-@_or_twin
+@_or_reference
 def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     counts = a.shape[1], b.shape[1]
     rows_of_b, rows_of_a = _indices(a, counts[0]), _indices(b, counts[1]).fill_(_NO_CLAIM)
@@ -84,7 +84,7 @@ def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     return rows_of_b, rows_of_a
 
 
-@_or_twin
+@_or_reference
 def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
     if points.shape[1] > _MOST_IN_REGISTERS:
         return _knn_by_halves(queries, points, k)
@@ -103,16 +103,16 @@ def _knn_by_halves(queries: Tensor, points: Tensor, k: int) -> Tensor:
     return candidates.gather(2, smallest(x * x + y * y + z * z, k))
 
 
-@_or_twin
+@_or_reference
 def smallest(values: Tensor, k: int) -> Tensor:
     if values.shape[2] > _MOST_IN_REGISTERS:
-        return twins.smallest(values, k)
+        return reference.smallest(values, k)
     found, sizes = _indices(values, values.shape[1], k), _sizes_for_rows(values.shape[2])
     _launch("smallest", _blocks(values, sizes["ROWS"]), values, found, *values.shape[1:], k, **sizes)
     return found
 
 
-@_or_twin
+@_or_reference
 def within(queries: Tensor, points: Tensor, radius: float, k: int) -> Tensor:
     found, counts = _indices(queries, queries.shape[1], k), (queries.shape[1], points.shape[1], k)
     _launch(
@@ -121,43 +121,37 @@ def within(queries: Tensor, points: Tensor, radius: float, k: int) -> Tensor:
     return found
 
 
-@_or_twin
+@_or_reference
 def fps(points: Tensor, count: int) -> Tensor:
-    if points.shape[1] > _MOST_SAMPLED:
-        return _sample_in_tiles(points, points.new_zeros(len(points)), count, squarings=0)
-    chosen = _indices(points, count)
-    _launch("fps", len(points), points, chosen, points.shape[1], count, **_sizes_for_cloud(points))
-    return chosen
+    return _sample(points, points.new_empty(len(points)), count, squarings=0)  # which uses no slopes
 
 
-@_or_twin
+@_or_reference
 def sparsest(points: Tensor, sharpness: Tensor, count: int) -> Tensor:
-    if points.shape[1] > _MOST_SAMPLED:
-        return _sample_in_tiles(points, sharpness / 2**SQUARINGS, count, SQUARINGS)
-    chosen, sizes = _indices(points, count), _sizes_for_cloud(points) | {"SQUARINGS": SQUARINGS}
-    _launch(
-        "sparsest", len(points), points, sharpness / 2**SQUARINGS, chosen, points.shape[1], count, LEAST_BASE, **sizes
-    )
+    return _sample(points, sharpness / 2**SQUARINGS, count, SQUARINGS)
+
+
+def _sample(points: Tensor, slopes: Tensor, count: int, squarings: int) -> Tensor:
+    chosen = _indices(points, count)
+    values = points, slopes, chosen, points.shape[1], count, LEAST_BASE
+    if points.shape[1] <= _MOST_SAMPLED:
+        _launch("sample", len(points), *values, SQUARINGS=squarings, **_sizes_for_cloud(points))
+    else:
+        scores = points.new_zeros(points.shape[:2])
+        _launch("sample_in_tiles", len(points), scores, *values, COLUMNS=_TILE, SQUARINGS=squarings, warps=16)
     return chosen
 
 
-def _sample_in_tiles(points: Tensor, slopes: Tensor, count: int, squarings: int) -> Tensor:
-    costs, chosen = points.new_zeros(points.shape[:2]), _indices(points, count)
-    values = points, slopes, costs, chosen, points.shape[1], count, LEAST_BASE
-    _launch("sample_in_tiles", len(points), *values, COLUMNS=_TILE, SQUARINGS=squarings, warps=16)
-    return chosen
-
-
-@_or_twin
+@_or_reference
 def spanning_tree(points: Tensor) -> Tensor:
     if points.shape[1] > _MOST_IN_REGISTERS:
-        return twins.spanning_tree(points)
+        return reference.spanning_tree(points)
     parents = _indices(points, points.shape[1])
     _launch("spanning_tree", len(points), points, parents, points.shape[1], **_sizes_for_cloud(points))
     return parents
 
 
-@_or_twin
+@_or_reference
 def match(a: Tensor, b: Tensor, eps: float, rounds: int | None) -> Tensor:
     """Two launches a round. The bidders who wait are packed into a queue, so few of `bid`'s programs have work."""
     clouds, count = a.shape[:2]

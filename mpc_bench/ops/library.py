@@ -12,30 +12,34 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mpc_bench.ops import cpu, cuda, twins
+from mpc_bench.ops import cpu, cuda, reference
 
 _LIBRARY = torch.library.Library("mpc_bench", "DEF")
-_use_twins = ContextVar("use_twins", default=False)
+_use_reference = ContextVar("use_reference", default=False)
 
 
 @contextmanager
-def using_twins() -> Iterator[None]:
-    """For a job of one sample, which the twins finish before a new installation would have compiled its kernels."""
-    token = _use_twins.set(True)
+def using_reference() -> Iterator[None]:
+    """Uses the reference implementations. For one sample they take less time than compiling the kernels does."""
+    token = _use_reference.set(True)
     try:
         yield
     finally:
-        _use_twins.reset(token)
+        _use_reference.reset(token)
+
+
+using_twins = using_reference
 
 
 def _run(name: str, *arguments: Any) -> Any:
     clouds = [argument.contiguous() for argument in arguments if isinstance(argument, Tensor)]
     options, first = arguments[len(clouds) :], clouds[0]
-    if not len(first) or (_use_twins.get() and not first.is_mps) or (first.is_cuda and first.dtype != torch.float32):
-        return getattr(twins, name)(*clouds, *options)
+    has_no_kernel = not len(first) or (first.is_cuda and first.dtype != torch.float32)
+    if has_no_kernel or (_use_reference.get() and not first.is_mps):
+        return getattr(reference, name)(*clouds, *options)
     if first.is_cuda:
         return getattr(cuda, name)(*clouds, *options)
-    # On Apple's GPUs too: there the twins would be thousands of launches, and need ops that are missing.
+    # On Apple's GPUs too: there a reference implementation would be thousands of launches, and need missing ops.
     found = getattr(cpu, name)(*(cloud.cpu() for cloud in clouds), *options)
     if isinstance(found, tuple):
         return tuple(indices.to(first.device) for indices in found)

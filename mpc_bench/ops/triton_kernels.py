@@ -1,4 +1,4 @@
-"""The Triton kernels. Clouds are contiguous (B, N, 3) float32, and ties go to the lowest index, as in the twins."""
+"""The Triton kernels. Clouds are contiguous (B, N, 3) float32, and ties go to the lowest index, as in `reference`."""
 
 import triton
 import triton.language as tl
@@ -125,78 +125,75 @@ def within(queries, points, found, limit, query_count, point_count, k, ROWS: tl.
 
 
 @triton.jit
-def fps(points, chosen, point_count, count, COLUMNS: tl.constexpr):
+def _first_scores(x, y, z, SQUARINGS: tl.constexpr):
+    """Sampling takes the point of the highest score next, and then gives it a score of minus infinity.
+
+    With no SQUARINGS it is `fps`, and a score is the squared distance to the nearest chosen point. Otherwise it is
+    `sparsest`, and a score is minus the density.
+    """
+    if SQUARINGS:
+        scores = tl.where(_is_finite(x, y, z), 0.0, -_LARGEST)
+    else:
+        scores = tl.where(_is_finite(x, y, z), float("inf"), -1.0)
+    return scores
+
+
+@triton.jit
+def _next_scores(scores, squared, slope, least_base, SQUARINGS: tl.constexpr):
+    """After a point at those `squared` distances has been chosen."""
+    if SQUARINGS:
+        base = 1 - squared * slope
+        falloff = tl.where(base > least_base, base, least_base)
+        for _ in tl.static_range(SQUARINGS):
+            falloff = falloff * falloff
+        scores = scores - falloff
+    else:
+        scores = tl.where(squared < scores, squared, scores)
+    return scores
+
+
+@triton.jit
+def sample(points, slopes, chosen, point_count, count, least_base, COLUMNS: tl.constexpr, SQUARINGS: tl.constexpr):
     """One program a cloud, with all of it in registers."""
     cloud, columns = tl.program_id(0).to(tl.int64), tl.arange(0, COLUMNS)
     points += cloud * point_count * 3
     x, y, z = _load(points, columns, point_count)
-    gaps = tl.where(columns < point_count, tl.where(_is_finite(x, y, z), float("inf"), -1.0), -2.0)
-    pick = tl.argmax(gaps, 0).to(tl.int32)
-    for step in range(count):
-        tl.store(chosen + cloud * count + step, pick)
-        px, py, pz = _load(points, pick, point_count)
-        squared = _squared(px, py, pz, x, y, z)
-        gaps = tl.where(columns == pick, -2.0, tl.where(squared < gaps, squared, gaps))
-        pick = tl.argmax(gaps, 0).to(tl.int32)
-
-
-@triton.jit
-def _falloff(squared, slope, least_base, SQUARINGS: tl.constexpr):
-    base = 1 - squared * slope
-    falloff = tl.where(base > least_base, base, least_base)
-    for _ in tl.static_range(SQUARINGS):
-        falloff = falloff * falloff
-    return falloff
-
-
-@triton.jit
-def sparsest(points, slopes, chosen, point_count, count, least_base, COLUMNS: tl.constexpr, SQUARINGS: tl.constexpr):
-    cloud, columns = tl.program_id(0).to(tl.int64), tl.arange(0, COLUMNS)
-    points += cloud * point_count * 3
-    x, y, z = _load(points, columns, point_count)
     slope = tl.load(slopes + cloud)
-    densities = tl.where(columns < point_count, tl.where(_is_finite(x, y, z), 0.0, _LARGEST), float("inf"))
-    pick = tl.argmin(densities, 0).to(tl.int32)
+    scores = tl.where(columns < point_count, _first_scores(x, y, z, SQUARINGS), -float("inf"))
+    pick = tl.argmax(scores, 0).to(tl.int32)
     for step in range(count):
         tl.store(chosen + cloud * count + step, pick)
         px, py, pz = _load(points, pick, point_count)
-        falloff = _falloff(_squared(px, py, pz, x, y, z), slope, least_base, SQUARINGS)
-        densities = tl.where(columns == pick, float("inf"), densities + falloff)
-        pick = tl.argmin(densities, 0).to(tl.int32)
+        scores = _next_scores(scores, _squared(px, py, pz, x, y, z), slope, least_base, SQUARINGS)
+        scores = tl.where(columns == pick, -float("inf"), scores)
+        pick = tl.argmax(scores, 0).to(tl.int32)
 
 
 @triton.jit
 def sample_in_tiles(
-    points, slopes, costs, chosen, point_count, count, least_base, COLUMNS: tl.constexpr, SQUARINGS: tl.constexpr
+    scores, points, slopes, chosen, point_count, count, least_base, COLUMNS: tl.constexpr, SQUARINGS: tl.constexpr
 ):
-    """`sparsest`, or with no SQUARINGS `fps`, of a cloud that is too large for the registers.
-
-    The point of least cost comes next. `costs` is in memory, and has each point's density, or minus its gap.
-    """
+    """`sample` for a cloud that is too large for the registers. Its `scores` are in memory."""
     cloud, lanes = tl.program_id(0).to(tl.int64), tl.arange(0, COLUMNS)
     points += cloud * point_count * 3
-    costs += cloud * point_count
+    scores += cloud * point_count
     slope, pick = tl.load(slopes + cloud), tl.zeros((), tl.int32)
     for step in range(count):
         px, py, pz = _load(points, pick, point_count)
-        best, best_start = tl.full((COLUMNS,), float("inf"), tl.float32), tl.zeros((COLUMNS,), tl.int32)
+        best, best_start = tl.full((COLUMNS,), -float("inf"), tl.float32), tl.zeros((COLUMNS,), tl.int32)
         for start in range(0, point_count, COLUMNS):
             columns = start + lanes
             x, y, z = _load(points, columns, point_count)
-            squared, cost = _squared(px, py, pz, x, y, z), tl.load(costs + columns, columns < point_count, float("inf"))
-            if SQUARINGS:
-                first = tl.where(_is_finite(x, y, z), 0.0, _LARGEST)
-                later = cost + _falloff(squared, slope, least_base, SQUARINGS)
-            else:
-                first = tl.where(_is_finite(x, y, z), -float("inf"), 1.0)
-                later = tl.where(-squared > cost, -squared, cost)
-            cost = tl.where(step == 0, first, tl.where(columns == pick, float("inf"), later))
-            tl.store(costs + columns, cost, columns < point_count)
-            lower = (cost < best) & (columns < point_count)
-            best, best_start = tl.where(lower, cost, best), tl.where(lower, start, best_start)
-        pick = tl.min(tl.where(best == tl.min(best, 0), best_start + lanes, point_count - 1), 0)
+            score = tl.load(scores + columns, columns < point_count, -float("inf"))
+            score = _next_scores(score, _squared(px, py, pz, x, y, z), slope, least_base, SQUARINGS)
+            score = tl.where(columns == pick, -float("inf"), score)
+            score = tl.where(step == 0, _first_scores(x, y, z, SQUARINGS), score)
+            tl.store(scores + columns, score, columns < point_count)
+            higher = (score > best) & (columns < point_count)
+            best, best_start = tl.where(higher, score, best), tl.where(higher, start, best_start)
+        pick = tl.min(tl.where(best == tl.max(best, 0), best_start + lanes, point_count - 1), 0)
         tl.store(chosen + cloud * count + step, pick)
-        tl.debug_barrier()  # a cost may be read by another thread than the one that wrote it
+        tl.debug_barrier()  # a score may be read by another thread than the one that wrote it
 
 
 @triton.jit

@@ -1,4 +1,4 @@
-"""Each op in plain torch: slow, obvious, and at home on any device. Tests hold the fast ones to these."""
+"""The reference implementation of each op, in plain torch for any device. Tests compare the fast kernels with it."""
 
 from collections.abc import Iterator
 from itertools import repeat
@@ -108,7 +108,7 @@ def assign(a: Tensor, b: Tensor, tolerance: float) -> Tensor:
 
 
 def _cheapest(a: Tensor, b: Tensor, prices: Tensor) -> tuple[Tensor, Tensor]:
-    """Each bidder's cheapest item, and how much dearer the next one is."""
+    """Each bidder's cheapest item, and how much more the next one costs."""
     picks, margins = [], []
     for squared in _distance_blocks(a, b):
         costs = squared.sqrt() + prices[:, None]
