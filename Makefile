@@ -1,10 +1,10 @@
 PYTHON ?= python3
-EXTRAS ?= dev
+EXTRAS ?= dev,docs
 BIN := .venv/bin
 comma := ,
 INSTALLED := .venv/.installed-$(subst $(comma),-,$(EXTRAS))
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint docs
 
 install: $(INSTALLED)
 
@@ -24,3 +24,7 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# From scratch, because Sphinx checks the links of only the pages that it reads again.
+docs: install
+	$(BIN)/sphinx-build --fresh-env --fail-on-warning --quiet docs build/docs

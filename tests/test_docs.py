@@ -1,5 +1,6 @@
 """The commands in the README and the manual, on small stand-ins for the data and with training cut short."""
 
+import doctest
 import json
 import os
 import re
@@ -151,8 +152,17 @@ def test_every_command_runs(page, workplace, monkeypatch):
     monkeypatch.setattr(mpc_bench, "benchmark", partial(mpc_bench.benchmark, steps=2, batch_size=2), raising=False)
     monkeypatch.setitem(sys.modules, "__main__", ModuleType("__main__"))  # as in a notebook
     exec("\n".join(code_blocks), vars(sys.modules["__main__"]))
-    if page.stem == "README":
+    if page.stem == "quickstart":
         assert "My model" in Path("site/index.html").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in mpc_bench.__all__ if callable(getattr(mpc_bench, name))])
+def test_the_example_in_a_docstring_runs(name, workplace):
+    example = doctest.DocTestParser().get_doctest(getattr(mpc_bench, name).__doc__, {}, name, None, None)
+    report = []
+    assert example.examples
+    assert not doctest.DocTestRunner().run(example, out=report.append).failed, "".join(report)
 
 
 @pytest.mark.slow
@@ -210,13 +220,3 @@ def test_every_help_has_an_example():
             yield from walk(child)
 
     assert [command.name for command in walk(main) if not re.search(r"Examples?:\s+mpc-bench", command.help)] == []
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        path = page.parent / target if target else page
-        assert path.exists(), target
-        if anchor:
-            titles = re.findall(r"(?m)^#+ (.*)", path.read_text())
-            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
