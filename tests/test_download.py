@@ -107,7 +107,7 @@ def test_short_partial_replies_add_up(server, offset, states_total):
 @pytest.mark.parametrize("part", [(50, 700), (-700, 700), (0, 0)])
 def test_useless_partial_replies_keep_what_there_is(server, part):
     server.script, server.otherwise = [("send", 1000)], ("part", part)
-    with pytest.raises(UserError, match=r"(?s)none of the missing bytes.*goes on from"):
+    with pytest.raises(UserError, match=r"(?s)none of the missing bytes.*resumes from"):
         fetch_modelnet40()
     assert Path("cache/ModelNet40.zip.part").read_bytes() == server.content[:1000]
 
@@ -119,7 +119,7 @@ def test_a_server_without_ranges_is_asked_from_the_start(server):
 
 def test_the_next_command_goes_on_where_the_last_gave_up(server):
     server.script, server.otherwise = [("send", 1000)], ("status", 502)
-    with pytest.raises(UserError, match=r"(?s)502 Bad Gateway.*goes on from .*ModelNet40\.zip\.part"):
+    with pytest.raises(UserError, match=r"(?s)502 Bad Gateway.*resumes from .*ModelNet40\.zip\.part"):
         fetch_modelnet40()
     server.otherwise = "send", None
     assert fetch_modelnet40().read_bytes() == server.content

@@ -19,7 +19,7 @@ from mpc_bench import UserError
 from mpc_bench.datasets import augmentation
 from mpc_bench.datasets.batches import read_batch
 from mpc_bench.datasets.dataset import Choice
-from mpc_bench.datasets.in_place import witnesses
+from mpc_bench.datasets.in_place import representatives
 from mpc_bench.datasets.layouts import open_dataset
 from mpc_bench.datasets.samples import Samples
 from mpc_bench.datasets.shapenet import CORNERS
@@ -141,7 +141,7 @@ def test_the_real_lists_give_the_published_counts(reference_files):
 
     scans = [f"car/{name}" for name in json.loads(Path("KITTI/KITTI.json").read_text())[0]["test"]]
     write_kitti_tree(Path("one"), 1)
-    for scan in witnesses(scans):
+    for scan in representatives(scans):
         link(f"KITTI/cars/{scan[4:]}.pcd")
         link(f"KITTI/bboxes/{scan[4:]}.txt", Path("one/bboxes/frame_0_car_0.txt"))
     kitti = open_dataset("KITTI")

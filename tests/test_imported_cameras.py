@@ -54,7 +54,7 @@ def test_the_fit_finds_another_distance_and_field_of_view(meshes):
     run_cli("export built --out exported")
     for record in list(Path("exported").rglob("mpc-bench*.json")):
         record.unlink()
-    assert "of the truth lands on the silhouettes" in run_cli("import exported --out imported")
+    assert "of the ground truth lands on the silhouettes" in run_cli("import exported --out imported")
     built, imported = (ShardedDataset(Store(folder)) for folder in ("built", "imported"))
     lens = imported.format.images.lens
     assert (lens.distance, lens.fov_degrees) == pytest.approx((2.2, 58), rel=0.03)
@@ -77,7 +77,7 @@ def test_the_fit_finds_where_the_mesh_was_placed(training):
 
 @pytest.mark.parametrize(
     ("pictures", "reason"),
-    [("shuffled", "of the truth on the silhouettes"), ("squares", "pixels between"), ("black", "only 0.00%")],
+    [("shuffled", "of the ground truth on the silhouettes"), ("squares", "pixels between"), ("black", "only 0.00%")],
 )
 def test_cameras_that_do_not_fit_are_unknown(pictures, reason):
     write_pictured_authors_tree(Path("tree"), OBJECTS)

@@ -53,7 +53,7 @@ def build(
         pipeline.check_backends()
     earlier = Workspace(out).earlier()
     if earlier and earlier.plan.recipe == pipeline.recipe and not overwrite:
-        settled = earlier.settled  # to resume or repair is to get the same dataset
+        settled = earlier.settled  # resuming or repairing must give the same dataset
     else:
         settled = {}
         _check_unseen(recipe.unseen, source, found)
@@ -127,7 +127,7 @@ def _still_valid(
 
 
 def _check_unseen(unseen: tuple[str, ...], source: Path, found: list[SourceEntry]) -> None:
-    """The paper's ten need not be there, since they are the default for any meshes."""
+    """Each unseen category must exist, unless they are the paper's ten, which are the default for any meshes."""
     categories = {category_of(entry.id) for entry in found}
     if unseen == UNSEEN or categories.issuperset(unseen):
         return

@@ -10,7 +10,7 @@ from mpc_bench.shards.manifest import SourceEntry
 
 
 def keep_copies_together(entries: list[SourceEntry], maker: Maker, settled: Mapping[str, Side]) -> list[SourceEntry]:
-    """`settled` has the sides that an earlier build in the same folder gave. Runs rest on those, so they stay."""
+    """`settled` has the sides that an earlier build in the same folder gave. They stay, since runs depend on them."""
     if not any(entry.split_rule == "hash" for entry in entries):
         return entries
     moves: dict[str, Side] = {}
@@ -22,7 +22,7 @@ def keep_copies_together(entries: list[SourceEntry], maker: Maker, settled: Mapp
 
 
 def _groups(entries: Iterable[SourceEntry], key: Callable[[SourceEntry], Hashable]) -> list[list[SourceEntry]]:
-    """Those of two or more entries with one key, other than None."""
+    """The groups of two or more entries that have the same key, other than None."""
     groups: dict[Hashable, list[SourceEntry]] = {}
     for entry in entries:
         groups.setdefault(key(entry), []).append(entry)

@@ -24,7 +24,7 @@ _SOURCES = {
 
 
 def write_card(folder: Path, manifest: Manifest, source: Path) -> None:
-    """With the terms in the `source` folder's licence file. A README that someone has edited stays as it is."""
+    """Writes the card, quoting any licence file in `source`. A README that someone has edited is left alone."""
     path = folder / CARD
     old = path.read_bytes() if path.is_file() else None
     if old is not None and not is_sealed(old):
@@ -64,7 +64,7 @@ def _card(manifest: Manifest, terms: str | None) -> str:
         f"and an image from each of {views} views. Give this folder as `--data` to any command of mpc-bench, "
         "whose docs/formats.md describes it.",
         "\n".join(["| Task | Training objects | Validation | Test |", "|:--|--:|--:|--:|", *tasks]),
-        "Scores compare only with those on a dataset that has the same benchmark key.",
+        "Scores are comparable only on datasets that have the same benchmark key.",
         _indented(f"benchmark key: {manifest.benchmark_key}", f"fingerprint:   {manifest.fingerprint}"),
         "## Recipe",
         use_of_the_recipe,
@@ -78,5 +78,5 @@ def _card(manifest: Manifest, terms: str | None) -> str:
 
 
 def _indented(*lines: str) -> str:
-    """As code, in which a user's text stays text."""
+    """A Markdown code block, so that a user's text is not read as markup."""
     return "\n".join(f"    {line}".rstrip() for line in lines)

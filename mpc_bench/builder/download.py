@@ -75,7 +75,7 @@ def _download(url: str, archive: Path) -> None:
         transfer(url, part, catalogue.ARCHIVE_BYTES)
     except TransferError as error:
         if part.exists():
-            cure = f"The same command goes on from the {part.stat().st_size / 1e6:,.0f} MB in {part}.\nOr: {cure}"
+            cure = f"The same command resumes from the {part.stat().st_size / 1e6:,.0f} MB in {part}.\nOr: {cure}"
         raise UserError(f"Cannot download {url}: {error}.\n{cure}") from error
     if not is_modelnet40(part):
         part.unlink()

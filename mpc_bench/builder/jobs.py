@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from mpc_bench import __version__
 from mpc_bench.builder.scheduling import RESUME
-from mpc_bench.builder.trees import is_the_machines
+from mpc_bench.builder.trees import is_machine_fault
 from mpc_bench.errors import UserError
 from mpc_bench.files import write_atomically
 from mpc_bench.protocol.cameras import Rig
@@ -35,7 +35,7 @@ class Outcome(NamedTuple):
 
 
 class ObjectError(Exception):
-    """One object cannot be made. The others go on."""
+    """One object cannot be made. The build continues with the others."""
 
     def __init__(self, cause: str, sha256: str | None) -> None:
         super().__init__(cause)
@@ -67,7 +67,7 @@ class Maker(ABC):
         """The hash that `make` would give or raise now."""
 
     def finish(self, manifest: Manifest, out: Path, workers: int | None) -> Manifest:
-        """With whatever else can only be found once all shards are in `out`."""
+        """The manifest, with whatever can only be computed once all shards are in `out`."""
         return manifest
 
 
@@ -81,7 +81,7 @@ class Job:
 
 
 def make_jobs(entries: list[SourceEntry], maker: Maker, out: Path, taken: Collection[str]) -> list[Job]:
-    """Their shards get the first names that are not `taken`."""
+    """One job for each shard. The shards get the first names that are not `taken`."""
     # A worker holds its shard in memory, so a heavy recipe gets fewer objects to a shard.
     view_bytes = 24 * maker.recipe.partial_sizes[1] + maker.recipe.image_size**2 // 4
     size = max(1, min(_MOST_OBJECTS, _MOST_BYTES // (maker.views * view_bytes)))
@@ -101,7 +101,7 @@ def build_shard(job: Job) -> Outcome:
         try:
             sha256, made = job.maker.make(entry)
         except (ObjectError, MemoryError, OSError) as error:
-            _stop_if_the_machines(error, entry)
+            _stop_on_machine_fault(error, entry)
             if not isinstance(error, ObjectError):
                 raise
             failures.append(Failure(**entry.model_dump(), source_sha256=error.sha256, cause=str(error)))
@@ -117,10 +117,10 @@ def build_shard(job: Job) -> Outcome:
     return Outcome(shard, failures, draft)
 
 
-def _stop_if_the_machines(error: BaseException, entry: SourceEntry) -> None:
+def _stop_on_machine_fault(error: BaseException, entry: SourceEntry) -> None:
     """A reader may report whatever went wrong inside its library as a damaged file, so this looks at every cause."""
     cause: BaseException | None = error
-    while cause and not is_the_machines(cause):
+    while cause and not is_machine_fault(cause):
         cause = cause.__cause__ or cause.__context__
     if isinstance(cause, MemoryError):
         raise UserError(f"The machine ran out of memory on {entry.source}. {RESUME}, with fewer --workers.") from error

@@ -24,7 +24,7 @@ class Identity(NamedTuple):
 
 
 def identify(path: str) -> Identity:
-    """Going by this path alone."""
+    """The object that this path stands for, without regard to other files."""
     parts, side = _parts(path)
     if _SHAPENET_V2.search(path) and len(parts) > 2:
         parts = parts[:-2]
@@ -41,7 +41,7 @@ def identify_all(paths: Sequence[str]) -> dict[str, Identity]:
         return plain
     clash = _clash(plain)
     if len({parts[-1] for parts in places}) > 1:
-        return _around_strays(plain) if clash else plain
+        return _ignoring_odd_files(plain) if clash else plain
     # chair/model.obj and table/model.obj may be two categories. chair/a/model.obj and table/b/model.obj are not four.
     grouped = len({tuple(parts[:-2]) for parts in places}) > 1 and min(map(len, places)) > 2
     if not clash and not grouped:
@@ -52,11 +52,11 @@ def identify_all(paths: Sequence[str]) -> dict[str, Identity]:
     return named if len({identity.id for identity in named.values()}) > 1 else plain
 
 
-def identify_aloud(paths: Sequence[str]) -> dict[str, Identity]:
+def identify_with_warning(paths: Sequence[str]) -> dict[str, Identity]:
     """As `identify_all`, with a note if the folders that became categories may well be objects."""
     identities = identify_all(paths)
     sizes = Counter(category_of(identity.id) for identity in identities.values())
-    lone = _namesakes([
+    lone = _with_commonest_name([
         path
         for path, identity in identities.items()
         if sizes[category_of(identity.id)] == 1 and identity.id.endswith(f"/{_parts(path)[0][-1]}")
@@ -79,19 +79,19 @@ def is_shapenet(path: str) -> bool:
     return bool(_SHAPENET_V2.search(path) or _SHAPENET_V1.search(path))
 
 
-def _around_strays(plain: dict[str, Identity]) -> dict[str, Identity]:
+def _ignoring_odd_files(plain: dict[str, Identity]) -> dict[str, Identity]:
     """Folders still name the objects if a few files with other names lie elsewhere, and that ends every clash."""
-    most = _namesakes(list(plain))
-    strays = plain.keys() - set(most)
+    most = _with_commonest_name(list(plain))
+    odd_files = plain.keys() - set(most)
     folders = {PurePosixPath(path).parent for path in most}
-    if len(most) < 3 * len(strays) or any(PurePosixPath(path).parent in folders for path in strays):
+    if len(most) < 3 * len(odd_files) or any(PurePosixPath(path).parent in folders for path in odd_files):
         return plain
     named = plain | identify_all(most)
     return plain if _clash(named) else named
 
 
-def _namesakes(paths: Sequence[str]) -> list[str]:
-    """Those whose files have the commonest name."""
+def _with_commonest_name(paths: Sequence[str]) -> list[str]:
+    """The paths whose files have the commonest name."""
     names = [_parts(path)[0][-1] for path in paths]
     commonest = [name for name, _ in Counter(names).most_common(1)]
     return [path for path, name in zip(paths, names, strict=True) if name in commonest]

@@ -20,7 +20,7 @@ class MeshFiles:
 
     @property
     def sha256(self) -> str | None:
-        """Of the files read so far. A single file's is its own."""
+        """A hash of the files read so far. For a single file, it is that file's SHA-256."""
         digests = list(self._digests.values())
         if not digests:
             return None

@@ -20,10 +20,10 @@ _PIXELS = 160  # across the object
 
 
 def scanned_partials(mesh: Mesh, recipe: Recipe, seed: int, visible: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """One for each view of a mesh of radius 1. Where the sensor sees next to nothing, that view's `visible` points."""
+    """A scan for each view of a mesh of radius 1. A view in which the sensor sees too little keeps its `visible`."""
     rotations = recipe.rig().rotations
     nearness, noisiness = uniform(seed, 2 * len(rotations)).reshape(2, -1)
-    distances = 1 / (1 / _FARTHEST + nearness * (1 / _NEAREST - 1 / _FARTHEST))  # perspective goes by the inverse
+    distances = 1 / (1 / _FARTHEST + nearness * (1 / _NEAREST - 1 / _FARTHEST))  # uniform in inverse distance
     focals = [_PIXELS / 2 * math.sqrt(distance * distance - 1) for distance in distances]
     fewest, most = recipe.partial_sizes
 

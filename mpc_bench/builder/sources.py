@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 
-from mpc_bench.builder.layouts import identify_all, identify_aloud
+from mpc_bench.builder.layouts import identify_all, identify_with_warning
 from mpc_bench.builder.trees import is_junk, list_files
 from mpc_bench.errors import UserError, some_of, unknown
 from mpc_bench.geometry.formats import SUFFIXES
@@ -38,7 +38,7 @@ def find_sources(
     if not chosen:
         raise UserError(f"--include matches none of the {len(meshes):,} meshes. Their paths look like {meshes[0]}.")
     found: dict[str, SourceEntry] = {}
-    for path, (object_id, folder) in identify_aloud(chosen).items():
+    for path, (object_id, folder) in identify_with_warning(chosen).items():
         if any(unicodedata.category(letter) in ("Cs", "Cc") or letter == "\\" for letter in path):
             raise UserError(
                 f"The name {path!r} is not valid UTF-8, or has a backslash or control character. Rename the file."
@@ -51,12 +51,12 @@ def find_sources(
 
 
 def categories_in(source: Path) -> set[str]:
-    """Of all its meshes, whichever a build then chooses."""
+    """The categories of all its meshes, including those that a build leaves out."""
     return {category_of(identity.id) for identity in identify_all(_meshes(_visible_files(source))).values()}
 
 
 def select(entries: Sequence[SourceEntry], categories: Collection[str], limit: int | None) -> list[SourceEntry]:
-    """Those of `categories`, if any are given. A limit takes one from each category in turn."""
+    """The entries in `categories`, if any are given. A limit takes one from each category in turn."""
     groups: dict[str, list[SourceEntry]] = {}
     for entry in entries:
         groups.setdefault(category_of(entry.id), []).append(entry)
@@ -77,7 +77,7 @@ def _meshes(paths: Sequence[str]) -> list[str]:
 
 
 def _matching(paths: Sequence[str], globs: Sequence[str]) -> list[str]:
-    """All of them, if there are no globs."""
+    """The paths that match a glob, or all paths if there are no globs."""
     if not globs:
         return list(paths)
     return [path for path in paths if any(fnmatchcase(path, g) or fnmatchcase(path, f"*/{g}") for g in globs)]

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from mpc_bench.builder.layouts import is_shapenet
-from mpc_bench.builder.mesh_files import GLTF_SUFFIXES
 from mpc_bench.errors import some_of
+from mpc_bench.geometry.formats import GLTF_SUFFIXES
 from mpc_bench.progress import say
 from mpc_bench.protocol.catalogue import category_of
 from mpc_bench.protocol.recipe import Recipe
@@ -33,7 +33,7 @@ def report_copies(manifest: Manifest) -> None:
     if not copies:
         return
     pairs = some_of([f"{test} = {train}" for test, train in sorted(copies.items())])
-    say(f"{len(copies):,} test objects are byte-for-byte copies of training objects, which flatters scores: {pairs}.")
+    say(f"{len(copies):,} test objects are byte-for-byte copies of training objects, which inflates scores: {pairs}.")
     hashed = {entry.id for entry in manifest.objects if entry.split_rule == "hash"}
     if any(hashed.issuperset(pair) for pair in copies.items()):
         say("This folder keeps the split that it was built with. A new --out, or --overwrite, puts copies on one side.")
@@ -44,6 +44,6 @@ def name_failures(manifest: Manifest) -> None:
         say(f"Failed: {failure.source}: {failure.cause}")
     if manifest.left_out_ids:
         say(
-            f"{len(manifest.left_out_ids):,} of ModelNet40's meshes cannot be used, here or in anyone's build. The "
+            f"{len(manifest.left_out_ids):,} of ModelNet40's meshes cannot be used, in this or any other build. The "
             "dataset has its usual benchmark key without them, and results name them. Keep the archive as it is."
         )

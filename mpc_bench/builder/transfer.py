@@ -1,4 +1,4 @@
-"""Fetching a large file over a connection that drops: tenacity retries, and HTTP ranges go on where it stopped."""
+"""Fetching a large file over a connection that drops: tenacity retries, and HTTP ranges resume the download."""
 
 import math
 import re
@@ -12,20 +12,20 @@ import urllib3
 from mpc_bench.progress import Progress
 
 _NETWORK_ERRORS = requests.RequestException, urllib3.exceptions.HTTPError
-_PASSING_STATUSES = HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS
-_TRIES = 6  # in a row that bring nothing new
+_TRANSIENT_STATUSES = HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS
+_TRIES = 6  # requests in a row that bring no new bytes
 _FIRST_WAIT_SECONDS = 0.5
 _MEBIBYTE = 2**20
 
 
 class TransferError(Exception):
-    """The network or the server has failed for good. The message is the cause."""
+    """The network or the server has failed permanently. The message is the cause."""
 
 
 def transfer(url: str, part: Path, size: int) -> None:
     """Add to `part` what it lacks of a file of about `size` bytes. A failure leaves it only if it can be resumed."""
     retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(_may_pass),
+        retry=tenacity.retry_if_exception(_is_transient),
         stop=tenacity.stop_after_attempt(_TRIES),
         wait=tenacity.wait_exponential(_FIRST_WAIT_SECONDS),
         reraise=True,
@@ -35,7 +35,7 @@ def transfer(url: str, part: Path, size: int) -> None:
         download = _Download(url, part, size, progress)
         try:
             while not download.finished:
-                retrying(download.go_on)
+                retrying(download.resume)
         except _NETWORK_ERRORS as error:
             raise TransferError(_cause(error)) from error
         finally:
@@ -50,7 +50,7 @@ class _Download:
         self.finished = False
         self.resumable = True
 
-    def go_on(self) -> None:
+    def resume(self) -> None:
         """One request. It fails only if it brings nothing new, so a slow but sure server never uses up the tries."""
         before = self.held
         headers = {"Accept-Encoding": "identity"}
@@ -75,7 +75,7 @@ class _Download:
                 self.finished = "Content-Length" in response.headers or self.held >= self._size or self.held == before
 
     def _range_of(self, response: requests.Response) -> tuple[int, int]:
-        """Where a partial reply starts, and the size of the whole file. What it leaves unsaid is as expected."""
+        """Where a partial reply starts, and the size of the whole file. Unstated values are assumed."""
         stated = re.match(r"bytes[ =](\d+)-\d+(?:/(\d+))?", response.headers.get("Content-Range", ""), re.IGNORECASE)
         return (int(stated[1]), int(stated[2] or self._size)) if stated else (self.held, self._size)
 
@@ -96,10 +96,10 @@ class _Download:
                 self.held = held
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     if isinstance(error, requests.HTTPError) and error.response is not None:
         status = error.response.status_code
-        return status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _PASSING_STATUSES
+        return status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _TRANSIENT_STATUSES
     return isinstance(error, _NETWORK_ERRORS) and not isinstance(error, ValueError)  # that would be a bad address
 
 

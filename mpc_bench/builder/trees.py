@@ -13,8 +13,8 @@ from pathlib import Path
 from mpc_bench.errors import ContentError, UserError
 from mpc_bench.geometry.mesh import MAX_FILE_BYTES
 
-# What one file can cause: a link to nothing, its rights, its name, or an offset in a damaged zip.
-_OWN_FAULTS = errno.ENOENT, errno.ELOOP, errno.EACCES, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EINVAL
+# Errors that one file can cause: a broken link, its permissions, its name, or an offset in a damaged zip.
+_FILE_FAULTS = errno.ENOENT, errno.ELOOP, errno.EACCES, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EINVAL
 
 
 def read_source(source: Path, path: str) -> bytes:
@@ -29,17 +29,17 @@ def read_source(source: Path, path: str) -> bytes:
         with archive.open(path) as file:
             return file.read(size + 1)  # bounded, even if the archive understates the size
     except (OSError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
-        if isinstance(error, OSError) and is_the_machines(error):
+        if isinstance(error, OSError) and is_machine_fault(error):
             raise OSError(error.errno, error.strerror, str(source / path)) from error
         if isinstance(error, KeyError):
             raise ContentError("it is not in the zip") from error
         raise ContentError(f"it cannot be read ({getattr(error, 'strerror', None) or error})") from error
 
 
-def is_the_machines(error: BaseException) -> bool:
-    """Whether the same file could be read another time, or on another machine."""
+def is_machine_fault(error: BaseException) -> bool:
+    """Whether the machine caused the error, so that the file could be read another time or elsewhere."""
     if isinstance(error, OSError):
-        return error.errno is not None and error.errno not in _OWN_FAULTS
+        return error.errno is not None and error.errno not in _FILE_FAULTS
     return isinstance(error, MemoryError)
 
 
@@ -51,7 +51,7 @@ def quick_signature(source: Path, path: str) -> tuple[int, ...] | None:
     try:
         return ((source / path).stat().st_size,)
     except OSError as error:
-        if is_the_machines(error):
+        if is_machine_fault(error):
             raise
         return None
 

@@ -88,7 +88,7 @@ class Workspace:
         return None
 
     def earlier_shards(self, plan: Plan, overwrite: bool) -> list[ShardEntry]:
-        """Those of an earlier build that fit this plan. Changes nothing."""
+        """The shards of an earlier build that fit this plan. Changes nothing."""
         earlier = self.earlier()
         if earlier is None:
             if any(self.folder.glob("shard-*.h5")) and not self._state.exists() and not overwrite:
@@ -106,7 +106,7 @@ class Workspace:
         return UserError(f"{self.folder} holds another build: {reason}.\nChoose another --out, or pass --overwrite.")
 
     def refuse_other_source(self, origin: Origin, given: GivenSplit | None) -> None:
-        """If the finished build's own objects would now get another origin or other lists."""
+        """Raises UserError if the finished build's objects would now get another origin or other lists."""
         if not self._manifest.exists():
             return
         old = Manifest.read(self._manifest)
@@ -141,7 +141,7 @@ class Workspace:
         self.discard_state()
 
     def discard_state(self) -> None:
-        """File by file, since the folder may be one of the user's that happens to have this name."""
+        """Removes file by file, since the folder may be one of the user's that happens to have this name."""
         for path in [self._plan, *self._receipts(), *self._drafts()]:
             path.unlink(missing_ok=True)
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""Random changes to training samples. Those that do damage act as a sample is read, and the others on a batch.
+"""Data augmentation. Corruptions are applied as each sample is read, and geometric changes to a whole batch.
 
 `flip`, `roll` and `zoom` are one map of the plane, applied to the picture about its centre and to the clouds about the
 camera's axis. `mirror` changes only the clouds' frame, and leaves the picture as it is. After these four, clouds, image

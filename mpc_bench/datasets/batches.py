@@ -26,7 +26,7 @@ _SPARE_BATCHES = 32  # of room in shared memory, since every worker of every pro
 
 
 class Batch(NamedTuple):
-    """All that a network is given. The truth always travels apart from it."""
+    """All that a network is given. The ground truth is always kept separate from it."""
 
     partial: Tensor  # (B, N, 3)
     image: Tensor | None  # (B, 3, H, W) in [0, 1]; None if the dataset has none
@@ -57,10 +57,10 @@ class Labelled(NamedTuple):
         return Labelled(self.batch.rows(slice(None)), self.complete.clone(), self.ids, transform)
 
     def split(self, parts: int) -> list["Labelled"]:
-        truths = self.complete.tensor_split(parts)
-        ids = [self.ids[start:stop] for start, stop in pairwise(accumulate(map(len, truths), initial=0))]
+        completes = self.complete.tensor_split(parts)
+        ids = [self.ids[start:stop] for start, stop in pairwise(accumulate(map(len, completes), initial=0))]
         transforms = [None] * parts if self.transform is None else self.transform.tensor_split(parts)
-        return [Labelled(*part) for part in zip(self.batch.split(parts), truths, ids, transforms, strict=True)]
+        return [Labelled(*part) for part in zip(self.batch.split(parts), completes, ids, transforms, strict=True)]
 
 
 def float_images(pixels: Tensor) -> Tensor:
@@ -136,7 +136,7 @@ def _hiding_the_script() -> Iterator[None]:
 
 
 def _default_workers(device: torch.device) -> int:
-    """A CPU needs none: reading is a small part of its step."""
+    """Training on a CPU needs no workers, because reading is a small part of its step."""
     if device.type != "cuda":
         return 0
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -144,7 +144,7 @@ def _default_workers(device: torch.device) -> int:
 
 
 class _Reader(torch.utils.data.Dataset):
-    """What a worker runs."""
+    """Reads whole batches in a loader's worker."""
 
     def __init__(self, samples: Samples, transforms: bool) -> None:
         self._samples, self._transforms = samples, transforms

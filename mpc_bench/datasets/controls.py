@@ -30,13 +30,13 @@ class ControlledSamples(Samples):
         categories = {category_of(object_id) for object_id in plain.ids}
         super().__init__(plain.dataset, plain.task, plain.split, plain.seed, categories)
         self.control, self.format = control, plain.format
-        self._strangers = list(self.dataset.members(self.task, self.split))
+        self._all_ids = list(self.dataset.members(self.task, self.split))
         control.require_an_image(self.format)
         if control.control and not self.format.images.channels:
             raise UserError(f"{control.control} changes the image, and this dataset has none.")
         if self.dataset.is_scanned and control.control in ("best-view", "random-view", "worst-view"):
             raise UserError(f"{control.control} needs other views, and a scan's only image is that of its own camera.")
-        if control.control == "other-image" and len(self._strangers) < 2:
+        if control.control == "other-image" and len(self._all_ids) < 2:
             raise UserError("The other-image control needs at least two objects.")
 
     def choose(self, index: int, epoch: int | None = None) -> Choice:
@@ -47,8 +47,8 @@ class ControlledSamples(Samples):
         if self.control.control == "blank-image" and pixels is not None:
             pixels = np.full_like(pixels, self.format.images.background)
         elif self.control.control == "other-image":
-            other = self._strangers[draw("stranger", self.seed, choice) % (len(self._strangers) - 1)]
-            other = self._strangers[-1] if other == choice.id else other
+            other = self._all_ids[draw("stranger", self.seed, choice) % (len(self._all_ids) - 1)]
+            other = self._all_ids[-1] if other == choice.id else other
             views = self.dataset.image_views(other)
             pixels = self.dataset.image(other, choice.image_view if choice.image_view in views else views[0])
         sample = Arrays(partial, pixels, complete, camera, depth_image)

@@ -1,4 +1,4 @@
-"""Damage to a sample's input. Controls score a model under it, and augmentations train a network under it."""
+"""Corruptions of a sample's input, for robustness tests and for data augmentation."""
 
 import math
 from collections.abc import Callable
@@ -40,7 +40,7 @@ class Damage(Record):
     def require_an_image(self, sample_format: SampleFormat) -> None:
         for name in OF_THE_IMAGE:
             if getattr(self, name) and not sample_format.images.channels:
-                raise UserError(f"{name} concerns the image, and this dataset has none.")
+                raise UserError(f"{name} needs an image, and this dataset has none.")
 
     def apply(self, sample: Arrays, sample_format: SampleFormat, seeds: Seeds) -> Arrays:
         partial, pixels, complete, camera, depth_image = sample
@@ -84,10 +84,8 @@ class Damage(Record):
         # A pixel on the outline is about half background, and would otherwise be left as a halo.
         touches_it = np.asarray(Image.fromarray(np.uint8(is_background)).filter(ImageFilter.MaxFilter(3)))
         share_of_background = (is_background + touches_it.astype(np.float32)) / 2
-        behind, own = (
-            share_of_background * np.float32(background),
-            pixels - share_of_background * np.float32(background),
-        )
+        behind = share_of_background * np.float32(background)
+        own = pixels - behind
         if self.color:
             tint = _as_array(_gradient(seeds("color"), width, height)) / 255
             own = own * (1 + self.color * (tint - 1))
@@ -107,7 +105,7 @@ def _gradient(seed: int, width: int, height: int) -> Image.Image:
 
 
 def _cluttered_scene(seed: int, width: int, height: int) -> Image.Image:
-    """Coloured boxes and ellipses, before a gradient."""
+    """Coloured boxes and ellipses in front of a gradient."""
     scene = _gradient(seed, width, height)
     pen = ImageDraw.Draw(scene)
     for number, (x, y, across, down, *colour) in enumerate(uniform(seed + 1, 7 * _CLUTTER_SHAPES).reshape(-1, 7)):

@@ -48,7 +48,7 @@ class Dataset(ABC):
 
     @abstractmethod
     def tasks(self) -> list[str]:
-        """Those that it can be used for."""
+        """The tasks that it can be used for."""
 
     @abstractmethod
     def members(self, task: str, split: str) -> dict[str, Sequence[int]]:
@@ -71,16 +71,16 @@ class Dataset(ABC):
         """(4, 4): from the object's own frame to the sample's."""
 
     def default_task(self, wished: str = defaults.TASK) -> str:
-        """For a user who names none: that one, unless the dataset has only one."""
+        """The task for a user who names none. It is `wished`, unless the dataset has only one task."""
         tasks = self.tasks()
         return tasks[0] if len(tasks) == 1 else wished
 
     def training_defaults(self) -> dict[str, Any]:
-        """The settings that it lays over a network's preset."""
+        """The training settings with which it overrides a network's preset."""
         return {}
 
     def require_files(self, ids: Collection[str]) -> None:  # noqa: B027 - most know that once they are open
-        """Raises UserError, naming the files, if any of those objects' are missing."""
+        """Raises UserError, naming the files, if any files of those objects are missing."""
 
     def varied(self, choice: Choice, number: int) -> Choice:
         """What a training sample is in one epoch, for a `number` that is drawn for it."""
@@ -91,7 +91,7 @@ class Dataset(ABC):
         return None
 
     def reference_clouds(self) -> Iterator[np.ndarray]:
-        """Those among which MMD finds the closest, if that is one of its metrics."""
+        """The clouds among which MMD finds the closest, if MMD is one of its metrics."""
         return iter(())
 
     def upright(self, choice: Choice) -> np.ndarray:

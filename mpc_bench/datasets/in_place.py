@@ -6,13 +6,13 @@ import os
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from mpc_bench.datasets.dataset import Dataset
-from mpc_bench.documents import json_digest
+from mpc_bench.documents import Record, json_digest, read_config
 from mpc_bench.errors import UserError, some_of
 from mpc_bench.protocol import PROTOCOL_VERSION
 from mpc_bench.protocol.cameras import about_x
@@ -25,9 +25,10 @@ from mpc_bench.records.datasets import DatasetInfo
 from mpc_bench.records.shapes import find_duplicates
 
 PARTIAL_POINTS = 2048
-_WITNESSES = 32
+_REPRESENTATIVES = 32
 _MOST_LIST_BYTES = 256 * 2**20
-_Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]  # of a file, and so no path
+_Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]  # a file's name, which must not be a path
+_Settings = TypeVar("_Settings", bound=Record)
 
 
 class InPlaceDataset(Dataset):
@@ -59,11 +60,11 @@ class InPlaceDataset(Dataset):
     def upright(self, choice: object) -> np.ndarray:
         return about_x(90)
 
-    def describe(self, origin: str, tested: object, trained: object, **facts: Any) -> DatasetInfo:
-        """The key follows from what is `tested` and how, so that one test set makes one board."""
+    def describe(self, origin: str, tested: object, trained: object, **fields: Any) -> DatasetInfo:
+        """The benchmark key depends only on what is `tested` and how, so one test set has one leaderboard."""
         rules, sizes = self.protocol.rules, self.format[:3]
         key = json_digest([origin, PROTOCOL_VERSION, rules.model_dump(exclude_defaults=True), sizes, tested])
-        known: dict[str, Any] = {"recipe_changes": {}, "unseen": ()} | facts
+        known: dict[str, Any] = {"recipe_changes": {}, "unseen": ()} | fields
         return DatasetInfo(
             **dict(rules),
             origin=origin,
@@ -80,7 +81,7 @@ class OwnFiles(InPlaceDataset):
 
     @abstractmethod
     def shape(self, object_id: str) -> np.ndarray:
-        """As a built dataset would hold it."""
+        """The object's ground truth, normalised and sampled as in a built dataset."""
 
     def copies(self, task: str) -> dict[str, str]:
         originals = {self.file_hash(object_id): object_id for object_id in reversed(self.ids(task, "trainval"))}
@@ -123,9 +124,18 @@ def read_categories(path: Path) -> list[Category]:
         ) from None
 
 
+def read_settings(kind: type[_Settings], path: Path) -> _Settings:
+    """The settings in a dataset's TOML file, or the defaults if there is no such file."""
+    values = read_config(path) if path.is_file() else {}
+    try:
+        return kind.from_settings(values)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+
+
 def read_list_file(path: Path) -> bytes:
     if path.stat().st_size > _MOST_LIST_BYTES:
-        raise UserError(f"{path} is past the limit of {_MOST_LIST_BYTES // 2**20} MiB, so it is no list.")
+        raise UserError(f"{path} is past the limit of {_MOST_LIST_BYTES // 2**20} MiB for a list of objects.")
     return path.read_bytes()
 
 
@@ -138,13 +148,13 @@ def read_points(path: Path, count: int | None = None) -> np.ndarray:
     return points
 
 
-def witnesses(ids: Iterable[str]) -> list[str]:
-    """The few objects whose clouds stand for a dataset's, which would take too long to read at each opening."""
-    return sorted(ids, key=lambda object_id: draw("witness", object_id))[:_WITNESSES]
+def representatives(ids: Iterable[str]) -> list[str]:
+    """A fixed small subset of the objects. Reading all clouds whenever a dataset is opened would take too long."""
+    return sorted(ids, key=lambda object_id: draw("witness", object_id))[:_REPRESENTATIVES]
 
 
 def digest_of_clouds(clouds: Iterable[np.ndarray]) -> str:
-    """Of their values, in whatever encoding they were stored."""
+    """A hash of the clouds' values, whatever encoding they were stored in."""
     return hashlib.sha256(b"".join(cloud.astype("<f4").tobytes() for cloud in clouds)).hexdigest()
 
 
@@ -157,5 +167,5 @@ def refuse_missing(root: Path, wanted: Mapping[Path, Iterable[str]]) -> None:
     if missing:
         raise UserError(
             f"{root} lacks {len(missing):,} of the files that its list names: {some_of(missing, 10)}.\n"
-            "Unpack its archive again. No sample is left out, since the score would then not compare."
+            "Unpack its archive again. Samples are never skipped, because the score would not be comparable."
         )

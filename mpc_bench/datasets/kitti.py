@@ -13,7 +13,7 @@ from mpc_bench.datasets.in_place import (
     read_categories,
     read_points,
     refuse_missing,
-    witnesses,
+    representatives,
 )
 from mpc_bench.datasets.padding import padded
 from mpc_bench.documents import json_digest
@@ -48,9 +48,9 @@ class KittiDataset(InPlaceDataset):
         self._pcn.require_files(self._cars, with_partials=False)
         self.format = self._pcn.format._replace(padding=KITTI.padding)
 
-        some = witnesses(scans)
+        some = representatives(scans)
         self.require_files(some)
-        clouds = [*map(self._scan, some), *map(self._box, some), *map(self._pcn.shape_of, witnesses(self._cars))]
+        clouds = [*map(self._scan, some), *map(self._box, some), *map(self._pcn.shape_of, representatives(self._cars))]
         has_official_lists = json_digest([scans, self._cars]) == _OFFICIAL_LISTS
         self.info = self.describe(
             "kitti",
@@ -103,7 +103,7 @@ class KittiDataset(InPlaceDataset):
 def _scan_names(root: Path) -> list[str]:
     if (root / _LIST).is_file():
         return [name for category in read_categories(root / _LIST) for name in category.test]
-    files = [*root.glob("cars/[!.]*.pcd"), *root.glob("bboxes/[!.]*.txt")]  # so that one without the other is missed
+    files = [*root.glob("cars/[!.]*.pcd"), *root.glob("bboxes/[!.]*.txt")]  # both, to notice if either is missing
     return [file.stem for file in files]
 
 

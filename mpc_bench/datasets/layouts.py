@@ -27,7 +27,7 @@ def open_dataset(data: str | os.PathLike[str]) -> Dataset:
         raise UserError(f"{folder} is not a dataset. Did you mean {meant}?")
     raise UserError(
         f"{folder} is not a dataset: it has no {MANIFEST}. Make one with `mpc-bench build`.\n"
-        "Nor has it the layout of PCN, ShapeNet-55/34, KITTI or your own pairs, which docs/cloud-datasets.md gives.\n"
+        "It does not have the layout of PCN, ShapeNet-55/34, KITTI or your own pairs (docs/cloud-datasets.md).\n"
         "A folder of meshes for simulated scans needs a sensor.toml."
     )
 

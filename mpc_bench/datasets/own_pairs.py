@@ -12,10 +12,10 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from mpc_bench.datasets import pcn
 from mpc_bench.datasets.dataset import Choice, Geometry
-from mpc_bench.datasets.in_place import PARTIAL_POINTS, OwnFiles, witnesses
+from mpc_bench.datasets.in_place import PARTIAL_POINTS, OwnFiles, read_settings, representatives
 from mpc_bench.datasets.padding import padded, some_points
 from mpc_bench.datasets.pair_files import SPLIT_OF_FOLDER, Pair, find_pairs
-from mpc_bench.documents import Record, read_config
+from mpc_bench.documents import Record
 from mpc_bench.errors import ContentError, UserError
 from mpc_bench.files import file_digest
 from mpc_bench.geometry.formats import ply, read_mesh
@@ -48,7 +48,7 @@ class Settings(Record):
     up: Literal["y", "z"] = "y"
 
     def protocol(self, normalises: bool) -> Protocol:
-        """Where pairs are placed by their ground truth, a network is kept from learning that, so it completes scans."""
+        """If pairs are normalised by their ground truth, training hides that, so the network works on scans."""
         changes = self.model_dump(include={"scale", "average"}, exclude_none=True)
         if self.fscore_radius:
             changes |= {"fscore_threshold": self.fscore_radius**2, "headings": {"cd_l1": "CD-L1", "fscore": "F-Score"}}
@@ -75,8 +75,8 @@ class OwnPairs(OwnFiles):
         lists = TaskLists(train=train, val=val, test=test) if val else hold_out(train, test, Recipe().validation_share)
         self.lists = {"supervised": lists}
 
-        settings, most = _read_settings(root / SETTINGS), pcn.FORMAT.complete_points
-        some = [self._complete(object_id, most) for object_id in witnesses(test or self._pairs)]
+        settings, most = read_settings(Settings, root / SETTINGS), pcn.FORMAT.complete_points
+        some = [self._complete(object_id, most) for object_id in representatives(test or self._pairs)]
         points = settings.points or min(statistics.median_low(map(len, some)), most)
         partial_points = settings.partial_points or min(PARTIAL_POINTS, points)
         self._normalises = not all(map(_is_normalised, some)) if settings.normalise is None else settings.normalise
@@ -88,13 +88,15 @@ class OwnPairs(OwnFiles):
         )
         self.format = SampleFormat(partial_points, points, points, images, self.protocol.padding)
 
-        facts = {"points": points, "partial_points": partial_points} | ({"normalise": True} if self._normalises else {})
+        choices = {"points": points, "partial_points": partial_points} | (
+            {"normalise": True} if self._normalises else {}
+        )
         self._hashes = _hashes_of(self._root, [path for pair in self._pairs.values() for path in _paths(pair)])
         tested, trained = (
             {object_id: [self._hashes[path] for path in _paths(self._pairs[object_id])] for object_id in ids}
             for ids in (test, train + val)
         )
-        self.info = self.describe("pairs", [tested, facts], trained, recipe_changes=facts)
+        self.info = self.describe("pairs", [tested, choices], trained, recipe_changes=choices)
 
     def members(self, task: str, split: str) -> dict[str, Sequence[int]]:
         return {object_id: self.image_views(object_id) for object_id in self.ids(task, split)}
@@ -190,13 +192,5 @@ def _hashes_of(root: Path, paths: Sequence[str]) -> dict[str, str]:
 
 @cache
 def _hash_of_version(path: Path, *version: int) -> str:
-    """A benchmark opens its dataset for every job."""
+    """Cached, because a benchmark opens its dataset for every job."""
     return file_digest(path)
-
-
-def _read_settings(path: Path) -> Settings:
-    values = read_config(path) if path.is_file() else {}
-    try:
-        return Settings.from_settings(values)
-    except UserError as error:
-        raise UserError(f"{path}: {error}") from None

@@ -39,7 +39,7 @@ def padded(partial: np.ndarray, count: int, padding: Padding, seed: int) -> np.n
 
 
 def some_points(cloud: np.ndarray, most: int, seed: int) -> np.ndarray:
-    """A random choice, if it has too many. One seed gives the points that the `zeros` padding keeps."""
+    """A random subset, if the cloud has too many points. For one seed, the `zeros` padding keeps the same ones."""
     return cloud if len(cloud) <= most else _shuffled(cloud, seed)[:most]
 
 
@@ -53,7 +53,7 @@ def _as_vipc_stores_it(partial: np.ndarray, count: int) -> np.ndarray:
 
 
 def _as_duinnet_gets_it(partial: np.ndarray, count: int) -> np.ndarray:
-    """Its loader pads it, and its scripts then take the farthest points: each distinct one, and then the first."""
+    """DuInNet pads the cloud and then runs FPS, which gives each distinct point once and then repeats the first."""
     if len(partial) < count:
         rows = repeat_in_place(np.arange(len(partial)), count)
         partial = partial[: rows[-1] + 1]

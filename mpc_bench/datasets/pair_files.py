@@ -39,7 +39,9 @@ def find_pairs(root: Path) -> dict[str, Pair]:
         raise UserError(f"{root} has no clouds in train/complete or test/complete.")
     without = [pair.partials[0] for pair in pairs.values() if not pair.images]
     if 0 < len(without) < len(pairs):
-        raise UserError(f"In {root}, some partials have an image, but not {some_of(without)}. Give all one, or none.")
+        raise UserError(
+            f"In {root}, some partials have an image, but not {some_of(without)}. Give an image to all or none."
+        )
     return pairs
 
 
@@ -70,15 +72,15 @@ def _pairs_in(root: Path, folder: str, split: str) -> Iterator[tuple[str, Pair]]
 def _by_object(root: Path, files: dict[str, str], objects: Collection[str]) -> dict[str, dict[str, str]]:
     """A file has its object's name, or lies in a folder of that name."""
     grouped: dict[str, dict[str, str]] = {}
-    strays = []
+    unmatched = []
     for name, path in files.items():
         owner = name if name in objects else name.rpartition("/")[0]
         grouped.setdefault(owner, {})[name] = path
         if owner not in objects:
-            strays.append(path)
-    if strays:
+            unmatched.append(path)
+    if unmatched:
         raise UserError(
-            f"In {root}, there is no complete cloud for {some_of(strays)}.\n"
+            f"In {root}, there is no complete cloud for {some_of(unmatched)}.\n"
             "The partials of complete/chair/a.ply are partial/chair/a.ply, or the files in partial/chair/a/."
         )
     return grouped
@@ -96,7 +98,7 @@ def _files(root: Path, folder: str, suffixes: Collection[str]) -> dict[str, str]
             path = f"{within}/{name}"
             stem, suffix = os.path.splitext(path.removeprefix(f"{folder}/"))  # noqa: PTH122 - there may be 250,000
             if suffix.lower() not in suffixes:
-                raise UserError(f"Cannot read {root / path}: there, a name must end in {', '.join(suffixes)}.")
+                raise UserError(f"Cannot read {root / path}: in that folder, a name must end in {', '.join(suffixes)}.")
             if found.setdefault(stem, path) != path:
                 raise UserError(f"{root} has both {found[stem]} and {path}. Keep one.")
     return dict(sorted(found.items()))

@@ -13,7 +13,7 @@ from mpc_bench.datasets.in_place import (
     read_categories,
     read_points,
     refuse_missing,
-    witnesses,
+    representatives,
 )
 from mpc_bench.documents import json_digest
 from mpc_bench.errors import UserError
@@ -45,7 +45,7 @@ class PcnDataset(ShapeNetModels):
         by_split = {split: sorted(i for i, place in self._places.items() if place[0] == split) for split in _SPLITS}
         self.lists = {"supervised": TaskLists(**by_split)}
 
-        some = witnesses(by_split["test"] or self._places)
+        some = representatives(by_split["test"] or self._places)
         self.require_files(some)
         points = len(read_points(self._complete(some[0])))
         self.format = FORMAT._replace(

@@ -44,7 +44,7 @@ class Arrays(NamedTuple):
 
 
 class Samples(torch.utils.data.Dataset[Sample]):
-    """Ordered by object id, then view."""
+    """The samples of one task and split, ordered by object id and then by view. `load` describes an item."""
 
     def __init__(
         self, dataset: Dataset, task: str, split: str, seed: int = 0, categories: Collection[str] = ()
@@ -58,7 +58,7 @@ class Samples(torch.utils.data.Dataset[Sample]):
         self.format = dataset.format
         self._starts = list(accumulate(map(len, self.members.values()), initial=0))
         self._rank = torch.distributed.get_rank() if _is_distributed() else 0
-        # How often each item was read stands in for the epoch. Shared memory makes that hold across loader workers.
+        # An item's number of reads serves as its epoch. The counts are in shared memory, for the loader's workers.
         self._reads = torch.zeros(len(self), dtype=torch.int32).share_memory_() if self.for_training else None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -112,12 +112,12 @@ class Samples(torch.utils.data.Dataset[Sample]):
         return changed
 
     def set_epoch(self, epoch: int) -> None:
-        """Optional: makes a resumed loop draw the images that an unbroken one would."""
+        """Make a resumed training loop draw the images and crops that an uninterrupted one would in `epoch`."""
         if self._reads is not None:
             self._reads.fill_(epoch)
 
     def choose(self, index: int, epoch: int | None = None) -> Choice:
-        """With the image for that epoch of training, or else the fixed one of validation and test."""
+        """The sample at `index`, with its image for that epoch of training, or else with its fixed image."""
         row = bisect_right(self._starts, index) - 1
         object_id = self.ids[row]
         view = self.members[object_id][index - self._starts[row]]
@@ -173,7 +173,7 @@ class Samples(torch.utils.data.Dataset[Sample]):
 def _nothing_unseen(dataset: Dataset, task: str) -> UserError:
     unseen = dataset.info.unseen
     return UserError(
-        f"{task} tests on unseen categories, and this dataset has no object of its own ({some_of(unseen) or 'none'}).\n"
+        f"{task} tests on unseen categories, and this dataset has no object in them ({some_of(unseen) or 'none'}).\n"
         "Build it with some of its categories withheld, such as --set 'unseen=[\"lamp\"]', or choose another task."
     )
 
@@ -185,9 +185,46 @@ def load(
     *,
     seed: int = 0,
 ) -> Samples:
-    """A task's `train`, `val`, `trainval` or `test` samples. `seed` decides the training images and crops.
+    """Open one split of a dataset as a torch Dataset, for your own training or evaluation loop.
 
-    The task defaults to supervised, unless the dataset has only another.
+    It works in any DataLoader, with any number of workers. A training item's image or crop is drawn again each time
+    that the item is read, so epochs differ with no further call. After resuming, call `set_epoch(n)` on the dataset
+    to get the draws of epoch n. Validation and test items never change.
+
+    Args:
+        data: The dataset's folder. It may be a built or imported dataset, or PCN, ShapeNet-55/34, ShapeNet-ViPC,
+            KITTI, your own pairs of clouds, or meshes for simulated scans.
+        task: `supervised`, `denoise` or `zeroshot`. The default is `supervised`, unless the dataset has only
+            another task.
+        split: `train`, `val`, `trainval` or `test`.
+        seed: The seed for the random images and crops of training items.
+
+    Returns:
+        A map-style Dataset, ordered by object id and then by view. Each item is a dict, whose tensors are float32.
+
+        - `partial`: (N, 3), the input cloud, padded to the dataset's input size.
+        - `complete`: (M, 3), the ground truth, in the same frame. KITTI has none.
+        - `image`: (3, H, W), with values in [0, 1], if the dataset has images.
+        - `camera`: (3, 4), if it is known. It takes a point (x, y, z, 1) to (column w, row w, w) in the image, where
+          w is the depth. See `project`.
+        - `depth_image`: (2, S, S), the depth and the object's mask, only for simulated scans.
+        - `id`: the object's id, which is the string `<category>/<name>`.
+        - `category`: the object's category, as a string.
+        - `view`: the number of the partial cloud's view.
+        - `image_view`: the number of the image's view.
+
+    Raises:
+        UserError: If the folder is not a dataset, lacks some files, or does not have that task or split.
+
+    Example:
+        >>> import mpc_bench
+        >>> from torch.utils.data import DataLoader
+        >>> samples = mpc_bench.load("data/modelnet-mpc", "supervised", "train")
+        >>> sorted(samples[0])
+        ['camera', 'category', 'complete', 'id', 'image', 'image_view', 'partial', 'view']
+        >>> batch = next(iter(DataLoader(samples, batch_size=2, shuffle=True)))
+        >>> batch["partial"].shape, batch["image"].shape, batch["complete"].shape
+        (torch.Size([2, 2048, 3]), torch.Size([2, 3, 224, 224]), torch.Size([2, 2048, 3]))
     """
     dataset = open_dataset(data)
     samples = Samples(dataset, task or dataset.default_task(), split, seed)

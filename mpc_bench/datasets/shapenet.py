@@ -18,7 +18,7 @@ from mpc_bench.datasets.in_place import (
     read_list_file,
     read_points,
     refuse_missing,
-    witnesses,
+    representatives,
 )
 from mpc_bench.documents import json_digest
 from mpc_bench.errors import UserError, some_of
@@ -60,7 +60,7 @@ class ShapeNetDataset(ShapeNetModels):
         self.lists, unseen = self._read_lists()
 
         tested = {task: lists.test for task, lists in self.lists.items()}
-        some = witnesses({object_id for ids in tested.values() for object_id in ids})
+        some = representatives({object_id for ids in tested.values() for object_id in ids})
         self.require_files(some)
         points = len(read_points(self._path(some[0])))
         if points < 4:

@@ -51,7 +51,7 @@ class ShardedDataset(Dataset):
         self.info = DatasetInfo.of(manifest)
 
     def tasks(self) -> list[str]:
-        """With nothing withheld, a zeroshot score would be a supervised one under another name."""
+        """Zeroshot is left out if no test object is in an unseen category, because it would equal supervised."""
 
         def tests_what_it_withholds(task: str) -> bool:
             unseen = withheld(task, self.info.unseen)
@@ -71,7 +71,7 @@ class ShardedDataset(Dataset):
         center, radius = np.zeros(3), 1.0
         if complete is None:
             complete = self.store.complete(choice.id)
-        else:  # the authors' loader places both clouds by whichever truth it reads
+        else:  # the authors' loader normalises both clouds by whichever ground truth it reads
             center, radius = normalisation(complete.astype(np.float64))
             partial, complete = (((cloud - center) / radius).astype(np.float32) for cloud in (partial, complete))
             complete = complete[farthest_points(complete, self.format.complete_points)]
@@ -80,7 +80,7 @@ class ShardedDataset(Dataset):
         return Geometry(partial, complete, self._camera(choice, center, radius))
 
     def _camera(self, choice: Choice, center: np.ndarray, radius: float) -> np.ndarray | None:
-        """For clouds that were moved by that centre and radius, and then turned for the image's view."""
+        """The camera for clouds that were moved by that centre and radius, and then turned for the image's view."""
         if self._shared_camera is not None:
             return self._shared_camera.copy()
         cameras = self.store.cameras(choice.id)
@@ -97,9 +97,9 @@ class ShardedDataset(Dataset):
     def pose(self, choice: Choice, training: bool = False) -> np.ndarray:
         pose = np.eye(4)
         pose[:3, :3] = self._turns[choice.image_view].T
-        truth = self.store.train_truth(choice.id) if training else None
-        if truth is not None:
-            center, radius = normalisation(truth.astype(np.float64))
+        complete = self.store.train_truth(choice.id) if training else None
+        if complete is not None:
+            center, radius = normalisation(complete.astype(np.float64))
             pose[:3] = np.column_stack([pose[:3, :3], -pose[:3, :3] @ center]) / radius
         return pose
 
@@ -116,7 +116,7 @@ class ShardedDataset(Dataset):
         return duplicates_in(self.store.manifest, task, self.store.unchecked_complete, ids)
 
     def shape(self, object_id: str) -> np.ndarray:
-        """Runs of builds with one size for both clouds have stored sketches of the whole cloud."""
+        """The whole cloud if the input has the same size, because stored runs on such datasets sketched all of it."""
         cloud = self.store.complete(object_id)
         return cloud if self.format.partial_points == len(cloud) else cloud[:SHAPE_POINTS]
 

@@ -1,4 +1,4 @@
-"""Made-up samples, the same on every machine, on which a run records what its network computes.
+"""Synthetic samples, the same on every machine, on which a run records what its network computes.
 
 Stored runs are checked against these, so they must never change.
 """

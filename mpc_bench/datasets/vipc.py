@@ -52,7 +52,7 @@ class VipcDataset(Dataset):
         self._sides: dict[str, dict[str, list[int]]] = {"train": {}, "test": {}}
         self._image_views: dict[str, list[int]] = {}
         missing: set[str] = set()
-        costing_tests: set[str] = set()
+        missing_for_tests: set[str] = set()
         for object_id in sorted(train.keys() | test.keys()):
             files = ObjectFiles(root, object_id)
             self._image_views[object_id] = files.image_views
@@ -62,9 +62,9 @@ class VipcDataset(Dataset):
                 if usable := files.usable(listed):
                     self._sides[side][object_id] = usable
             if object_id in test:
-                costing_tests.update(files.missing_partials(test[object_id]))
+                missing_for_tests.update(files.missing_partials(test[object_id]))
                 if not files.image_views:
-                    costing_tests.update(files.missing_others())
+                    missing_for_tests.update(files.missing_others())
         if not any(self._sides.values()):
             raise UserError(f"None of the listed samples is whole in {root}, which lacks {some_of(sorted(missing))}.")
         if missing:
@@ -72,7 +72,7 @@ class VipcDataset(Dataset):
             say(f"{root} lacks these files, and {left_out:,} listed samples were left out:")
             say("\n".join(f"  {name}" for name in sorted(missing)))
         self._lists = hold_out(self._sides["train"], self._sides["test"], Recipe().validation_share)
-        self.info = self._describe(test, sorted(costing_tests))
+        self.info = self._describe(test, sorted(missing_for_tests))
 
     def _describe(self, listed: Mapping[str, set[int]], missing: list[str]) -> DatasetInfo:
         """All but the fingerprint follows from the test samples alone, so one test list makes one board."""
@@ -103,7 +103,7 @@ class VipcDataset(Dataset):
         return {i: self._sides["test" if split == "test" else "train"][i] for i in self._lists.ids(split)}
 
     def image_views(self, object_id: str) -> Sequence[int]:
-        """A view that lacks a file gives its turn to the next, so that every other sample keeps its image."""
+        """The next view replaces one that lacks a file, so that all other samples keep their images."""
         whole = self._image_views[object_id]
         if len(whole) == VIEWS:
             return whole
@@ -112,16 +112,16 @@ class VipcDataset(Dataset):
     def geometry(self, choice: Choice, noisy: bool, training: bool) -> Geometry:
         partial = read_pickled_cloud(self._root / object_folder("Partial", choice.id) / CLOUDS[choice.view])
         path = self._root / object_folder("GT", choice.id) / CLOUDS[choice.image_view]
-        truth = read_pickled_cloud(path)
-        center, radius = normalisation(truth)
-        if len(truth) < _POINTS or not radius:
+        complete = read_pickled_cloud(path)
+        center, radius = normalisation(complete)
+        if len(complete) < _POINTS or not radius:
             raise UserError(f"{path} has fewer than {_POINTS:,} distinct points.")
         metadata = self._metadata(choice.id)
         from_view, to_view = (_turn_to(*metadata[view, :2]) for view in (choice.view, choice.image_view))
-        partial, truth = ((cloud - center) / radius for cloud in (partial @ from_view @ to_view.T, truth))
-        camera = _camera(truth, to_view, metadata[choice.image_view, 3])
-        truth = truth.astype(np.float32)
-        return Geometry(partial.astype(np.float32), truth[farthest_points(truth, _POINTS)], camera)
+        partial, complete = ((cloud - center) / radius for cloud in (partial @ from_view @ to_view.T, complete))
+        camera = _camera(complete, to_view, metadata[choice.image_view, 3])
+        complete = complete.astype(np.float32)
+        return Geometry(partial.astype(np.float32), complete[farthest_points(complete, _POINTS)], camera)
 
     def pose(self, choice: Choice, training: bool = False) -> np.ndarray:
         path = self._root / object_folder("GT", choice.id) / CLOUDS[choice.image_view]
@@ -161,9 +161,9 @@ def _turn_to(azimuth: float, elevation: float) -> np.ndarray:
     return about_x(elevation) @ about_y(azimuth - 180)
 
 
-def _camera(truth: np.ndarray, turn: np.ndarray, distance: float) -> np.ndarray:
-    """It looks at the middle of the bounding box that the truth has in the object's own frame."""
-    own = truth @ turn
+def _camera(complete: np.ndarray, turn: np.ndarray, distance: float) -> np.ndarray:
+    """The camera looks at the middle of the bounding box that the ground truth has in the object's own frame."""
+    own = complete @ turn
     low, high = own.min(axis=0), own.max(axis=0)
     distance *= _DIAGONALS * float(np.linalg.norm(high - low))
     return aimed_camera(_SIZE, distance, _FOV_DEGREES, np.eye(3), turn @ (low + high) / 2)

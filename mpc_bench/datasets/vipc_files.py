@@ -18,7 +18,7 @@ IMAGES = tuple(f"{view:02d}.png" for view in range(VIEWS))
 
 
 def object_folder(part: str, object_id: str) -> str:
-    """Within the root. `part` is Partial, GT or View."""
+    """The object's folder within the root. `part` is Partial, GT or View."""
     folder = f"ShapeNetViPC-{part}/{SYNSETS[category_of(object_id)]}/{name_of(object_id)}"
     return f"{folder}/rendering" if part == "View" else folder
 
@@ -49,7 +49,7 @@ class ObjectFiles:
     def __init__(self, root: Path, object_id: str) -> None:
         self._root, self._id = root, object_id
         self._names = {part: _names_in(root / object_folder(part, object_id)) for part in ("Partial", "GT", "View")}
-        self.image_views = []  # those with an image and a truth
+        self.image_views = []  # the views that have both an image and a ground truth
         if METADATA in self._names["View"]:
             self.image_views = [
                 view
@@ -68,7 +68,7 @@ class ObjectFiles:
         return self._missing("GT", CLOUDS) + self._missing("View", [METADATA, *IMAGES])
 
     def _missing(self, part: str, names: Collection[str]) -> list[str]:
-        """A folder that is missing as a whole stands for its files."""
+        """If a whole folder is missing, it is named in place of its files."""
         folder = Path(object_folder(part, self._id))
         missing = [(folder / name).as_posix() for name in names if name not in self._names[part]]
         if missing and not self._names[part]:

@@ -49,7 +49,7 @@ class ReferenceClouds:
         self._clouds = [_Cloud.of(_checked(cloud)) for cloud in clouds]
         if not self._clouds:
             raise ValueError("there must be at least one reference cloud")
-        # The box of most clouds: a few strays must not coarsen the grids.
+        # The box of most clouds: a few outliers must not coarsen the grids.
         low = np.quantile([cloud.buckets.low.min(axis=1) for cloud in self._clouds], 0.1, axis=0)
         high = np.quantile([cloud.buckets.high.max(axis=1) for cloud in self._clouds], 0.9, axis=0)
         size = float(np.mean([cloud.size for cloud in self._clouds]))

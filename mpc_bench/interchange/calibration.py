@@ -45,7 +45,7 @@ def fit_cameras(folder: Path, manifest: Manifest, workers: int | None) -> Camera
     else:
         say(
             f"Fitted the cameras: a field of view of {fov_degrees:g} degrees, at a usual distance of "
-            f"{fit.usual.distance:.2f}. {fit.share:.1%} of the truth lands on the silhouettes."
+            f"{fit.usual.distance:.2f}. {fit.share:.1%} of the ground truth lands on the silhouettes."
         )
     return fit
 

@@ -28,7 +28,7 @@ class _Work(NamedTuple):
 
 
 def export_dataset(data: Path, out: Path, workers: int | None = None) -> None:
-    """A stopped export goes on where it was. A finished one is written anew, which repairs it."""
+    """A stopped export resumes. A finished one is written again, which repairs it."""
     store, path = Store(data), out / layout.EXPORT_RECORD
     manifest = store.manifest
     if manifest.recipe.views != "protocol" or {manifest.recipe.points, manifest.recipe.input_points} != {2048}:
@@ -91,11 +91,12 @@ def _record_of(store: Store, entry: ObjectEntry, renumbered: bool) -> layout.Obj
 
 
 def _write_files(store: Store, object_id: str, out: Path, renumbered: bool) -> None:
-    for path in layout.test_truth(object_id), *layout.view_files(object_id, 0):
+    test_path, train_path = layout.ground_truth_files(object_id)
+    for path in test_path, *layout.view_files(object_id, 0):
         (out / path).parent.mkdir(parents=True, exist_ok=True)
     complete, train_truth = store.complete(object_id), store.train_truth(object_id)
-    _write_cloud(out / layout.test_truth(object_id), complete)
-    _write_cloud(out / layout.train_truth(object_id), complete if train_truth is None else train_truth)
+    _write_cloud(out / test_path, complete)
+    _write_cloud(out / train_path, complete if train_truth is None else train_truth)
     partials, noisy = store.partials(object_id), store.partials(object_id, "noisy")
     for view, number in enumerate(layout.file_order(store.views, renumbered)):
         partial_path, noisy_path, image_path = layout.view_files(object_id, number)

@@ -1,13 +1,13 @@
-"""The authors' dataset, or one of our exports, to shards."""
+"""Converting the authors' dataset, or one of our exports, to shards."""
 
 import hashlib
 import io
 import os
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -82,9 +82,7 @@ def _plan_export(source: Path, root: str) -> Blueprint:
     listed: list[SourceEntry] = sorted([*old.objects, *failed.values()], key=lambda entry: entry.id)
     entries = [SourceEntry(**entry.model_dump(include=set(SourceEntry.model_fields))) for entry in listed]
     origin: Origin = "derived" if old.origin == "authors" else old.origin
-    maker = _Importer(
-        source.absolute(), old.recipe, old.conventions, root, record.renumbered, exported=True, failed=failed
-    )
+    maker = _ExportImporter(source.absolute(), old.recipe, old.conventions, root, record.renumbered, failed)
     return Blueprint(maker, entries, origin, old.given_split(), frozenset(failed))
 
 
@@ -92,12 +90,12 @@ def _plan_authors_data(source: Path, root: str, lists: Path | None, conventions:
     split = read_lists(lists) if lists else read_lists(source, root)
     entries = [SourceEntry(id=i, source=f"GT/{i}", split=split.side(i), split_rule="lists") for i in split.ids()]
     recipe = Recipe().following(split)
-    maker = _Importer(source.absolute(), recipe, conventions, root, conventions.renumbered, exported=False, failed={})
+    maker = _AuthorsImporter(source.absolute(), recipe, conventions, root, conventions.renumbered)
     return Blueprint(maker, entries, _origin_of(split), split, frozenset())
 
 
 def _conventions_for(out: Path, overwrite: bool) -> Conventions:
-    """To resume or repair is to get the same dataset."""
+    """An import that is resumed or repaired keeps its conventions, so that it gives the same dataset."""
     earlier = Workspace(out).earlier()
     if earlier and earlier.plan.conventions == FIRST_AUTHORS_CONVENTIONS and not overwrite:
         say(f"{out} keeps the padding and view numbers that it was imported with. --overwrite brings them up to date.")
@@ -139,71 +137,41 @@ class _Files:
             self.problems.append(f"{path}: {error}")
             return None
 
+    def error(self) -> ObjectError:
+        return ObjectError("; ".join(self.problems), self.digest.hexdigest())
+
+
+class _Arrays(NamedTuple):
+    """One object as its files hold it, with the views in the dataset's order."""
+
+    test_ground_truth: np.ndarray
+    train_ground_truth: np.ndarray
+    partial: Sequence[np.ndarray]
+    noisy: Sequence[np.ndarray]
+    images: Sequence[np.ndarray]
+
 
 @dataclass(frozen=True)
 class _Importer(Maker):
+    """Reads the authors' layout, which their dataset and our exports share."""
+
     root: str
     renumbered: bool
-    exported: bool
-    failed: Mapping[str, Failure]  # in the exported dataset, whose key counts them
 
     def finish(self, manifest: Manifest, out: Path, workers: int | None) -> Manifest:
         if self.conventions.frame == "camera":
             return manifest
         return manifest.model_copy(update={"camera_fit": fit_cameras(out, manifest, workers)})
 
-    def source_hash(self, entry: SourceEntry) -> str | None:
-        if self.exported:  # its files count as unchanged for as long as they decode to the exported object
-            try:
-                return self.make(entry)[0]
-            except ObjectError as error:
-                return error.sha256
-        files = _Files(self.source, self.root)
-        views = (path for view in range(self.views) for path in layout.view_files(entry.id, view))
-        for path in layout.test_truth(entry.id), layout.train_truth(entry.id), *views:
-            files.read(path, len)
-        return files.digest.hexdigest()
-
-    def make(self, entry: SourceEntry) -> tuple[str, StoredObject]:
-        if failure := self.failed.get(entry.id):
-            raise ObjectError(failure.cause, failure.source_sha256)
-        files = _Files(self.source, self.root)
-        truths = [files.read(path(entry.id), self._parse_truth) for path in (layout.test_truth, layout.train_truth)]
+    def _read(self, files: _Files, object_id: str) -> _Arrays | None:
+        """None if a file is missing or broken. `files` then lists the problems."""
+        test, train = (files.read(path, self._parse_ground_truth) for path in layout.ground_truth_files(object_id))
         parsers = self._parse_partial, self._parse_partial, self._parse_image
-        views = [list(map(files.read, layout.view_files(entry.id, view), parsers)) for view in range(self.views)]
-        record = None
-        if self.exported:
-            record = files.read(
-                layout.object_record(entry.id), lambda text: layout.ObjectRecord.parse(text, Path("it"))
-            )
-        test, train = truths
+        views = [list(map(files.read, layout.view_files(object_id, view), parsers)) for view in range(self.views)]
         if files.problems or test is None or train is None:
-            raise ObjectError("; ".join(files.problems), files.digest.hexdigest())
-
-        center, scale = (np.zeros(3), 1.0) if record else normalisation(test)
-
-        def normal(cloud: np.ndarray) -> np.ndarray:
-            return ((cloud - center) / scale).astype(np.float32)
-
+            return None
         order = layout.file_order(self.views, self.renumbered)
-        partial, noisy, images = zip(*(views[number] for number in order), strict=True)
-        stored = StoredObject(
-            id=entry.id,
-            split=entry.split,
-            complete=normal(test) if record else normal(test)[farthest_points(normal(test), self.recipe.points)],
-            center=np.array(record.center) if record else center,
-            scale=record.scale if record else scale,
-            partial=list(map(normal, partial)),
-            noisy=list(map(normal, noisy)),
-            images=pack_images(
-                np.ascontiguousarray(image[..., : record.channels if record else 3]) for image in images
-            ),
-            resampled=np.array(record.resampled) if record and record.resampled else None,
-            train_truth=normal(train) if not record or record.two_truths else None,
-        )
-        if record and stored.digest() != record.entry.digest:
-            raise ObjectError("its files have been altered since the export", files.digest.hexdigest())
-        return record.entry.source_sha256 if record else files.digest.hexdigest(), stored
+        return _Arrays(test, train, *zip(*(views[number] for number in order), strict=True))
 
     def _parse_partial(self, content: bytes) -> np.ndarray:
         try:
@@ -215,7 +183,7 @@ class _Importer(Maker):
             raise ContentError("it is empty, or not three columns of finite numbers")
         return points
 
-    def _parse_truth(self, content: bytes) -> np.ndarray:
+    def _parse_ground_truth(self, content: bytes) -> np.ndarray:
         points = self._parse_partial(content)
         if len(points) < self.recipe.points or not np.ptp(points, axis=0).any():
             raise ContentError(
@@ -232,3 +200,76 @@ class _Importer(Maker):
                 return np.asarray(image.convert("RGB"))
         except (OSError, SyntaxError, Image.DecompressionBombError):
             raise ContentError("it is cut short or not a PNG image") from None
+
+
+class _AuthorsImporter(_Importer):
+    """Normalises the authors' clouds, and subsamples the ground truth."""
+
+    def source_hash(self, entry: SourceEntry) -> str | None:
+        files = _Files(self.source, self.root)
+        views = (path for view in range(self.views) for path in layout.view_files(entry.id, view))
+        for path in *layout.ground_truth_files(entry.id), *views:
+            files.read(path, len)
+        return files.digest.hexdigest()
+
+    def make(self, entry: SourceEntry) -> tuple[str, StoredObject]:
+        files = _Files(self.source, self.root)
+        arrays = self._read(files, entry.id)
+        if arrays is None:
+            raise files.error()
+        center, scale = normalisation(arrays.test_ground_truth)
+
+        def normalised(cloud: np.ndarray) -> np.ndarray:
+            return ((cloud - center) / scale).astype(np.float32)
+
+        complete = normalised(arrays.test_ground_truth)
+        return files.digest.hexdigest(), StoredObject(
+            id=entry.id,
+            split=entry.split,
+            complete=complete[farthest_points(complete, self.recipe.points)],
+            center=center,
+            scale=scale,
+            partial=list(map(normalised, arrays.partial)),
+            noisy=list(map(normalised, arrays.noisy)),
+            images=pack_images(map(np.ascontiguousarray, arrays.images)),
+            resampled=None,
+            train_truth=normalised(arrays.train_ground_truth),
+        )
+
+
+@dataclass(frozen=True)
+class _ExportImporter(_Importer):
+    """Restores each exported object bit for bit."""
+
+    failed: Mapping[str, Failure]  # the exported dataset's failed objects, which its benchmark key counts
+
+    def source_hash(self, entry: SourceEntry) -> str | None:
+        """The files count as unchanged for as long as they decode to the exported object."""
+        try:
+            return self.make(entry)[0]
+        except ObjectError as error:
+            return error.sha256
+
+    def make(self, entry: SourceEntry) -> tuple[str, StoredObject]:
+        if failure := self.failed.get(entry.id):
+            raise ObjectError(failure.cause, failure.source_sha256)
+        files = _Files(self.source, self.root)
+        arrays = self._read(files, entry.id)
+        record = files.read(layout.object_record(entry.id), lambda text: layout.ObjectRecord.parse(text, Path("it")))
+        if arrays is None or record is None:
+            raise files.error()
+        stored = StoredObject(
+            id=entry.id,
+            split=entry.split,
+            complete=arrays.test_ground_truth.astype(np.float32),
+            center=np.array(record.center),
+            scale=record.scale,
+            partial=[cloud.astype(np.float32) for cloud in arrays.partial],
+            noisy=[cloud.astype(np.float32) for cloud in arrays.noisy],
+            images=pack_images(np.ascontiguousarray(image[..., : record.channels]) for image in arrays.images),
+            resampled=np.array(record.resampled) if record.resampled else None,
+            train_truth=arrays.train_ground_truth.astype(np.float32) if record.two_truths else None,
+        )
+        if stored.digest() != record.entry.digest:
+            raise ObjectError("its files have been altered since the export", files.digest.hexdigest())
+        return record.entry.source_sha256, stored

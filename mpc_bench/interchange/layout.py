@@ -12,12 +12,10 @@ EXPORT_RECORD = "mpc-bench-export.json"
 LISTS = "TrainTest_List/ModelNetMPC"
 
 
-def train_truth(object_id: str) -> str:
-    return f"GT/{object_id}/{name_of(object_id)}.xyz"
-
-
-def test_truth(object_id: str) -> str:
-    return f"GT/{object_id}/{name_of(object_id)}_fps.xyz"
+def ground_truth_files(object_id: str) -> tuple[str, str]:
+    """The ground truth for testing, and the one for training."""
+    stem = f"GT/{object_id}/{name_of(object_id)}"
+    return f"{stem}_fps.xyz", f"{stem}.xyz"
 
 
 def object_record(object_id: str) -> str:
@@ -60,5 +58,5 @@ class ObjectRecord(Document):
     scale: float
     resampled: tuple[float, float, float] | None
     channels: int
-    two_truths: bool
+    two_truths: bool  # whether training has its own ground truth
     renumbered: bool = False

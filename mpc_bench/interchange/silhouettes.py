@@ -21,9 +21,9 @@ _FEWEST_PLANES = 16
 
 
 class Views(NamedTuple):
-    """One object."""
+    """One object's ground truth and silhouettes."""
 
-    truth: np.ndarray  # (N, 3)
+    complete: np.ndarray  # (N, 3)
     masks: np.ndarray  # (V, S, S) bool, true on the object
     rotations: np.ndarray  # (V, 3, 3), with the rows right, up and back
 
@@ -31,7 +31,7 @@ class Views(NamedTuple):
 class Aim(NamedTuple):
     target: np.ndarray  # (3,), which the cameras look at
     distance: float
-    gaps: np.ndarray  # from the truth out to each plane, in the truth's units
+    gaps: np.ndarray  # from the ground truth out to each plane, in the cloud's units
 
 
 def fit_field_of_view(objects: Sequence[Views]) -> float:
@@ -50,7 +50,7 @@ def fit_aim(views: Views, fov_degrees: float) -> Aim | None:
     count = len(normals)
     if count < _FEWEST_PLANES:
         return None
-    reach = np.einsum("pk,kn->pn", normals, views.truth.T.astype(np.float64, order="C")).max(axis=1)
+    reach = np.einsum("pk,kn->pn", normals, views.complete.T.astype(np.float64, order="C")).max(axis=1)
     # A plane lies at normal . target + slope * distance. This is quantile regression, in its small dual form.
     terms = np.column_stack([normals, slopes])
     solved = linprog(-reach, A_eq=terms.T, b_eq=np.zeros(4), bounds=(-_CUTTING, 1 - _CUTTING))
@@ -58,15 +58,15 @@ def fit_aim(views: Views, fov_degrees: float) -> Aim | None:
         return None
     unknowns = -solved.eqlin.marginals
     target, distance = unknowns[:3], float(unknowns[3])
-    if distance <= np.linalg.norm(views.truth - target, axis=1).max():
+    if distance <= np.linalg.norm(views.complete - target, axis=1).max():
         return None
     return Aim(target, distance, (terms * unknowns).sum(axis=1) - reach)
 
 
 def share_on_silhouettes(views: Views, aim: Aim, fov_degrees: float) -> float:
-    """Of the truth's points in all views, those that land on the object or on a pixel next to it."""
+    """The fraction of ground-truth points, over all views, that land on the silhouette or on a pixel next to it."""
     rig, size = Rig(views.rotations, aim.distance, fov_degrees), views.masks.shape[1]
-    centred, landed = views.truth - aim.target, 0
+    centred, landed = views.complete - aim.target, 0
     for rotation, mask in zip(views.rotations, views.masks, strict=True):
         padded = np.pad(mask, 3)
         wide = padded[:, :-2] | padded[:, 1:-1] | padded[:, 2:]

@@ -43,12 +43,16 @@ def focal_length(size: int, fov_degrees: float) -> float:
     return size / 2 * cosine / sine
 
 
+def intrinsics(size: int, focal: float) -> np.ndarray:
+    """(3, 3): takes a point relative to a camera that looks along -z to (column w, row w, w), with w the depth."""
+    middle = size / 2
+    return np.array([[focal, 0, -middle], [0, -focal, -middle], [0, 0, -1]])
+
+
 def camera_matrix(size: int, distance: float, fov_degrees: float) -> np.ndarray:
     """(3, 4): takes (x, y, z, 1), in the frame of a camera of a rig, to (column w, row w, w), with w the depth."""
-    middle, focal = size / 2, focal_length(size, fov_degrees)
-    return np.array(
-        [[focal, 0, -middle, middle * distance], [0, -focal, -middle, middle * distance], [0, 0, -1, distance]]
-    )
+    linear = intrinsics(size, focal_length(size, fov_degrees))
+    return np.column_stack([linear, -distance * linear[:, 2]])
 
 
 def aimed_camera(

@@ -25,7 +25,7 @@ class ScoringRules(Record):
     average: Literal["samples", "categories"] = "samples"
     # What distances leave out as padding: (0, 0, 0), or as in PoinTr's code any point whose x + y + z is 0.
     ignored_points: Literal["none", "origin", "zero_sum"] = "none"
-    has_intervals: bool = True  # which need objects that are independent of each other
+    has_intervals: bool = True  # confidence intervals need objects that are independent of each other
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -41,7 +41,7 @@ class ScoringRules(Record):
         return 1 if metric == "fscore" else self.scale
 
     def in_words(self, scores: Mapping[str, float]) -> str:
-        """Those that have a heading, such as "CD 4.120, FS 0.651"."""
+        """The scores that have a heading, such as "CD 4.120, FS 0.651"."""
         known = [metric for metric in self.headings if not math.isnan(scores.get(metric, math.nan))]
         return ", ".join(f"{self.headings[metric]} {self.factor(metric) * scores[metric]:.3f}" for metric in known)
 

@@ -14,9 +14,9 @@ class ExtraMetric(NamedTuple):
     name: str
     heading: str  # of its column
     convention: str
-    is_distance: bool = True  # which tables scale as they do the Chamfer distance
+    is_distance: bool = True  # tables scale a distance as they scale the Chamfer distance
     threshold: float | None = None  # of an F-score, on the squared distance
-    first: int | None = None  # scored on only so many samples
+    first: int | None = None  # if set, only this many samples are scored
 
     @property
     def kind(self) -> str:
@@ -24,7 +24,7 @@ class ExtraMetric(NamedTuple):
 
     @property
     def is_from_the_input(self) -> bool:
-        """Then it needs no ground truth."""
+        """Whether it is measured from the input, and so needs no ground truth."""
         return self.name in ("ucd", "uhd")
 
 

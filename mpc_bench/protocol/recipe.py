@@ -108,7 +108,7 @@ class Recipe(Record):
         return self.model_dump(mode="json", exclude_defaults=True, exclude={"split"})
 
     def following(self, given: GivenSplit | None) -> Self:
-        """With the unseen categories of the zero-shot lists, or results would file them under the wrong group."""
+        """A copy with the zero-shot lists' unseen categories, so that results put each category in the right group."""
         if given is None or given.unseen is None:
             return self
         if given.unseen == set(self.unseen).intersection(map(category_of, given.ids())):

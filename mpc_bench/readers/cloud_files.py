@@ -45,7 +45,7 @@ def read_rows(path: Path) -> np.ndarray:
     if path.suffix.lower() not in READERS:
         raise UserError(f"Cannot read {path}: a scan's name must end in {', '.join(READERS)}.")
     if path.stat().st_size > MAX_BYTES:
-        raise UserError(f"{path} is past the limit of {MAX_BYTES // 2**30} GiB. Thin it first.")
+        raise UserError(f"{path} is past the limit of {MAX_BYTES // 2**30} GiB. Downsample it first.")
     try:
         with np.errstate(invalid="ignore"):
             return READERS[path.suffix.lower()](path.read_bytes())

@@ -23,7 +23,7 @@ def read_las(content: bytes) -> np.ndarray:
         with laspy.open(io.BytesIO(content), read_evlrs=False, laz_backend=laspy.LazBackend.Lazrs) as reader:
             promised = reader.header.point_count
             if promised > MAX_POINTS:
-                raise ContentError(f"{promised:,} points is past the limit of {MAX_POINTS:,}. Thin it first")
+                raise ContentError(f"{promised:,} points is past the limit of {MAX_POINTS:,}. Downsample it first")
             room = (len(content) - reader.header.offset_to_point_data) // reader.header.point_format.size
             if room < promised and not reader.header.are_points_compressed:  # laspy would return those that are there
                 raise ContentError(f"it is cut short: {promised:,} points promised, {max(room, 0):,} found")

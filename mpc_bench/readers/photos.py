@@ -68,7 +68,7 @@ def _read(path: Path, wanted: ImageFormat) -> Image.Image:
 
 
 def _is_deep(file: ImageFile.ImageFile) -> bool:
-    """Of 16 bits of colour Pillow keeps the upper 8, in which a 12-bit camera's picture is all but black."""
+    """Whether it has 16-bit colour. Pillow keeps only the upper 8 bits, where a 12-bit photo is almost black."""
     if isinstance(file, TiffImageFile):
         return max(file.tag_v2.get(ExifTags.Base.BitsPerSample, [1])) >= 16 and file.mode != "CMYK"
     if file.format == "JPEG2000" and file.mode in ("RGB", "RGBA"):  # Pillow does not tell its depth
@@ -89,7 +89,7 @@ def _read_deep(path: Path) -> Image.Image:
 
 
 def _read_deep_ppm(path: Path, file: ImageFile.ImageFile) -> Image.Image:
-    """With a greatest value of 65535, which says no more of white than 16 bits do. Pillow honours any other."""
+    """For a PPM whose maximum is 65535, which does not tell the real bit depth. Pillow handles other maxima."""
     content, start, count = path.read_bytes(), file.tile[0][2], 3 * file.width * file.height
     if content.startswith(b"P6"):
         values = np.frombuffer(content, ">u2", count, start)

@@ -160,7 +160,7 @@ def _points(rows: _Lines, layout: Layout, comma: str) -> Iterator[list[float]]:
         cells = split_cells(line, layout.delimiter)
         try:
             if layout.width and any(map(str.strip, cells[layout.width :])):
-                raise ValueError  # a stray separator has shifted the columns
+                raise ValueError  # an extra separator has shifted the columns
             yield [_number(cells[column], comma) for column in layout.columns]
         except (ValueError, IndexError):
             raise ContentError(f"line {number} ({line[:60]!r}) does not have x, y and z as plain numbers") from None

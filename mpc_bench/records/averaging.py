@@ -18,7 +18,7 @@ WITHOUT_DUPLICATES = "without_duplicates/"
 
 
 class Scores(Record):
-    """Those that the dataset has. The others are None, and are not stored."""
+    """The scores that the dataset has. The others are None, and are not stored."""
 
     cd_l2: NonNegativeFloat | None = None
     cd_l1: NonNegativeFloat | None = None
@@ -35,7 +35,7 @@ class Scores(Record):
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Scores":
-        """From the first so many METRICS."""
+        """From values in the order of METRICS, of which the last may be missing."""
         pairs = zip(METRICS, values.tolist(), strict=False)
         return Scores(**{name: value for name, value in pairs if not math.isnan(value)})
 
@@ -103,7 +103,7 @@ class ModelAverages(Averages):
 def average_without(
     duplicates: Collection[str], ids: np.ndarray, values: np.ndarray, unseen: Collection[str] | None, average: str
 ) -> Averages | None:
-    """Of (samples, METRICS) `values`. None if that leaves out nothing, or everything."""
+    """The averages of (samples, METRICS) `values` without the duplicates. None if none or all are duplicates."""
     kept = ~np.isin(ids, list(duplicates))
     if kept.all() or not kept.any():
         return None
@@ -132,7 +132,7 @@ def _mean_of(categories: Sequence[CountedScores], average: str) -> CountedScores
 
 
 def known_mean(rows: np.ndarray, weights: Sequence[int] | None = None) -> np.ndarray:
-    """Of each column's values that are not NaN. With a --limit, a category may have no sample at some level."""
+    """Each column's mean, ignoring NaN. With a --limit, a category may have no sample at some level."""
     shares = ~np.isnan(rows) * np.array(weights or [1])[:, None]
     return _ratio((np.nan_to_num(rows) * shares).sum(axis=0), shares.sum(axis=0))
 
@@ -188,7 +188,7 @@ class ObjectTotals:
         return self._mean_over(parts), self._interval(parts) if rules.has_intervals else {}
 
     def intervals(self, unseen: Collection[str] | None, rules: ScoringRules) -> dict[str, dict[str, Interval]]:
-        """Of the METRICS, by `mean`, `category_mean`, `groups/<name>` and `categories/<name>`, where there is one."""
+        """Confidence intervals of the METRICS, by `mean`, `category_mean`, `groups/<name>` and `categories/<name>`."""
         if not rules.has_intervals:
             return {}
         scopes = self._scopes(unseen, rules.average) | {"category_mean": _parts(self.categories, "categories")}
@@ -199,7 +199,7 @@ class ObjectTotals:
         }
 
     def means(self, unseen: Collection[str] | None, average: str) -> dict[str, float]:
-        """Of the first column, by each scope of `Averages.at`."""
+        """The first column's mean for each scope of `Averages.at`."""
         scopes = self._scopes(unseen, average) | {"sample_mean": _parts(self.categories, "samples")}
         return {scope: float(self._mean_over(parts)[0]) for scope, parts in scopes.items()}
 

@@ -14,7 +14,7 @@ class Source(Record):
     files: dict[str, str]  # a hash of each, in which comments, docstrings and layout do not count
 
     def is_same(self, other: "Source | None") -> bool:
-        """If so, it is the same code on any hardware and any Python."""
+        """Whether it is the same code. The answer does not depend on the hardware or the Python version."""
         return self.name is not None and self == other
 
     def changed_files(self, old: "Source | None") -> list[str]:
@@ -37,7 +37,7 @@ class Design(Record):
     files: str | None  # a hash of its source
     device: str  # its kind
     platform: str  # the hardware, and the versions of torch and mpc-bench
-    # With weights that follow from their names, on made-up samples. Empty where they could not be had.
+    # With weights that follow from their names, on synthetic samples. Empty if that could not be computed.
     output: tuple[float, ...] = ()
     losses: tuple[float, ...] = ()
     tells_arguments: bool = False  # whether those numbers count even with equal files, which lack a Module's arguments

@@ -35,7 +35,7 @@ _IN_PLACE = {
         "KITTI",
         [
             "KITTI has no ground truth. MMD compares with all of PCN's cars, also those that a model trained on.",
-            "Scans of consecutive frames show the same cars, so no interval is given.",
+            "Scans of consecutive frames show the same cars, so no confidence interval is given.",
         ],
     ),
 }
@@ -85,7 +85,7 @@ class SampleFormat(NamedTuple):
     padding: Padding = "cyclic"
 
     def with_choices(self, output_points: int | None, padding: Padding | None) -> "SampleFormat":
-        """With those that a run or its user has made."""
+        """A copy with the output size and padding that a run or its user has chosen, if any."""
         return self._replace(output_points=output_points or self.output_points, padding=padding or self.padding)
 
 
@@ -132,7 +132,7 @@ class DatasetInfo(ScoringRules):
         return {self.benchmark_key, self.fingerprint} if self.origin == "vipc" else {self.benchmark_key}
 
     def is_same(self, other: "DatasetInfo") -> bool:
-        """Whether scores on the two compare. Back ends that draw with a GPU can give one key several fingerprints."""
+        """Whether their scores are comparable. Back ends that draw with a GPU can give one key several fingerprints."""
         if self.benchmark_key != other.benchmark_key:
             return not self.known_keys.isdisjoint(other.known_keys)
         return self.model_dump(exclude={"fingerprint"}) == other.model_dump(exclude={"fingerprint"})

@@ -21,7 +21,7 @@ def names_the_hub(name: str) -> bool:
 
 @cache
 def download_run(name: str) -> Path:
-    """Its folder in the user's cache. Without a network, that is the copy which was last fetched."""
+    """The run's folder in the user's cache. Without a network, that is the copy which was last fetched."""
     match = re.fullmatch(rf"{PREFIX}({REPOSITORY})(?:@(\w[\w./-]*))?", name, re.ASCII)
     if not match:
         raise UserError(f"Name a run on the Hugging Face Hub as hf:owner/name or hf:owner/name@revision, not {name!r}.")

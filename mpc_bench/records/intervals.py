@@ -1,4 +1,4 @@
-"""Intervals for means of scores.
+"""Confidence intervals for mean scores.
 
 An object's views are far from independent, so the bootstrap draws whole objects. Scores are skewed, with a few objects
 far worse than the rest, and plain percentiles of the resampled means then miss the true mean too often. So each
@@ -29,7 +29,7 @@ class Stratum(NamedTuple):
 
 
 def bootstrap(strata: Sequence[Stratum]) -> list[Interval] | None:
-    """95%, for each column's plain mean over the strata's means. None if a stratum has too few objects."""
+    """95% intervals of each column's mean over the strata's means. None if a stratum has too few objects."""
     if min(len(stratum.counts) for stratum in strata) < FEWEST_OBJECTS:
         return None
     mean, error = _combined([_estimates(stratum, [np.ones((1, len(stratum.counts)))]) for stratum in strata])

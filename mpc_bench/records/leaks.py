@@ -1,4 +1,4 @@
-"""Has a model seen what it is scored on? An object is known by its id, by its file, and by its shape."""
+"""Detecting data leakage between training and scoring. An object is recognised by its id, file and shape."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
@@ -72,7 +72,7 @@ def refuse_leaks_by_id(run: Run, name: str, info: DatasetInfo, scoring: Scoring)
                 f"{name} trained on {some_of(unseen)}, which zeroshot keeps unseen.\n"
                 "Train a run for this task with `mpc-bench train --task zeroshot`."
             )
-        if info.origin == "pairs":  # people number each of their sets from 0, so files and shapes must tell
+        if info.origin == "pairs":  # ids repeat across people's datasets, so only files and shapes count
             seen = {object_id: source for object_id, source in seen.items() if len(source) != _SHA256_LETTERS}
         views = exposure.seen_views if exposure.seen_views and info.split_by == "view" else {}
         leaked = [item for item, mask in tested.items() if item in seen and views.get(item, mask) & mask]
@@ -100,9 +100,9 @@ def refuse_leaks(run: Run, sketches: Mapping[str, Sketch], name: str, dataset: O
     _refuse([object_id for object_id in scoring.members if dataset.file_hash(object_id) in files], name, scoring.split)
 
     suspects = [sketches[key] for key in outside if key in sketches]
-    converted = {row for _, row in _likenesses(suspects, dataset, allowed)}
+    converted = {row for _, row in _matches(suspects, dataset, allowed)}
     suspects = [item for row, item in enumerate(suspects) if row not in converted]
-    leaked = sorted({object_id for object_id, _ in _likenesses(suspects, dataset, scoring.members)})
+    leaked = sorted({object_id for object_id, _ in _matches(suspects, dataset, scoring.members)})
     _refuse(leaked, name, scoring.split)
     return len(outside) - len(converted) + _authors_objects_outside(run, dataset.info, scoring.task)
 
@@ -147,7 +147,7 @@ def _seen(exposure: Exposure, split: str) -> dict[str, str]:
     return exposure.train_ids | exposure.val_ids if split == "test" else exposure.train_ids
 
 
-def _likenesses(known: Sequence[Sketch], dataset: Objects, ids: Collection[str]) -> list[tuple[str, int]]:
+def _matches(known: Sequence[Sketch], dataset: Objects, ids: Collection[str]) -> list[tuple[str, int]]:
     clouds = ((object_id, dataset.shape(object_id)) for object_id in ids)
     return list(find_likenesses(known, ((name, cloud) for name, cloud in clouds if cloud is not None), _OTHER_UPS))
 

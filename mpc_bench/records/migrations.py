@@ -11,8 +11,8 @@ from mpc_bench.records.names import names_code
 from mpc_bench.records.settings import TrainSettings
 from mpc_bench.shipped import shipped_folder
 
-# The settings that a mend gave a built-in network, each with the value that does what the network did without it.
-# A run records every setting of its network, so one that lacks a setting trained before that mend. Only add to this.
+# The settings that a fix added to a built-in network, each with the value that does what the network did without it.
+# A run records every setting of its network, so one that lacks a setting trained before that fix. Only add to this.
 NETWORKS_BEFORE_MENDS: dict[str, dict[str, Any]] = {
     "msn": {"authors_penalty": False, "part_points": None},
     "vipc": {"authors_refiner": False},
@@ -35,7 +35,7 @@ NETWORKS_BEFORE_MENDS: dict[str, dict[str, Any]] = {
 }
 # These among them are older, so every file has them. Only their default changed, to one that follows from the sizes.
 ALWAYS_STORED = {"queries", "factors", "squared_loss"}
-# The training settings that a mend changed in a network's `recipe` config, each with the value that it had.
+# The training settings that a fix changed in a network's `recipe` config, each with the value that it had.
 RECIPES_BEFORE_MENDS: dict[str, dict[str, Any]] = {
     "pfnet": {"adam_eps": 1e-8},
     "pointr": {
@@ -105,13 +105,13 @@ StoredSettings = Annotated[TrainSettings, AfterValidator(_with_implicit_settings
 
 
 def unmended(settings: TrainSettings) -> dict[str, Any]:
-    """Those of its network's settings that are as before their mend."""
+    """The network's settings that still have their value from before the fix that added them."""
     before = NETWORKS_BEFORE_MENDS.get(settings.model, {})
     return {key: value for key, value in before.items() if key in settings.network and settings.network[key] == value}
 
 
 def like_the_stored(settings: TrainSettings, stored: TrainSettings, given: Mapping[str, Any]) -> TrainSettings:
-    """What the command of a stored run meant before any mend. What the user has `given` stays as it is."""
+    """What the command of a stored run meant before any fix. What the user has `given` stays as it is."""
     if stored.model != settings.model:
         return settings
     network = {key: value for key, value in unmended(stored).items() if key not in given.get("network", {})}

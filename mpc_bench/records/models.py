@@ -80,5 +80,5 @@ def with_trained_task(name: str, other_task: str | None) -> str:
 
 
 def tensors_digest(contents: Iterable[Any]) -> str:
-    """Of each tensor's bytes. Names, order and tied copies do not count, since they depend on how weights are saved."""
+    """A hash of the tensors' bytes. Names, order and tied copies depend on how weights are saved, and do not count."""
     return json_digest(sorted({hashlib.sha256(content).hexdigest() for content in contents}))

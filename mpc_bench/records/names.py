@@ -36,11 +36,11 @@ def names_code(name: str) -> bool:
 
 
 def short_name(name: str) -> str:
-    """Without the folders, which say nothing to others and differ between machines."""
+    """The name without its folders, which say nothing to others and differ between machines."""
     return Path(name).name
 
 
 def public_name(weights: object) -> str:
-    """Of pre-trained weights: a hub's name stays whole, and a file on one machine loses its folders."""
+    """The name to record for pretrained weights. A Hub name stays whole, and a local file loses its folders."""
     name = str(weights)
     return short_name(name) if Path(name).is_absolute() else name

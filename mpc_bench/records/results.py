@@ -101,7 +101,10 @@ class Setup(Document, ModelInfo):
 
 
 class Result(ModelAverages, Setup):
-    """docs/formats.md describes each field. `result["mean"]["cd_l2"]` and `result.mean.cd_l2` both work."""
+    """The scores of one model on one set of samples, as `evaluate` returns them.
+
+    docs/formats.md describes each field. `result["mean"]["cd_l2"]` and `result.mean.cd_l2` both work.
+    """
 
     intervals: dict[str, dict[str, Interval]]
     interval_method: Literal["percentile", "bootstrap-t"] = "percentile"
@@ -129,7 +132,7 @@ class Result(ModelAverages, Setup):
         return self.extra[key].mean if scope == "mean" else self.extra[key].means.get(scope)
 
     def __repr__(self) -> str:
-        """One line, where all the fields would fill a notebook's screen."""
+        """One line, because all the fields would fill a notebook's screen."""
         scores = self.dataset.in_words(self.mean.model_dump())
         return f"<Result of {self.title()} on {self.samples:,} {self.split} samples of {self.task}: {scores}>"
 
@@ -163,18 +166,23 @@ class Result(ModelAverages, Setup):
 
     @cached_property
     def sound_intervals(self) -> dict[str, dict[str, Interval]]:
-        """The intervals to show. Percentile intervals were too narrow, so they are made anew from the samples."""
+        """The confidence intervals to show. Stored percentile intervals are too narrow, so those are recomputed."""
         if self.interval_method == "bootstrap-t":
             return self.intervals
         return ObjectTotals(self.arrays["id"], self.per_sample()).intervals(self.unseen, self.dataset)
 
     def per_sample(self, prefix: str = "", keys: Sequence[str] = METRICS) -> np.ndarray:
-        """(samples, keys). With TURNING_ALONE as the `prefix`, the scores of that."""
+        """(samples, keys) scores. With TURNING_ALONE as the `prefix`, they are that control's."""
         blank = np.full(len(self.arrays["id"]), np.nan)
         return np.stack([self.arrays.get(prefix + key, blank) for key in keys], axis=1)
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
-        """Replaces an earlier result only if it has the same scores of the same thing, or if asked to."""
+        """Write the result as JSON, with its per-sample scores beside it in `NAME.samples.npz`.
+
+        Args:
+            path: The JSON file.
+            overwrite: Whether to replace a file that holds anything but the same scores of the same model.
+        """
         path = Path(path)
         old = check_destination(path, self, overwrite)
         if old and (old.extra.keys() - self.extra.keys() or not old.mean.agrees_with(self.mean, 1e-5, 1e-8)):
@@ -186,7 +194,7 @@ class Result(ModelAverages, Setup):
         self.write(path)
 
     def default_path(self) -> Path:
-        """Named after the scores too, so it never holds another result."""
+        """The name includes a hash of the scores, so two different results never get the same path."""
         digest = json_digest([self.identity(), self._scores_digest(), sorted(self.extra)])
         return RESULTS / f"{self.task}-{slug(self.title(), 80)}-{digest[:8]}.json"
 
@@ -202,9 +210,9 @@ def check_destination(path: Path, setup: Setup, overwrite: bool) -> Result | Non
     """The earlier result of the same setup at `path`. Raises UserError if something else would be replaced."""
     require_writable(samples_path(path))
     require_writable(path)
-    twin = path.with_name(path.name.removesuffix(".json") if path.suffix == ".json" else f"{path.name}.json")
-    if samples_path(path).exists() and _result_at(twin):
-        raise UserError(f"{path} would replace {samples_path(path).name}, which {twin} needs. Choose another --out.")
+    sibling = path.with_name(path.name.removesuffix(".json") if path.suffix == ".json" else f"{path.name}.json")
+    if samples_path(path).exists() and _result_at(sibling):
+        raise UserError(f"{path} would replace {samples_path(path).name}, which {sibling} needs. Choose another --out.")
     if overwrite or not path.exists():
         return None
     old = _result_at(path)

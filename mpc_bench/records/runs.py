@@ -113,13 +113,13 @@ class Run(Exposure, Document):
         return self.finished is not None and not self.cut_short
 
     def stopped_at(self, best_step: int | None) -> int | None:
-        """Where it stands, if it has not spent its budget. One that may still be training stands at its best step."""
+        """Its step, if it has not spent its budget. For a run that may still be training, that is its best step."""
         if not self.finished:
             return best_step
         return self.steps if self.cut_short else None
 
     def label_at(self, best_step: int | None) -> str:
-        """So that tables do not take a stopped run for a seed of the full one."""
+        """The label, with the step if it stopped early, so that tables do not take it for a seed of the full run."""
         step = self.stopped_at(best_step)
         return self.label if step is None else f"{self.label} at step {step}"
 
@@ -162,7 +162,7 @@ def read_run(folder: Path) -> Run:
 
 
 def spare_folder(within: Path) -> Path:
-    """A new one, for what is being replaced there."""
+    """Makes a new `replaced-N` folder, for files that would otherwise be overwritten."""
     folder = next(path for number in count(1) if not (path := within / f"{REPLACED}{number}").exists())
     folder.mkdir()
     return folder
@@ -187,7 +187,7 @@ def runs_by_category(folder: Path) -> list[Path]:
 
 
 def stored_runs(root: Path = RUNS) -> dict[Path, Run]:
-    """Those in or under `root`, by folder, but for any that have been replaced."""
+    """The runs in or under `root`, by folder, except those that have been replaced."""
     found = {}
     for path in sorted(root.rglob(RECORD)):
         if path.parent != root and re.fullmatch(rf"{REPLACED}\d+", path.parent.name):
@@ -198,6 +198,6 @@ def stored_runs(root: Path = RUNS) -> dict[Path, Run]:
 
 
 def finished_runs() -> list[tuple[Path, Run]]:
-    """Those under runs/, the last to finish first."""
+    """The finished runs under runs/, the latest first."""
     finished = [(folder, run) for folder, run in stored_runs().items() if run.finished]
     return sorted(finished, key=lambda item: (item[1].finished, item[0]), reverse=True)

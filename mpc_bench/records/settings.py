@@ -32,7 +32,49 @@ FREE_AMONG_SEEDS = ("seed", "name", "model")
 
 
 class TrainSettings(Record):
-    """docs/training.md describes each field."""
+    """The settings of a training run. Give them as keywords of `train`, with `--set`, or in a config file.
+
+    Attributes:
+        model: A built-in network's name, or your own network as `file.py:name`.
+        task: `supervised`, `denoise` or `zeroshot`.
+        preset: The set of default hyperparameters, such as `paper` or `small`.
+        name: The run's name in tables. By default it is the model, the preset and what differs from the preset.
+        seed: The random seed.
+        categories: Train only on these categories. Empty means all.
+        batch_size: The global batch size, over all GPUs and gradient accumulation steps.
+        accumulate: Gradient accumulation: the number of micro-batches into which each process divides its batch.
+        epochs: The training budget in epochs. Give only one of `epochs`, `steps` and `minutes`.
+        steps: The training budget in optimiser steps.
+        minutes: The training budget in minutes, without the first two steps, which compile.
+        optimizer: `adam`, `adamw`, `adagrad` or `muon`.
+        learning_rate: The peak learning rate.
+        weight_decay: The optimiser's weight decay. `muon` applies it only to matrices.
+        adam_eps: The optimiser's epsilon.
+        freeze: Paths of submodules or parameters whose weights and batch-norm statistics are frozen.
+        lr_scale: A learning rate multiplier for each such path. The longest matching path counts.
+        schedule: The learning rate schedule: step decay (`steps`), cosine annealing to 0 (`cosine`), or exponential
+            decay (`exponential`).
+        warmup: The fraction of the budget over which the learning rate warms up from a tenth of its peak.
+        decay: The factor on the learning rate: at each milestone for `steps`, or in total for `exponential`.
+        decay_at: The milestones of the `steps` schedule, as fractions of the budget.
+        clip: Gradient clipping: the largest global gradient norm.
+        ema: The decay of an exponential moving average of the weights, which is then validated and saved.
+        augment: The kinds of data augmentation. `True` means `flip`, `roll` and `zoom`. The others are `mirror`,
+            `noise`, `crop`, `camera_error`, `clutter` and `color`.
+        validate_every: The number of steps between validations. The default is one epoch.
+        precision: `float32`, or `bfloat16` for mixed precision. `auto` uses `bfloat16` where the hardware has it.
+        compile: Whether to use `torch.compile`. `auto` does so for a long run on a GPU.
+        cuda_graph: Whether to run each step as a CUDA graph. `auto` does so only for built-in networks.
+        gets_points: Whether your network's constructor is given the dataset's `points`. It is false for runs from
+            before format version 3.
+        normalise: `truth` leaves the clouds normalised by the ground truth. `partial` normalises them by the input,
+            as real scans need.
+        padding: How the input is padded, also when the run is scored. None is the dataset's own way.
+        output_points: The number of points to predict. None means as many as the ground truth has.
+        authors_dataset: The dataset that an imported checkpoint trained on. Only `import-checkpoint` sets it, and the
+            other settings then do not describe that training.
+        network: The keyword arguments of the network's constructor.
+    """
 
     model: str
     task: str
@@ -62,19 +104,17 @@ class TrainSettings(Record):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     compile: Literal["auto"] | bool = "auto"
     cuda_graph: Literal["auto"] | bool = "auto"
-    # Whether a user's network is told the dataset's `points`, as it is since format version 3.
     gets_points: bool = False
     normalise: Literal["truth", "partial"] = "truth"
-    padding: Padding | None = None  # of the input. None is the dataset's own, also when the run is scored
-    output_points: Annotated[int, Field(ge=1, le=MOST_POINTS)] | None = None  # None for as many as the ground truth has
-    # Set by `import-checkpoint` alone. The weights are then their authors', and the recipe above says nothing of them.
+    padding: Padding | None = None
+    output_points: Annotated[int, Field(ge=1, le=MOST_POINTS)] | None = None
     authors_dataset: AuthorsDataset | None = None
     network: dict[str, Any] = Field(default_factory=dict)
 
     @field_validator("clip", "ema", "validate_every", mode="before")
     @classmethod
     def _read_off(cls, value: Any) -> Any:
-        """TOML has no None, so a config is overruled with 0, false or inf."""
+        """TOML has no None, so 0, false and inf turn the setting off."""
         if value is True:
             raise ValueError("give a number")
         return None if value in (0, math.inf) else value
@@ -118,12 +158,12 @@ class TrainSettings(Record):
 
     @property
     def tells_points(self) -> bool:
-        """A built-in network was told in every format version."""
+        """Whether the network's constructor gets `points`. A built-in network's does in every format version."""
         return self.gets_points or not names_code(self.model)
 
     @property
     def budget_unit(self) -> str:
-        """Which of BUDGETS it has."""
+        """`epochs`, `steps` or `minutes`."""
         return next(unit for unit in BUDGETS if getattr(self, unit))
 
     def budget_text(self) -> str:
@@ -131,7 +171,7 @@ class TrainSettings(Record):
         return f"{getattr(self, self.budget_unit):,.10g} {self.budget_unit}"
 
     def with_arguments(self, arguments: Mapping[str, Any]) -> "TrainSettings":
-        """With those over its network's settings."""
+        """A copy in which `arguments` override the network's settings."""
         return self.model_copy(update={"network": overlay(self.network, plain_settings(arguments))})
 
     def changes_from(self, old: "TrainSettings", ignored: tuple[str, ...] = ()) -> list[Difference]:

@@ -63,4 +63,4 @@ class Guard:
 
 
 def changed_while_read(folder: Path, happening: str) -> UserError:
-    return UserError(f"{folder} {happening} while it was being read. Start again on a dataset that stays as it is.")
+    return UserError(f"{folder} {happening} while it was being read. Start again, and do not change it meanwhile.")

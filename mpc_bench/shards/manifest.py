@@ -73,7 +73,7 @@ class Conventions(Record):
 
 
 AUTHORS_CONVENTIONS = Conventions(padding="farthest", frame="authors", renumbered=True, background=0)
-# Imports by mpc-bench 0.1.0. They keep their samples, since stored scores rest on those under their key.
+# Imports by mpc-bench 0.1.0. They keep their samples, because stored scores with their key depend on them.
 FIRST_AUTHORS_CONVENTIONS = Conventions(padding="in_place", frame="authors", background=0)
 
 
@@ -88,17 +88,18 @@ class CameraFit(Record):
     """Imported data's cameras, as fitted from its silhouettes. Neither the fingerprint nor the key covers it."""
 
     fov_degrees: float
-    share: float  # of the truth, that lands on the silhouettes
-    gap_pixels: float  # the usual distance from the truth's outline to the silhouette's
-    objects: dict[str, ObjectCamera]  # less those whose silhouettes say nothing
+    share: float  # the fraction of the ground truth that lands on the silhouettes
+    gap_pixels: float  # the usual distance from the ground truth's outline to the silhouette's
+    objects: dict[str, ObjectCamera]  # without those whose silhouettes give no fit
 
     @property
     def problem(self) -> str | None:
         """Why the cameras count as unknown, as a clause."""
         if self.share < _LEAST_SHARE:
-            return f"the best fit puts only {self.share:.2%} of the truth on the silhouettes, not {_LEAST_SHARE:.0%}"
+            landed, needed = f"{self.share:.2%}", f"{_LEAST_SHARE:.0%}"
+            return f"the best fit puts only {landed} of the ground truth on the silhouettes, and {needed} is needed"
         if self.gap_pixels > _WIDEST_GAP_PIXELS:  # a camera that is far enough puts any cloud inside any blob
-            return f"the best fit leaves {self.gap_pixels:g} pixels between the truth and the silhouettes' outlines"
+            return f"the best fit leaves {self.gap_pixels:g} pixels between the ground truth and the silhouettes"
         return None
 
     @property
@@ -135,7 +136,7 @@ class Manifest(Document):
         return sorted({name for lists in self.left_out.values() for name in lists.ids("trainval") + lists.test})
 
     def planned_tasks(self) -> dict[str, TaskLists]:
-        """With the objects that were left out."""
+        """Each task's lists, including the objects that were left out."""
         return self.tasks | {task: self.tasks[task].joined(lists) for task, lists in self.left_out.items()}
 
     def given_split(self) -> GivenSplit:
@@ -157,7 +158,7 @@ class Manifest(Document):
         return f"{MANIFEST} is altered: its fingerprint or benchmark key does not follow from its contents"
 
     def sealed(self) -> "Manifest":
-        """With the fingerprint and benchmark key that follow from the rest."""
+        """A copy with the fingerprint and benchmark key computed from the other fields."""
         rig, objects = self.recipe.rig(), self.objects
         turns = np.stack([rig.rotations, self.conventions.sample_rotations(rig)]).astype("<f8")
         cameras = hashlib.sha256(turns.data).hexdigest(), rig.distance, rig.fov_degrees

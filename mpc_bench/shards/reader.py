@@ -70,7 +70,7 @@ class Shard:
         with self._open() as file:
             file.seek(start)
             count = file.readinto(content)
-            self._guard.check(self._number, file)  # afterwards, so that it vouches for what was read
+            self._guard.check(self._number, file)  # afterwards, so that the check covers what was read
         if count != size:
             raise self._guard.refusal(self._number, "is cut short")
         return content
@@ -104,7 +104,7 @@ class Store:
 
     @cached_property
     def rig(self) -> Rig:
-        """For imported data, only its rotations hold. The rest is in the manifest's `camera_fit`."""
+        """The cameras. For imported data only the rotations are valid, and the manifest's `camera_fit` has the rest."""
         rig = self._locate(self.ids[0])[0].rig
         if self.manifest.conventions.in_authors_order:
             return replace(rig, rotations=rig.rotations[list(AUTHORS_ORDER)])
@@ -151,7 +151,7 @@ class Store:
         return shard.cloud(kind, *shard.offsets[kind][row * shard.views + view :][:2].tolist())
 
     def partials(self, object_id: str, kind: CloudKind = "partial") -> list[np.ndarray]:
-        """Those of all views, in one read."""
+        """The partial clouds of all views, in one read."""
         shard, row = self._locate(object_id)
         offsets = shard.offsets[kind][row * shard.views :][: shard.views + 1].tolist()
         first = offsets[0]
@@ -166,7 +166,7 @@ class Store:
         return np.frombuffer(pixels, np.uint8).reshape(height, width, channels)
 
     def blank_views(self, object_id: str) -> list[int]:
-        """Those whose image is all white. A chunk ends in its pixels' checksum, which rules out most undecoded."""
+        """The views whose image is all white. A chunk ends in its pixels' checksum, so most need no decoding."""
         shard, row = self._locate(object_id)
         ends = shard.chunks[row].sum(axis=1)
         first = int(shard.chunks[row, :, 0].min())
@@ -176,7 +176,7 @@ class Store:
         return [view for view in suspects if self.image(object_id, view).min() == 255]
 
     def train_truth(self, object_id: str) -> np.ndarray | None:
-        """Imported data's separate truth for training."""
+        """Imported data's separate ground truth for training."""
         shard, row = self._locate(object_id)
         if "train_truth" not in shard.offsets:
             return None

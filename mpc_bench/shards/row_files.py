@@ -17,7 +17,7 @@ _FORMAT_VERSION = 3
 
 
 class _Stream(io.FileIO):
-    """Keeps a failure to write from HDF5, which cannot close a file after one and may crash the process."""
+    """Hides a write error from HDF5, which cannot close a file after one and may crash the process."""
 
     failure: OSError | None = None
 
@@ -42,7 +42,7 @@ class _Stream(io.FileIO):
 class RowWriter:
     """A `sample` dataset of `keys`, and a dataset for each name in the blocks, whose rows follow the keys.
 
-    With `done` rows, it goes on with a file that was flushed at that row.
+    With `done` rows, it resumes a file that was flushed at that row.
     """
 
     def __init__(self, path: Path, keys: Sequence[str], notes: Mapping[str, Any], done: int, compress: bool) -> None:
@@ -111,7 +111,7 @@ class Predictions:
             raise UserError(f"{self.path} is damaged ({error}).") from None
 
     def _dataset(self, file: h5py.File, name: str) -> h5py.Dataset:
-        """Never follows a link out of the file, whose hash would then vouch for nothing."""
+        """Never follows a link out of the file, because the file's hash would not cover that data."""
         found = file[name] if isinstance(file.get(name, getlink=True), h5py.HardLink) else None
         if not isinstance(found, h5py.Dataset) or found.is_virtual or found.external:
             raise UserError(f"{self.path} has no `{name}` dataset of its own. Predictions need `sample` and `points`.")

@@ -25,5 +25,5 @@ def verify(folder: Path) -> list[str]:
             if problem := shard_problem(folder, entry):
                 problems.append(f"{entry.file} {problem}")
             progress.advance()
-    strays = {path.name for path in folder.glob("shard-*.h5")} - {entry.file for entry in manifest.shards}
-    return problems + [f"{name} is not in the manifest" for name in sorted(strays)]
+    unlisted = {path.name for path in folder.glob("shard-*.h5")} - {entry.file for entry in manifest.shards}
+    return problems + [f"{name} is not in the manifest" for name in sorted(unlisted)]

@@ -11,10 +11,10 @@ from pydantic import Field, PositiveInt
 from mpc_bench.builder.mesh_files import MeshFiles
 from mpc_bench.builder.sources import find_sources
 from mpc_bench.datasets.dataset import Choice, Geometry
-from mpc_bench.datasets.in_place import OwnFiles
+from mpc_bench.datasets.in_place import OwnFiles, read_settings
 from mpc_bench.datasets.simulated.objects import Solid, solid_of
 from mpc_bench.datasets.simulated.scans import as_a_sample, simulated_scan
-from mpc_bench.documents import Record, read_config
+from mpc_bench.documents import Record
 from mpc_bench.errors import ContentError, UserError, unknown
 from mpc_bench.geometry.mesh import y_up_to_z_up
 from mpc_bench.protocol.cameras import rotation_at
@@ -47,10 +47,7 @@ class SimulatedScans(OwnFiles):
     why_empty = "docs/scans.md gives its layout."
 
     def __init__(self, root: Path) -> None:
-        try:
-            self._settings = Settings.from_settings(read_config(root / SENSOR_FILE))
-        except UserError as error:
-            raise UserError(f"{root / SENSOR_FILE}: {error}") from None
+        self._settings = read_settings(Settings, root / SENSOR_FILE)
         entries = find_sources(root, "auto")
         categories = {category_of(entry.id) for entry in entries}
         for category in set(self._settings.furniture) - categories:
@@ -63,9 +60,9 @@ class SimulatedScans(OwnFiles):
             "supervised", {entry.id: entry.split for entry in entries}, (), self._settings.validation_share
         )
         self.lists = {"supervised": lists}
-        facts: dict[str, Any] = self._settings.model_dump(mode="json", exclude={"validation_share"})
+        choices: dict[str, Any] = self._settings.model_dump(mode="json", exclude={"validation_share"})
         tested, trained, validated = ({i: self._hashes[i] for i in ids} for ids in (lists.test, lists.train, lists.val))
-        self.info = self.describe("simulated", [tested, facts, SIMULATOR_VERSION], [trained, validated])
+        self.info = self.describe("simulated", [tested, choices, SIMULATOR_VERSION], [trained, validated])
 
     def members(self, task: str, split: str) -> dict[str, Sequence[int]]:
         return {object_id: range(self._settings.scans) for object_id in self.ids(task, split)}

@@ -29,7 +29,7 @@ class SimulatedScan(NamedTuple):
 
 
 def simulated_scan(solid: Solid, is_furniture: bool, random: Generator) -> SimulatedScan:
-    """Scenes are drawn until one shows enough of the object. Ever less is enough, since it may be a mere wire."""
+    """Draws scenes until one shows enough of the object. The threshold falls, because the object may be very thin."""
     for failures in range(_TRIES):
         scan = _scan_of(random_scene(solid, is_furniture, random), is_furniture, random)
         if len(scan.points) >= max(_FEWEST_PIXELS, _WANTED_PIXELS - 10 * failures):

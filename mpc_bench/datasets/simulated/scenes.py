@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 from mpc_bench.builder.shapes.solids import box, lathe
 from mpc_bench.datasets.simulated.objects import Solid
 from mpc_bench.geometry.mesh import Mesh, join
-from mpc_bench.protocol.cameras import about_z, rotation_at
+from mpc_bench.protocol.cameras import about_z, intrinsics, rotation_at
 from mpc_bench.renderers.raster import render_depths
 
 PIXELS = 192  # along the rendered image's side
@@ -42,11 +42,12 @@ class Camera(NamedTuple):
     def position(self) -> np.ndarray:
         return self.target + self.distance * self.rotation[2]
 
+    def focal_length(self, size: int) -> float:
+        return size / 2 * self.distance / self.half_width
+
     def matrix(self, size: int) -> np.ndarray:
         """(3, 4): takes (x, y, z, 1) to (column w, row w, w), with w the depth."""
-        middle = size / 2
-        focal = middle * self.distance / self.half_width
-        linear = np.array([[focal, 0, -middle], [0, -focal, -middle], [0, 0, -1]]) @ self.rotation
+        linear = intrinsics(size, self.focal_length(size)) @ self.rotation
         return np.column_stack([linear, -linear @ self.position])
 
     def aimed_at(self, target: np.ndarray, half_width: float) -> "Camera":
@@ -60,7 +61,7 @@ class Camera(NamedTuple):
 
     def depths(self, mesh: Mesh, size: int) -> np.ndarray:
         """(size, size) float32, and infinite where there is nothing."""
-        view = self.rotation, self.distance, size / 2 * self.distance / self.half_width
+        view = self.rotation, self.distance, self.focal_length(size)
         (image,) = render_depths(Mesh(mesh.vertices - self.target, mesh.faces), [view], size)
         image = image.astype(np.float32)
         image[image == 0] = np.inf
@@ -128,7 +129,7 @@ def _stretch(random: Generator) -> np.ndarray:
 
 def _random_camera(is_furniture: bool, is_alone: bool, random: Generator) -> Camera:
     if is_furniture or random.random() < 0.15:
-        distance = 1 / random.uniform(1 / 7, 1 / 1.6)  # perspective goes by the inverse
+        distance = 1 / random.uniform(1 / 7, 1 / 1.6)  # perspective varies with the inverse distance
     else:
         distance = 4 * 6 ** random.random()
     elevation = random.triangular(-15, 25, 75) if is_alone else random.triangular(1, 20, 85)
