@@ -360,7 +360,7 @@ def test_no_op_falls_back_on_cuda_at_the_sizes_of_the_fields_datasets(points, mo
             return op(*arguments, **options or {})
 
     monkeypatch.setattr(cuda, "_launch", lambda kernel, *_, **__: launched.add(kernel))
-    monkeypatch.setattr(cuda, "twins", None)
+    monkeypatch.setattr(cuda, "reference", None)
     monkeypatch.setattr(cuda, "failures", {})
     labelled = specimens(2, wanted, meta)
     for name in NETWORKS:
@@ -368,7 +368,7 @@ def test_no_op_falls_back_on_cuda_at_the_sizes_of_the_fields_datasets(points, mo
             model = make_model(resolve_settings({"model": name}), wanted, device=meta)
         with OnCuda():
             model.loss(labelled, torch.ones((), device=meta))
-    assert {"nearest", "knn", "fps", "sample_in_tiles"} <= launched
+    assert {"nearest", "knn", "sample", "sample_in_tiles"} <= launched
 
 
 def test_models_lists_every_network():
