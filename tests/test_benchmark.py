@@ -11,6 +11,8 @@ from PIL import Image
 import mpc_bench
 from mpc_bench.records.results import Result
 from mpc_bench.records.runs import read_run
+from mpc_bench.reports.drawing import png_bytes
+from mpc_bench.reports.pages import Picture
 from mpc_bench.workflows.benchmark.worker import Worker
 
 pytestmark = pytest.mark.usefixtures("no_curves")
@@ -29,7 +31,9 @@ WAITING = """
 
 @pytest.fixture
 def no_pictures(monkeypatch):
-    monkeypatch.setattr("mpc_bench.workflows.benchmark.tables.Tabulator._draw", lambda *_: None)
+    blank = Picture("Blank", png_bytes(Image.new("RGB", (8, 8))))
+    monkeypatch.setattr("mpc_bench.workflows.benchmark.tables.Tabulator._draw", lambda *_: blank)
+    monkeypatch.setattr("mpc_bench.workflows.benchmark.tables.Tabulator._draw_curves", lambda *_: [])
 
 
 def table():
@@ -244,19 +248,36 @@ def test_results_that_are_no_seeds_cost_only_their_own_row(data, no_pictures):
     assert list(table()) == ["mirror"]
 
 
+def test_a_stored_run_skips_a_leak_only_on_tasks_that_nobody_named(data, run, no_pictures):
+    command = "benchmark", QUICK, "--data", data, "--models", train("pcn", data, "all-seen", task="supervised")
+    assert "is not scored on zeroshot. It trained on cup" in run_cli(*command)
+    assert sorted(Result.read(path).task for path in Path("b/results").glob("*.json")) == ["denoise", "supervised"]
+    assert not Path("b/failures").exists()
+    assert "which zeroshot keeps unseen" in run_cli(*command, "--tasks supervised,zeroshot", fails=True)
+    assert "3 jobs: 3 to score" in run_cli(*command[:-1], run, "--dry-run")  # a zeroshot run leaks on no task
+
+
+def test_a_stored_runs_leak_on_its_own_task_is_an_error(data, no_pictures):
+    train("pcn", data, "leaky", task="supervised")
+    record, tested = read_run(Path("leaky")), mpc_bench.load(data, "supervised").ids[0]
+    record.model_copy(update={"train_ids": record.train_ids | {tested: ""}}).write(Path("leaky/run.json"))
+    output = run_cli("benchmark --models leaky", QUICK, "--data", data, fails=True)
+    assert "leaky on supervised: leaky trained or validated on 1 of these test objects" in output
+
+
 def test_a_job_that_a_later_copy_mends_is_in_the_table(data, no_pictures, monkeypatch):
     Path("flaky.py").write_text("import os\nassert os.path.exists('mended')\nfrom net import Net")
     options = {"data": data, "tasks": "supervised", "out": "b", "preset": "small", "steps": 2}
-    train_job = Worker._train
+    run_job = Worker._train_and_score
 
-    def with_a_later_copy(worker, item):
+    def with_a_later_copy(worker, item, heading):
         if item.entry == "mirror" and not Path("mended").exists():
             Path("mended").touch()
             assert len(mpc_bench.benchmark(["flaky.py:Net", "mirror"], **options)) == 1
-        train_job(worker, item)
+        run_job(worker, item, heading)
 
     own_network()
-    monkeypatch.setattr(Worker, "_train", with_a_later_copy)
+    monkeypatch.setattr(Worker, "_train_and_score", with_a_later_copy)
     mpc_bench.benchmark(["flaky.py:Net", "mirror"], **options)
     assert list(table()) == ["Net", "mirror"]
 

@@ -19,7 +19,7 @@ from mpc_bench.records.settings import TrainSettings
 from mpc_bench.runtime.seeding import seeded
 
 _Copied = TypeVar("_Copied")
-OF_THE_DATA = "points", "partial_points", "has_camera", "has_depth_image"  # keywords that are no settings
+OF_THE_DATA = "points", "partial_points", "has_camera", "has_depth_image"  # keywords that are not settings
 _CPU = torch.device("cpu")
 Maker = Callable[..., Any]  # a network's class, or a function that returns a model
 
@@ -38,14 +38,16 @@ def make_model(
     """The network that a run's settings describe. A user's own needs their `code`: its name, or the Module itself."""
     code = code_for(settings, code)
     with seeded(settings.seed, device):  # also when weights will be loaded, since a random constant is not among them
-        network = code
-        if isinstance(code, str):
-            maker = find_maker(code)
-            told = told_to(maker, sample_format.with_choices(settings.output_points, None))
-            network = call_maker(code, maker, (told if settings.tells_points else {}) | settings.network)
+        network = construct(code, find_maker(code), settings, sample_format) if isinstance(code, str) else code
     if not isinstance(network, nn.Module) or not list(network.parameters()):
-        raise UserError(f"{settings.model} must give a torch.nn.Module with parameters to be trained.")
+        raise UserError(f"{settings.model} must return a torch.nn.Module that has parameters to be trained.")
     return Model(network, settings.normalise).to(device)
+
+
+def construct(name: str, maker: Maker, settings: TrainSettings, sample_format: SampleFormat) -> Any:
+    """Call a network's class or function with its settings, and with the facts about the data that it asks for."""
+    facts = told_to(maker, sample_format.with_choices(settings.output_points, None)) if settings.tells_points else {}
+    return call_maker(name, maker, facts | settings.network)
 
 
 def told_to(maker: Maker, sample_format: SampleFormat) -> dict[str, Any]:
@@ -149,4 +151,4 @@ def spare_copy(code: _Copied) -> _Copied | None:
 
 def refuse_class(model: object) -> None:
     if isinstance(model, type):
-        raise UserError(f"{model.__name__} is a class. Pass a model that is made from it, such as {model.__name__}().")
+        raise UserError(f"{model.__name__} is a class. Pass an instance of it, such as {model.__name__}().")

@@ -27,7 +27,7 @@ from mpc_bench.workflows.benchmark.folder import BenchmarkFolder
 from mpc_bench.workflows.benchmark.jobs import Grid, Job
 from mpc_bench.workflows.benchmark.planner import Planner, Stage
 from mpc_bench.workflows.benchmark.sweeps import Sweep
-from mpc_bench.workflows.benchmark.tables import Candidate, Presentation, Tabulator, read_results, unsound_rows
+from mpc_bench.workflows.benchmark.tables import Candidate, Presentation, Tabulator, inconsistent_rows, read_results
 from mpc_bench.workflows.benchmark.worker import Worker
 
 
@@ -134,7 +134,7 @@ class Outcome:
 
     def summary(self) -> str:
         if self.elsewhere:
-            return f"Other copies are still on {some_of(self.elsewhere)}. The last to finish writes the tables."
+            return f"Other processes are still running {some_of(self.elsewhere)}. The last to finish writes the tables."
         if not self.written:
             return "No job has a result, so no table was written."
         return f"Wrote to {self.written[0].parent}: {', '.join(path.name for path in self.written)}."
@@ -142,7 +142,7 @@ class Outcome:
     def raise_failures(self) -> None:
         if self.failures:
             count = "One job" if len(self.failures) == 1 else f"{len(self.failures)} jobs"
-            raise UserError("\n".join([f"{count} failed. The same command tries again.", *self.failures]))
+            raise UserError("\n".join([f"{count} failed. Run the same command to try again.", *self.failures]))
 
 
 class Benchmark:
@@ -175,13 +175,13 @@ class Benchmark:
         self._candidate_states = {job.name: self._sweeper.planner.state(job) for job in self._candidates}
         if options.overwrite:
             return
-        self._folder.refuse_strangers()
+        self._folder.refuse_foreign_files()
         states = [*self._states.values(), *self._candidate_states.values()]
         conflicts = list(dict.fromkeys(state.conflict for state in states if state.conflict))
         if conflicts:
             lines = [f"{out} holds other work under the names of {len(conflicts)} of these jobs.", *conflicts[:3]]
-            cure = "Choose another --out. Or see with --overwrite --dry-run what would be done anew; old runs are kept."
-            raise UserError("\n".join([*lines, cure]))
+            advice = "Choose another --out, or pass --overwrite, which keeps old runs. Add --dry-run to see its plan."
+            raise UserError("\n".join([*lines, advice]))
 
     def plan(self) -> Table:
         """Models in rows and tasks in columns, with what each seed needs next. A sweep has a row for each candidate."""
@@ -199,7 +199,7 @@ class Benchmark:
             if len(seeds) > 1:
                 notes.append(f"Its settings are also trained with the seeds {', '.join(seeds[1:])}.")
         elif len(seeds) > 1:
-            notes.append(f"A cell has a word for each of the seeds {', '.join(seeds)}.")
+            notes.append(f"Each cell lists the next step for each of the seeds {', '.join(seeds)}.")
         columns = [Column(name, numeric=False) for name in ("Model", "Training", *tasks)]
         return Table(f"The plan for {self._folder.path}, on {self._dataset.info.describe()}", columns, [rows], notes)
 
@@ -208,7 +208,7 @@ class Benchmark:
         causes: dict[str, str] = {}  # of each failure, by the job's name
         killed = self._folder.killed_jobs(self._jobs)
         if killed:
-            say(f"A process died in {some_of(killed)}, so that comes last.")
+            say(f"A process died in {some_of(killed)}, so that job will run last.")
             causes = {job.name: "Its process died." for job in killed}
             self._work_and_conclude(self._jobs, causes)
             for job in killed:
@@ -255,14 +255,14 @@ class Benchmark:
         if elsewhere:
             return Outcome([result for _, result in scored], failures, elsewhere)
 
-        unsound = unsound_rows(scored)
-        scored = [(job, result) for job, result in scored if (result.title(), result.task) not in unsound]
-        left_out = [*map(str, failed), *(f"{title} on {task}" for title, task in unsound)]
-        outcome = Outcome([result for _, result in scored], [*failures, *unsound.values()], elsewhere)
+        inconsistent = inconsistent_rows(scored)
+        scored = [(job, result) for job, result in scored if (result.title(), result.task) not in inconsistent]
+        left_out = [*map(str, failed), *(f"{title} on {task}" for title, task in inconsistent)]
+        outcome = Outcome([result for _, result in scored], [*failures, *inconsistent.values()], elsewhere)
         if not any(self._presentation.layout.keeps_task(job.task) for job, _ in scored):
             return outcome
         with folder.lock("tables"):
-            loses_a_row = unsound or any(folder.result(job).exists() for job in failed)
+            loses_a_row = inconsistent or any(folder.result(job).exists() for job in failed)
             if loses_a_row and (kept := folder.set_outputs_aside()):
                 say(f"The earlier tables are now in {kept}.")
             say("Timing the networks, and writing the tables, reports and figures.")

@@ -38,8 +38,8 @@ class BenchmarkFolder:
     def failure(self, job: Job) -> Path:
         return self.path / "failures" / f"{job.name}.txt"
 
-    def refuse_strangers(self) -> None:
-        """The tables are written anew each time, so they must not be someone else's."""
+    def refuse_foreign_files(self) -> None:
+        """The tables are rewritten each time, so files of those names must not come from something else."""
         if self.path.is_file():
             raise UserError(f"{self.path} is a file. Give --out the name of a folder.")
         found = [path.name for path in self._outputs() if path.exists()]
@@ -72,9 +72,9 @@ class BenchmarkFolder:
         return read_run(run) if job.settings and has_weights and is_run(run) else None
 
     def like_their_runs(self, jobs: Sequence[Job]) -> list[Job]:
-        """A model that an earlier release began here goes on as it was then, in its new seeds and tasks too.
+        """A model that an earlier release started here keeps that release's behaviour, also for new seeds and tasks.
 
-        That is without later mends, and without being told the points if format version 2 did not tell it.
+        So it does not get later fixes to its network, or the `points` keyword if format version 2 did not pass it.
         """
         untold = {job.entry for job in jobs if (run := self.record(job)) and not run.settings.tells_points}
         begun = {job.entry: stored for job in jobs if (stored := self._begun_with(job))}
@@ -89,7 +89,7 @@ class BenchmarkFolder:
         return alike
 
     def _begun_with(self, job: Job) -> TrainSettings | None:
-        """The settings of the job's run, or else of its result, if only mends set them apart from the job's own."""
+        """The settings of the job's run, or else of its result, if they differ from the job's only by later fixes."""
         if job.settings is None or job.maker is None:
             return None
         stored = None

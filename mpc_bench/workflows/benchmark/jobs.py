@@ -12,6 +12,7 @@ from torch import nn
 from mpc_bench import defaults
 from mpc_bench.baselines import NETWORKS
 from mpc_bench.datasets.dataset import Dataset
+from mpc_bench.datasets.samples import Samples
 from mpc_bench.documents import flattened
 from mpc_bench.errors import UserError, unknown
 from mpc_bench.evaluation.admission import MissingInputError, require_inputs
@@ -20,13 +21,15 @@ from mpc_bench.files import slug
 from mpc_bench.loading.model import Model
 from mpc_bench.loading.modes import weights_at
 from mpc_bench.loading.named_models import codes_by_run
-from mpc_bench.loading.networks import Maker, call_maker, find_maker, told_to
+from mpc_bench.loading.networks import Maker, construct, find_maker
 from mpc_bench.loading.presets import label_of, resolve_settings, stack_layers
 from mpc_bench.progress import say
 from mpc_bench.protocol.tasks import check_task
+from mpc_bench.records.leaks import Scoring, refuse_leaks
 from mpc_bench.records.names import TRAINING_FREE, names_code, short_name
-from mpc_bench.records.runs import folder_of, is_run, read_run, runs_by_category
+from mpc_bench.records.runs import SHAPES, folder_of, is_run, read_run, runs_by_category
 from mpc_bench.records.settings import TrainSettings
+from mpc_bench.records.shapes import read_sketches
 from mpc_bench.shipped import find_config, shipped_folder
 from mpc_bench.workflows.benchmark.sweeps import Sweep, variants_of
 from mpc_bench.workflows.train import config_settings
@@ -79,7 +82,7 @@ class Grid:
     tasks: Sequence[str] = ()
     seeds: Sequence[int] = ()
     preset: str | None = None
-    settings: Mapping[str, Any] = field(default_factory=dict)  # they win over a config's
+    settings: Mapping[str, Any] = field(default_factory=dict)  # they override a config's
     categories: Sequence[str] = ()
     split: str = defaults.SPLIT
     limit: int | None = None
@@ -111,7 +114,7 @@ class Grid:
             say(f"Left out, since this dataset lacks what they need: {', '.join(left_out)}.")
         if self.sweep and not any(job.settings for job in jobs):
             raise UserError("--sweep needs a network to train among the --models.")
-        _refuse_namesakes(jobs)
+        _refuse_duplicate_names(jobs)
         seeds = list(self.seeds or [defaults.SEED])
         return sorted(jobs, key=lambda job: seeds.index(job.settings.seed) if job.settings else 0)
 
@@ -123,6 +126,8 @@ class Grid:
         elif entry in TRAINING_FREE or _is_stored(entry):
             network = codes_by_run(list(filter(_is_stored, self.models)), self.networks).get(entry)
             stem, label = short_name(os.path.normpath(entry)), _row_of_run(entry)
+            if _is_stored(entry) and not self.tasks:  # a leak on a task that the user names must fail its job
+                tasks = list(self._tasks_without_leaks(entry, tasks, dataset))
             yield from (Job(entry, _name(stem, task), entry, task, label=label, network=network) for task in tasks)
             return
         else:
@@ -138,7 +143,7 @@ class Grid:
         try:
             for variant in variants:
                 swept = stack_layers(given, variant.settings)
-                maker, trains = _try_out(model, swept | {"task": tasks[0]}, dataset)
+                maker, trains = _inspect_network(model, swept | {"task": tasks[0]}, dataset)
                 if not trains:
                     yield from (Job(entry, _name(stem, task), model, task, None, arguments, row) for task in tasks)
                     return
@@ -157,6 +162,21 @@ class Grid:
             raise
         except UserError as error:
             raise UserError(f"{entry}: {error}") from None
+
+    def _tasks_without_leaks(self, entry: str, tasks: Sequence[str], dataset: Dataset) -> Iterator[str]:
+        """A stored run's own task is always kept, so that a leak there is reported as an error."""
+        folders = runs_by_category(folder_of(entry)) or [folder_of(entry)]
+        runs = [(read_run(folder), read_sketches(folder / SHAPES)) for folder in folders]
+        own_task = dataset.default_task(runs[0][0].settings.task)
+        for task in tasks:
+            members = Samples(dataset, task, self.split, categories=self.categories).members
+            try:
+                for run, sketches in runs if task != own_task else ():
+                    refuse_leaks(run, sketches, "It", dataset, Scoring(task, self.split, members))
+            except UserError as error:
+                say(f"{entry} is a run for {own_task}, and is not scored on {task}. {str(error).splitlines()[0]}")
+            else:
+                yield task
 
 
 def _is_stored(entry: str) -> bool:
@@ -181,8 +201,8 @@ def _name(*parts: str) -> str:
 def _config_stem(entry: str) -> str:
     """A config that ships keeps its folder's name, since several have one file name."""
     if "/" not in entry and not Path(entry).suffix and not Path(entry).is_file():
-        cure = "A config file, a run's folder or file.py:name also works."
-        raise UserError(f"{unknown('model', entry, _ALL)} {cure}")
+        advice = "A config file, a run's folder or file.py:name also works."
+        raise UserError(f"{unknown('model', entry, _ALL)} {advice}")
     if entry.endswith(".py"):
         raise UserError(f"Name the network in {entry}, as {entry}:Net.")
     path = find_config(entry, "baselines").resolve()
@@ -191,13 +211,12 @@ def _config_stem(entry: str) -> str:
     )
 
 
-def _try_out(name: str, given: Mapping[str, Any], dataset: Dataset) -> tuple[Maker | None, bool]:
+def _inspect_network(name: str, given: Mapping[str, Any], dataset: Dataset) -> tuple[Maker | None, bool]:
     """Its class or function, and whether that gives something to train. None if its code fails."""
     try:
         maker = find_maker(name)
         settings = resolve_settings(given, maker=maker)
-        told = told_to(maker, dataset.format.with_choices(settings.output_points, None))
-        model = call_maker(name, maker, told | settings.network)
+        model = construct(name, maker, settings, dataset.format)
     except UserError:
         raise
     except (Exception, SystemExit):  # noqa: BLE001 - it fails again in its own job, and the others go on
@@ -217,10 +236,10 @@ def _try_out(name: str, given: Mapping[str, Any], dataset: Dataset) -> tuple[Mak
 
 
 def _any_network(**settings: Any) -> None:
-    """Stands for one whose presets and settings cannot be read."""
+    """A placeholder for a network whose code fails, so that its presets and settings cannot be read."""
 
 
-def _refuse_namesakes(jobs: Sequence[Job]) -> None:
+def _refuse_duplicate_names(jobs: Sequence[Job]) -> None:
     """Two entries must share neither their files nor their row."""
     entries: dict[object, str] = {}
     for job in jobs:
@@ -230,6 +249,7 @@ def _refuse_namesakes(jobs: Sequence[Job]) -> None:
         for key in keys:
             if entries.setdefault(key, job.entry) != job.entry:
                 raise UserError(
-                    f"{entries[key]} and {job.entry} would have one name. Drop one, or give each a config file with "
+                    f"{entries[key]} and {job.entry} would have one name in the tables or files. "
+                    "Remove one of them, or give each a config file with "
                     "its own file name and `name`. An imported checkpoint takes --name."
                 )

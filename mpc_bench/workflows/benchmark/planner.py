@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from mpc_bench.evaluation.selection import Selection
 from mpc_bench.files import file_digest
 from mpc_bench.loading.code_check import CodeChangedError
 from mpc_bench.loading.designs import measure_run
+from mpc_bench.loading.model import Model
 from mpc_bench.loading.named_models import open_model
 from mpc_bench.loading.networks import make_model, sources_of
 from mpc_bench.loading.presets import changed_settings
@@ -58,13 +60,20 @@ class Planner:
             return State(Stage.TRAIN)
         record, result = self.folder.record(job), self._result(job)
         state = self._by_the_records(job, record, result)
-        if state.conflict and state.stage is Stage.RETRAIN:
+        has_work_to_keep = state.stage is Stage.DONE or (record is not None and state.stage is not Stage.RETRAIN)
+        if not has_work_to_keep:
             return state
         try:
+            if result and job.settings is None and job.model not in TRAINING_FREE:
+                return self._by_the_model(job, result)
+            model = self._make_model(job, record) if job.code else None  # its layers show which files define it
+            source = sources_of(job.model, [model.bare()] if model else []).record()
             if result and state.stage is Stage.DONE:
-                state = self._by_the_code(job, result, has_run=record is not None)
-            if record and state.stage is not Stage.DONE:
-                self._check_the_code(job, record)
+                state = self._by_the_source(job, result, source, has_run=record is not None)
+            if record and state.stage is not Stage.DONE and not source.is_same(record.source):
+                model = model or self._make_model(job, record)
+                measure = partial(measure_run, model, record, source)
+                refuse_other_training(self.folder.run(job), record, model, source, measure)
         except CodeChangedError as error:
             if not self.accept_code_change:
                 return State(Stage.RETRAIN, f"{str(error).splitlines()[0]} {_ACCEPT}")
@@ -106,24 +115,22 @@ class Planner:
         earlier = self._result(job)
         return list(dict.fromkeys([*(earlier.extra if earlier else ()), *self.metrics]))
 
-    def _by_the_code(self, job: Job, result: Result, has_run: bool) -> State:
-        """A score is stale once any file that defines its model has changed, or the weights have."""
-        if job.settings is None and job.model not in TRAINING_FREE:
-            samples = self.selections[job.task].samples
-            now = identify(open_model(self.folder.model(job), self.device, samples), samples, self.device)
-            has_same_weights = (now.weights_sha256, now.tensors_sha256) == (
-                result.weights_sha256,
-                result.tensors_sha256,
-            )
-            has_same_label = job.row is not None or now.model == result.model
-            has_same_code = now.source is not None and now.source.is_same(result.source)
-            if isinstance(now.design, Design) and isinstance(result.design, Design):  # it may read a file of data
-                has_same_code &= now.design.is_same(result.design)
-            return State(Stage.DONE if has_same_weights and has_same_label and has_same_code else Stage.RESCORE)
+    def _by_the_model(self, job: Job, result: Result) -> State:
+        """For a stored run or a user's function. Its score is stale once its weights, name or code have changed."""
+        samples = self.selections[job.task].samples
+        now = identify(open_model(self.folder.model(job), self.device, samples), samples, self.device)
+        has_same_weights = now.weights_sha256 == result.weights_sha256 and now.tensors_sha256 == result.tensors_sha256
+        has_same_label = job.row is not None or now.model == result.model
+        has_same_code = now.source is not None and now.source.is_same(result.source)
+        if isinstance(now.design, Design) and isinstance(result.design, Design):  # it may read a file of data
+            has_same_code &= now.design.is_same(result.design)
+        return State(Stage.DONE if has_same_weights and has_same_label and has_same_code else Stage.RESCORE)
+
+    def _by_the_source(self, job: Job, result: Result, source: Source, has_run: bool) -> State:
+        """For a network that the benchmark trains, or a baseline. `source` is its code as it is now."""
         weights = self.folder.run(job) / WEIGHTS
         if has_run and weights.exists() and file_digest(weights) != result.weights_sha256:
             return State(Stage.RESCORE)
-        source = self._source(job)
         if source.is_same(result.source):
             return State(Stage.DONE)
         if has_run or job.settings is None:
@@ -134,26 +141,19 @@ class Planner:
         cause = f"{some_of(files)} changed since, and its run is gone, so it cannot be scored again"
         return State(Stage.RETRAIN, f"{self.folder.result(job)}: {cause}. {_ACCEPT}")
 
-    def _source(self, job: Job) -> Source:
-        if job.settings is None or job.code is None:
-            return sources_of(job.model).record()
-        model = make_model(job.settings, self.selections[job.task].dataset.format, job.code)
-        return sources_of(job.code, [model.bare()]).record()
-
-    def _check_the_code(self, job: Job, record: Run) -> None:
-        source = self._source(job)
-        if source.is_same(record.source):
-            return
-        model = make_model(record.settings, record.format, job.code, self.device)
-        refuse_other_training(self.folder.run(job), record, model, source, lambda: measure_run(model, record, source))
+    def _make_model(self, job: Job, record: Run | None) -> Model:
+        if record:
+            return make_model(record.settings, record.format, job.code, self.device)
+        assert job.settings is not None
+        return make_model(job.settings, self.selections[job.task].dataset.format, job.code)
 
 
 def _conflict(job: Job, stored: TrainSettings | None, has_same_data: bool) -> str:
     if not has_same_data:
-        return "it is of other data"
+        return "it was made with other data"
     if job.settings is None or job.maker is None:
         return ""
     if stored is None:
-        return "it is of a model that was not trained"
+        return "it belongs to a model that was not trained"
     renamed = stored.model_copy(update={"name": job.settings.name})  # a config's name may change
     return some_of(changed_settings(renamed, job.settings, job.maker))

@@ -71,7 +71,7 @@ def read_results(jobs: Sequence[Job], folder: BenchmarkFolder) -> list[tuple[Job
     return [(job, result.model_copy(update={"model": labels[job.entry]})) for job, result in scored]
 
 
-def unsound_rows(scored: _Scored) -> dict[tuple[str, str], str]:
+def inconsistent_rows(scored: _Scored) -> dict[tuple[str, str], str]:
     """By title and task, why a row's results may not be averaged as seeds."""
     rows: dict[tuple[str, str], list[Result]] = {}
     for _, result in scored:
@@ -107,7 +107,7 @@ def _sweep_table(candidates: Sequence[Candidate], rules: ScoringRules, label: st
         rows.setdefault(f"{job.row or method_name(job.model)} ({job.variant})", {})[job.task] = cell
     columns = [ranking.column(f"{task} validation", parts=())._replace(group_latex=TASK_TITLES[task]) for task in tasks]
     cells = [[Cell(name), *(by_task.get(task, Cell()) for task in tasks)] for name, by_task in rows.items()]
-    note = "Scores on the validation objects, with the first seed. Each model's lowest was chosen."
+    note = "Scores on the validation objects, with the first seed. Each model's lowest score was chosen."
     return Table("The sweep", [MODEL_COLUMN, *columns], [cells], [note], label)
 
 
@@ -121,7 +121,7 @@ class Tabulator:
     ) -> list[Table]:
         results, layout = [result for _, result in scored], presentation.layout
         names = row_names(results).names
-        # A row's job may have failed, and that must not cost the others their tables.
+        # A renamed row's job may have failed, and the tables of the others must still be written.
         layout = replace(layout, renames=_of_rows(layout.renames, names))
         layout = replace(layout, latex_names=_of_rows(layout.latex_names, names, layout.renamed(names)))
         comparison = Comparison(results, layout)
@@ -205,7 +205,7 @@ class Tabulator:
     def _for_each_row(
         self, scored: _Scored, names: Mapping[str, str], work: Callable[[Job], _T], use: str
     ) -> dict[str, _T]:
-        """`work` on the first job of each row whose model is still there. A failure costs only that row."""
+        """`work` on the first job of each row whose model is still there. A failure leaves out only that row."""
         firsts: dict[str, Job] = {}
         for job, result in scored:
             if not job.settings or (self._folder.run(job) / WEIGHTS).exists():

@@ -63,11 +63,11 @@ class Worker:
             left = held_elsewhere + retried
 
     def _attempt(self, job: Job, heading: str) -> None:
-        """A signal is no Exception, so it ends the whole benchmark."""
+        """A failure is recorded. A signal is not an Exception, so it ends the whole benchmark."""
         self.folder.failure(job).unlink(missing_ok=True)
         try:
             with self.folder.attempting(job), seeded(0, self.world.device):
-                self._bring_to_its_end(job, heading)
+                self._train_and_score(job, heading)
         except (Exception, SystemExit) as error:  # noqa: BLE001 - a user's code may raise anything
             say(f"{heading} failed: {cause_of(error)}")
             self.folder.note_failure(job, f"{cause_of(error)}\n{datetime.now(UTC)}\n\n{traceback.format_exc()}")
@@ -79,10 +79,10 @@ class Worker:
             torch.cuda.empty_cache()
         except RuntimeError:  # as after a failed assertion in a kernel
             raise UserError(
-                f"{job} has left this process's GPU unusable. Run the command again, and the other jobs come first."
+                f"{job} has left this process's GPU unusable. Run the command again. It will do the other jobs first."
             ) from None
 
-    def _bring_to_its_end(self, job: Job, heading: str) -> None:
+    def _train_and_score(self, job: Job, heading: str) -> None:
         stage, conflict = self.planner.state(job)
         if conflict and not self.options.overwrite:  # it has come about since the plan was made
             raise UserError(f"{conflict}.")
