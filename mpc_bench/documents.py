@@ -57,7 +57,9 @@ class Document(Record):
     @classmethod
     def read(cls, path: Path) -> Self:
         if path.stat().st_size > cls.MOST_BYTES:
-            raise UserError(f"{path} is past the limit of {cls.MOST_BYTES // 1024:,} KiB, so it is no {cls.KIND}.")
+            raise UserError(
+                f"{path} is past the limit of {cls.MOST_BYTES // 1024:,} KiB, which is too large for any {cls.KIND}."
+            )
         return cls.parse(path.read_bytes(), path)
 
     @classmethod
@@ -65,7 +67,7 @@ class Document(Record):
         try:
             values = json.loads(content)
         except (ValueError, RecursionError) as error:
-            raise UserError(f"{path} is not valid JSON ({error}), so it is no {cls.KIND}.") from None
+            raise UserError(f"{path} is not valid JSON ({error}), so it is not a valid {cls.KIND}.") from None
         version = values.get("format_version") if isinstance(values, dict) else None
         if not isinstance(version, int):
             raise UserError(f"{path} is not an mpc-bench {cls.KIND}: it has no format_version.")
@@ -93,7 +95,9 @@ def _first_problem(error: ValidationError) -> str:
 def read_config(path: Path) -> dict[str, Any]:
     """The keys of a TOML file."""
     if path.stat().st_size > _MOST_CONFIG_BYTES:
-        raise UserError(f"{path} is past the limit of {_MOST_CONFIG_BYTES // 2**20} MiB, so it is no config.")
+        raise UserError(
+            f"{path} is past the limit of {_MOST_CONFIG_BYTES // 2**20} MiB, which is too large for a config file."
+        )
     try:
         return plain_settings(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except ValueError as error:
@@ -127,7 +131,7 @@ def read_assignments(assignments: Iterable[str], texts: Collection[str] = ()) ->
 
 
 def overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
-    """Both sets of settings, with `above` winning. Tables are merged key by key, at any depth."""
+    """Both sets of settings, where `above` overrides `below`. Tables are merged key by key, at any depth."""
     merged = dict(below)
     for key, value in above.items():
         if isinstance(value, Mapping) and isinstance(merged.get(key), Mapping):

@@ -1,4 +1,4 @@
-"""Mistakes that the user can mend. The command line prints them without a traceback."""
+"""Problems that the user can fix. The command line prints them without a traceback."""
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
@@ -21,7 +21,7 @@ class UserError(ValueError):
 
 
 class ContentError(UserError):
-    """One file's content cannot be used. The message is the cause alone, and whoever catches it names the file."""
+    """A file's content cannot be used. The message gives only the reason, and the caller adds the file's name."""
 
 
 class NewerFormatError(UserError):
@@ -32,8 +32,8 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
     """The error for a mistyped name, with the nearest match or else the choices."""
     choices = sorted(known)
     near = get_close_matches(name, choices, n=1)
-    cure = f"Did you mean {near[0]!r}?" if near else f"Choose from {some_of(choices, 12)}."
-    return UserError(f"Unknown {kind} {name!r}. {cure}")
+    advice = f"Did you mean {near[0]!r}?" if near else f"Choose from {some_of(choices, 12)}."
+    return UserError(f"Unknown {kind} {name!r}. {advice}")
 
 
 def some_of(names: Sequence[object], most: int = 3) -> str:
@@ -42,4 +42,4 @@ def some_of(names: Sequence[object], most: int = 3) -> str:
 
 
 class Stopped(KeyboardInterrupt):
-    """A signal ended the work, which was saved first. It is no Exception, so that it also ends a caller's loop."""
+    """A signal stopped the work, after it was saved. This is not an Exception, so it also ends a caller's loop."""

@@ -131,7 +131,7 @@ def _lease(path: Path, wait: bool) -> "SoftFileLease | None":
     lease = SoftFileLease(
         path, lease_duration=_LEASE_SECONDS, heartbeat_interval=_HEARTBEAT_SECONDS, on_compromise=_stop_if_superseded
     )
-    # Hosts' clocks differ, so only watching tells whether the holder lives. Its next heartbeat ends a mere try.
+    # The clocks of hosts differ, so only a new heartbeat shows that the holder is alive. Without `wait`, give up then.
     heartbeats: set[int] = set()
 
     def holder_lives() -> bool:
@@ -148,10 +148,10 @@ def _lease(path: Path, wait: bool) -> "SoftFileLease | None":
 
 
 def _stop_if_superseded(loss: "LeaseCompromise") -> None:
-    """From another host, a suspended process looks dead. When it wakes, it must not work on beside its successor."""
+    """From another host, a suspended process looks dead. When it wakes, it must stop if another took its lock."""
     if loss.reason == "owner-changed":
         with suppress(OSError):
-            print(f"Stopping: another process took {loss.lock_file} while this one stood still.", file=sys.stderr)
+            print(f"Stopping: another process took {loss.lock_file} while this one was suspended.", file=sys.stderr)
         os.kill(os.getpid(), signal.SIGTERM)
 
 

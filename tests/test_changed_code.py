@@ -214,7 +214,11 @@ def test_old_results_from_two_pythons_pool(data):
 def test_state_outside_the_weights_is_named_before_the_first_step(data, extra, name):
     code = own_network(extra)
     output = run_cli(TRAIN, data, fails=True)
-    assert ("state_dict" in output, f"made anew: {name}." in output, "Training" in output) == (True, True, False)
+    assert ("state_dict" in output, f"newly constructed network: {name}." in output, "Training" in output) == (
+        True,
+        True,
+        False,
+    )
     if name == "gate":  # the cure
         edit("    gate = 0.0\n", "")
         edit(LAST, LAST + "        self.register_buffer('gate', torch.zeros(()))\n")
@@ -363,7 +367,7 @@ def test_a_modules_unsaved_state_is_named(data):
             self.grid = torch.rand(256, 3) if self.grid is None else self.grid
             return super().forward(partial + self.grid)
 
-    with pytest.raises(mpc_bench.UserError, match="made anew: grid"):
+    with pytest.raises(mpc_bench.UserError, match="newly constructed network: grid"):
         train(Net(None), data)
     refused("does not hold grid", train(Net(torch.rand(256, 3)), data), data, network=Net(torch.rand(256, 3)))
 

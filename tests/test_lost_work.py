@@ -206,7 +206,7 @@ def test_a_full_disk_while_writing_inputs(data):
         resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
 
     output = finish(start("predict --inputs-only --out in.h5 --data", data, preexec_fn=limit), 1)
-    assert (len(output.splitlines()), "Make room" in output) == (1, True)
+    assert (len(output.splitlines()), "Free disk space" in output) == (1, True)
     assert not list(Path().glob("*in.h5*"))
 
 
@@ -254,7 +254,7 @@ def test_a_latin_1_terminal_or_a_closed_pipe_loses_no_result(data):
         (
             "raise torch.cuda.OutOfMemoryError('CUDA out of memory.')",
             "train",
-            "GPU memory. Cut each batch into parts, with --set accumulate",
+            "GPU memory. Use gradient accumulation, with --set accumulate",
         ),
         ("raise torch.cuda.OutOfMemoryError('CUDA out of memory.')", "evaluate", "GPU memory. Lower --batch-size"),
         ("torch.empty(2**55)", "evaluate", "Out of memory"),

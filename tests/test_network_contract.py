@@ -89,6 +89,7 @@ def test_the_readmes_subclass_keeps_the_presets_and_loss_and_stands_beside_its_p
     assert len(source.splitlines()) <= 15
     Path("mine.py").write_text(source)
     monkeypatch.setattr("mpc_bench.workflows.benchmark.tables.Tabulator._draw", lambda *_: None)
+    monkeypatch.setattr("mpc_bench.workflows.benchmark.tables.report_page", lambda *_: "")
     options = {"preset": "small", "steps": 2, "batch_size": 4, "limit": 4}
     parent, mine = mpc_bench.benchmark(["snowflakenet", "mine.py:Mine"], data, "zeroshot", out="b", **options)
     assert mine.training.network.items() < parent.training.network.items() and mine.training.network["width"] == 32
@@ -298,12 +299,13 @@ def test_a_subclass_starts_from_its_parents_run_with_a_new_encoder(data, capsys)
     Path("sub.py").write_text(SUBCLASSES)
     parent = load_file(train("snowflakenet", data, "parent", steps=1) / "weights.safetensors")
     child = load_file(train("sub.py:Mine", data, init="parent", freeze=["stages"], steps=1) / "weights.safetensors")
-    assert "start anew: encoder." in capsys.readouterr().err
+    assert "start from their initial weights: encoder." in capsys.readouterr().err
     assert all(torch.equal(child[name], parent[name]) for name in parent if name.startswith("stages"))
 
 
 def test_a_copy_may_gain_a_setting_or_lose_its_checks_and_has_a_row_of_its_own(data, monkeypatch):
     monkeypatch.setattr("mpc_bench.workflows.benchmark.tables.Tabulator._draw", lambda *_: None)
+    monkeypatch.setattr("mpc_bench.workflows.benchmark.tables.report_page", lambda *_: "")
     run_cli("models --copy pcn --out mine.py")
     command = "benchmark --models pcn,mine.py:PCN --tasks supervised --preset small --set steps=1 --out b --data", data
     run_cli(*command)

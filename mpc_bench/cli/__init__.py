@@ -67,8 +67,8 @@ def main() -> None:
 
 
 def run() -> None:
-    """As a process of its own. Importing torch makes half a million lasting objects, which need no collecting."""
-    gc.set_threshold(100_000)
+    """The entry point of the `mpc-bench` program."""
+    gc.set_threshold(100_000)  # importing torch creates half a million objects, and none of them is garbage
     atexit.register(_skip_the_last_collection)
     main(prog_name="mpc-bench")
 

@@ -13,13 +13,23 @@ from mpc_bench.cli import options
     multiple=True,
     callback=options.split_commas,
     metavar="A,B",
-    help="Built-in names, file.py:name, config files such as duinnet/G, run folders, or all.  [default: all]",
+    help="The models to compare: built-in names, file.py:name, config files such as duinnet/G, run folders, or all.  "
+    "[default: all]",
 )
 @click.option(
-    "--tasks", multiple=True, callback=options.split_commas, metavar="T,U", help="[default: all of the data's]"
+    "--tasks",
+    multiple=True,
+    callback=options.split_commas,
+    metavar="T,U",
+    help="The tasks to run.  [default: every task of the dataset. "
+    "An already trained run then skips any task, other than its own, on which it would leak]",
 )
 @click.option(
-    "--seeds", multiple=True, callback=options.split_numbers, metavar="0,1", help=f"[default: {defaults.SEED}]"
+    "--seeds",
+    multiple=True,
+    callback=options.split_numbers,
+    metavar="0,1",
+    help=f"The training seeds.  [default: {defaults.SEED}]",
 )
 @options.networks
 @options.preset
@@ -28,7 +38,8 @@ from mpc_bench.cli import options
     "--sweep",
     multiple=True,
     metavar="KEY=A,B",
-    help="Train with each of these values, or each combination of several sweeps. The validation score chooses.",
+    help="Search a hyperparameter: train with each value, and keep the one with the best validation score. "
+    "Repeat it to try every combination of several settings.",
 )
 @options.metrics
 @options.data
@@ -37,19 +48,23 @@ from mpc_bench.cli import options
 )
 @options.categories
 @click.option(
-    "--split", type=click.Choice(["test", "val"]), default=defaults.SPLIT, help="Score on val to choose a design."
+    "--split",
+    type=click.Choice(["test", "val"]),
+    default=defaults.SPLIT,
+    help="The objects to score. Use val while you are still choosing a design.",
 )
-@click.option("--limit", type=options.POSITIVE, help="Score only so many samples, spread over the objects.")
+@click.option("--limit", type=options.POSITIVE, help="Score only this many samples, spread over the objects.")
 @click.option("--dry-run", is_flag=True, help="Show the plan, and stop.")
 @options.laying_out_tables
 @options.loader_workers
 @options.device
-@options.overwrite
+@options.overwrite_run
 @options.accept_code_change
 def command(out: Path, dry_run: bool, paper: bool, device: str | None, **given: Any) -> None:
-    """Train, score and tabulate models x tasks x seeds.
+    """Train and score several models on several tasks and seeds, and write the tables.
 
-    Run it again to go on. Several copies with one --out share the jobs.
+    Run the same command again to continue. Several copies of it with the same --out share the jobs, so you can start
+    one for each GPU.
 
     \b
     Examples:

@@ -8,7 +8,7 @@ from mpc_bench.cli import options
 
 
 class _RecipeOption(click.Option):
-    """It has no default of its own, so that a config's value stands. Help shows the recipe's."""
+    """An option with no default, so that it does not override --config. Its help shows the recipe's default."""
 
     def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
         from mpc_bench.protocol.recipe import Recipe
@@ -24,20 +24,41 @@ _recipe_option = partial(click.option, cls=_RecipeOption)
 @click.command("build")
 @click.argument("source", type=options.PATH, required=False)
 @options.making_a_dataset
-@click.option("--include", multiple=True, metavar="GLOB", help="Only the files whose path matches.")
-@click.option("--scheduler", metavar="ADDRESS", help="Build on this Dask cluster, which must share SOURCE and --out.")
-@click.option("--config", metavar="FILE", help="A TOML file of recipe fields. Options win over it.")
-@click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Any recipe field.")
-@_recipe_option("--points", type=int, help="In a complete cloud, which is the ground truth.")
-@_recipe_option("--partial-points", type=int, help="In a network's input.  [default: the same as --points]")
-@_recipe_option("--views", metavar="protocol|N", help="The protocol's 32 cameras, or N evenly spread.")
-@_recipe_option("--image-size", type=int)
-@_recipe_option("--noise", type=float, help="Sigma per coordinate.")
-@_recipe_option("--seed", type=int)
-@_recipe_option("--up", type=click.Choice(["z", "y"]), help="The meshes' upward axis.")
-@_recipe_option("--split", type=click.Choice(["auto", "catalogue", "folders", "hash"]))
-@_recipe_option("--renderer", type=click.Choice(["raster", "pyrender"]))
-@_recipe_option("--geometry", type=click.Choice(["native", "open3d"]))
+@click.option("--include", multiple=True, metavar="GLOB", help="Use only the files whose path matches this pattern.")
+@click.option(
+    "--scheduler",
+    metavar="ADDRESS",
+    help="Build on this Dask cluster. Its workers must be able to reach SOURCE and --out.",
+)
+@click.option(
+    "--config",
+    metavar="FILE",
+    help="A TOML file of recipe fields, the settings that decide what the dataset contains. Options override it.",
+)
+@click.option(
+    "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Set any recipe field, such as camera_distance=4."
+)
+@_recipe_option("--points", type=int, help="The number of points in a complete cloud, which is the ground truth.")
+@_recipe_option(
+    "--partial-points", type=int, help="The number of points in a network's input.  [default: the same as --points]"
+)
+@_recipe_option("--views", metavar="protocol|N", help="The protocol's 32 cameras, or N evenly spread cameras.")
+@_recipe_option("--image-size", type=int, help="The width and height of the images, in pixels.")
+@_recipe_option("--noise", type=float, help="The standard deviation of the Gaussian noise in the denoise task.")
+@_recipe_option("--seed", type=int, help="The random seed for sampling and noise.")
+@_recipe_option("--up", type=click.Choice(["z", "y"]), help="The axis that points up in the meshes.")
+@_recipe_option(
+    "--split",
+    type=click.Choice(["auto", "catalogue", "folders", "hash"]),
+    help="How objects are split into train and test: by the protocol's catalogue of ModelNet40 names, by their train "
+    "and test folders, or by a hash of their names. auto takes the first that applies.",
+)
+@_recipe_option("--renderer", type=click.Choice(["raster", "pyrender"]), help="The back end that renders the images.")
+@_recipe_option(
+    "--geometry",
+    type=click.Choice(["native", "open3d"]),
+    help="The back end that samples points and removes hidden ones.",
+)
 def command(source: Path | None, out: Path, lists: Path | None, assignments: list[str], **given: Any) -> None:
     """Build a dataset from a folder or zip of meshes.
 

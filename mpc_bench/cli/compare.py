@@ -8,11 +8,13 @@ from mpc_bench.cli import options
 
 @click.command("compare")
 @options.results_argument
-@click.option("--by-category", is_flag=True, help="Categories in rows and models in columns, like the paper's tables.")
+@click.option("--by-category", is_flag=True, help="Put the categories in rows and the models in columns.")
 @options.laying_out_tables
 @options.writing_tables
 def command(results: list[Path], paper: bool, by_category: bool, **given: Any) -> None:
-    """Put results side by side, with paired differences from the first.
+    """Put results side by side in a table.
+
+    RESULTS are JSON files from `evaluate`. The table also gives each model's paired difference from the first.
 
     \b
     Examples:

@@ -24,7 +24,7 @@ class _Command(click.Command):
 
 
 def _numbers(text: str) -> list[float] | None:
-    """Up to four of them."""
+    """None unless the text is at most four numbers."""
     try:
         numbers = [float(word) for word in text.split()]
     except ValueError:
@@ -53,41 +53,74 @@ def _read_label(context: click.Context, parameter: click.Parameter, value: str |
     "--out",
     type=options.PATH,
     required=True,
-    help="A PLY, PCD, XYZ, CSV or NPY file, an OBJ for a closed mesh, or a folder. A picture goes beside each result.",
+    help="A PLY, PCD, XYZ, CSV or NPY file, an OBJ file for a watertight mesh, or a folder. "
+    "A picture is saved next to each result.",
 )
 @click.option(
     "--format",
     "kind",
     type=click.Choice(["ply", "pcd", "xyz", "csv", "npy", "obj"]),
-    help="Of the files in that folder.  [default: ply]",
+    help="The file format, if --out is a folder.  [default: ply]",
 )
 @click.option(
     "--count",
     type=int,
     metavar="N",
-    help="Write N points for each object, up to a million, evenly on its surface.  [default: the model's own]",
+    help="Write N points for each object, up to a million, spread evenly over its surface.  "
+    "[default: the points that the model predicts]",
 )
-@click.option("--keep-scan", is_flag=True, help="Write the measured points, less outliers, and add what was hidden.")
-@click.option("--frame", type=click.Choice(["opencv", "opengl"]), help="The cloud is in its sensor's frame.")
+@click.option(
+    "--keep-scan",
+    is_flag=True,
+    help="Write the measured points without their outliers, and add the predicted points that were hidden from the "
+    "sensor.",
+)
+@click.option(
+    "--frame",
+    type=click.Choice(["opencv", "opengl"]),
+    help="The cloud is in its sensor's frame, with this convention: opencv has y down and z forward, opengl has y up "
+    "and z backward.",
+)
 @click.option(
     "--intrinsics",
     callback=_read_intrinsics,
     metavar="FX FY CX CY|FILE",
-    help="SCAN is a depth image, with these intrinsics. The file is the JSON of BOP, Open3D or RealSense.",
+    help="SCAN is a depth image with these camera intrinsics. FILE is a JSON file from BOP, Open3D or RealSense.",
 )
-@click.option("--depth-scale", type=float, help="Such as 1000, for depths in millimetres and a cloud in metres.")
-@click.option("--ray-depth", is_flag=True, help="Depths are measured along each pixel's ray, not the sensor's axis.")
-@click.option("--mask", type=_FILE_OR_FOLDER, help="An image that marks the object in a depth image, or a folder.")
-@click.option("--label", callback=_read_label, metavar="K|all", help="One object of a mask that has several, or each.")
-@click.option("--up", type=click.Choice(["z", "y"]), help="The upward axis of world coordinates.  [default: z]")
+@click.option(
+    "--depth-scale", type=float, help="The unit of the depth values. Give 1000 to convert millimetres to metres."
+)
+@click.option(
+    "--ray-depth", is_flag=True, help="Depths are measured along each pixel's ray, not along the sensor's axis."
+)
+@click.option(
+    "--mask",
+    type=_FILE_OR_FOLDER,
+    help="The segmentation mask of the object in a depth image, or a folder with a mask for each scan.",
+)
+@click.option(
+    "--label",
+    callback=_read_label,
+    metavar="K|all",
+    help="Complete object number K of a mask that has several objects, or all of them.",
+)
+@click.option(
+    "--up",
+    type=click.Choice(["z", "y"]),
+    help="The axis that points up, for a cloud in world coordinates.  [default: z]",
+)
 @click.option(
     "--camera",
     type=(float, float),
     metavar="AZIMUTH ELEVATION",
-    help="Where in world coordinates it was taken from, in degrees.  [default: a guess]",
+    help="The direction from which a scan in world coordinates was taken, in degrees.  "
+    "[default: estimated from the scan]",
 )
 @click.option(
-    "--image", type=_FILE_OR_FOLDER, help="A photo of the object, or a folder. It is drawn, and some models need it."
+    "--image",
+    type=_FILE_OR_FOLDER,
+    help="A photo of the object, or a folder with a photo for each scan. "
+    "Some models need it, and the picture shows it.",
 )
 @click.option("--model", help=f"{options.MODEL_HELP}  [default: pretrained]")
 @options.model_arguments
@@ -98,7 +131,9 @@ def _read_label(context: click.Context, parameter: click.Parameter, value: str |
 def command(
     scans: tuple[Path, ...], out: Path, kind: str | None, device: str | None, overwrite: bool, **given: Any
 ) -> None:
-    """Complete scans of objects, in their own coordinates. SCAN is a cloud, a depth image, or a folder of either.
+    """Complete your own scans of objects.
+
+    SCAN is a point cloud, a depth image, or a folder of either. Each result is in the coordinates of its scan.
 
     \b
     Examples:
@@ -127,6 +162,8 @@ def command(
             raise click.ClickException(f"--format is for a folder. The format of {out} follows from its name.")
         files.into_file(options.FILE(scans[0]), options.with_suffix(out, *SUFFIXES, MESH_SUFFIX))
     elif names_a_result or out.is_file():
-        raise click.ClickException("These scans need a folder as --out. --format chooses the kind of its files.")
+        raise click.ClickException(
+            "These scans need a folder as --out. Use --format to choose the format of its files."
+        )
     else:
         files.into_folder(scans, out, suffix)

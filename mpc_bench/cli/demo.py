@@ -8,13 +8,15 @@ from mpc_bench.cli import options
 
 @click.command("demo")
 @click.argument("folder", metavar="[DIR]", type=options.PATH, default="demo")
-@click.option("--shapes", type=click.IntRange(min=2), default=20, help="Training shapes of each seen category.")
-@click.option("--steps", type=options.POSITIVE, default=500, help="Training steps.")
+@click.option(
+    "--shapes", type=click.IntRange(min=2), default=20, help="The number of training shapes in each seen category."
+)
+@click.option("--steps", type=options.POSITIVE, default=500, help="The number of training steps.")
 @click.option("--views", default="protocol", metavar="protocol|N", help="The cameras, as for `build`.")
 @options.device
 @options.overwrite
 def command(folder: Path, **given: Any) -> None:
-    """Run the whole path on procedural shapes, in a few minutes on a CPU.
+    """Try the whole pipeline on generated shapes, in a few minutes on a CPU.
 
     It makes meshes, builds a dataset, trains the small frustum network, scores it on zeroshot beside the baselines, and
     writes a picture and a report, all under DIR (default: demo). It downloads nothing.

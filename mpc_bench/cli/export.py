@@ -10,7 +10,7 @@ from mpc_bench.cli import options
 @click.option("--out", type=options.PATH, required=True, help="A new or empty folder.")
 @options.workers
 def command(data: Path, out: Path, workers: int | None) -> None:
-    """Write a dataset in the authors' layout, with list files.
+    """Export a dataset in the file layout of the ModelNet-MPC authors, with their list files.
 
     \b
     Example:

@@ -1,4 +1,4 @@
-"""Failures that are no fault of the program, each as a line that gives its cause and cure."""
+"""Short messages for failures that are not bugs, such as a full disk. Each says what happened and what to do."""
 
 import errno
 import sys
@@ -8,7 +8,7 @@ from mpc_bench.errors import Stopped, UserError
 
 _DISK_FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 _SMALLER_BATCHES = {
-    "train": "Cut each batch into parts, with --set accumulate=2 or more. The run resumes where it was.",
+    "train": "Use gradient accumulation, with --set accumulate=2 or more. The run resumes from its last checkpoint.",
     "evaluate": "Lower --batch-size.",
     "predict": "Lower --batch-size.",
 }
@@ -20,14 +20,16 @@ def explain(error: BaseException, command: str | None) -> str | None:
         return str(error)
     if isinstance(error, EOFError):  # which click would take for Ctrl-D
         place = traceback.extract_tb(error.__traceback__)[-1]
-        return f"{error!r} in {place.filename}, line {place.lineno}. Is a file that it reads empty or cut short?"
+        return f"{error!r} in {place.filename}, line {place.lineno}. A file that it reads may be empty or truncated."
     memory = _memory_that_ran_out(error)
     if memory:
-        return f"Out of {memory}. {_SMALLER_BATCHES.get(command or '', 'Free some, or work on less at once.')}"
+        return (
+            f"Out of {memory}. {_SMALLER_BATCHES.get(command or '', 'Free some memory, or process less data at once.')}"
+        )
     if isinstance(error, OSError) and error.errno in _DISK_FULL:
-        return f"{error.filename or 'Cannot write'}: {error.strerror}. Make room, then run the same command again."
+        return f"{error.filename or 'Cannot write'}: {error.strerror}. Free disk space, then repeat the command."
     if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}. Check the path and its rights."
+        return f"{error.filename}: {error.strerror}. Check the path and its permissions."
     return None
 
 

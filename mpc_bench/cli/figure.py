@@ -16,32 +16,38 @@ from mpc_bench.cli import options
     "names",
     multiple=True,
     metavar="OBJECT[/VIEW]",
-    help="A row.  [default: one of each of --rows categories]",
+    help="A sample to show. Repeat it for each row.  [default: --rows samples, from as many categories as possible]",
 )
-@click.option("--rows", type=options.POSITIVE, default=defaults.FIGURE_ROWS, help="How many, without --sample.")
-@click.option("--label", "labels", multiple=True, help="A heading for each model, in order.")
+@click.option(
+    "--rows", type=options.POSITIVE, default=defaults.FIGURE_ROWS, help="The number of rows, if there is no --sample."
+)
+@click.option("--label", "labels", multiple=True, help="A column's heading. Give it once for each model, in order.")
 @click.option(
     "--camera",
     "cameras",
     type=(float, float),
     multiple=True,
     metavar="AZIMUTH ELEVATION",
-    help="In degrees. Once for all rows, or once for each.  [default: {:g} {:g}]".format(*defaults.FIGURE_CAMERA),
+    help="The viewing direction in degrees, once for all rows or once for each.  [default: {:g} {:g}]".format(
+        *defaults.FIGURE_CAMERA
+    ),
 )
 @click.option(
     "--inset",
     "insets",
     multiple=True,
     metavar="auto|none|X,Y[,ZOOM]",
-    help="Magnify a part: where the error is worst, or at these shares of the panel from its top left. "
-    "Once for all rows, or once for each.",
+    help="Add a magnified inset. auto puts it where the error is largest. X and Y are fractions of the panel, measured "
+    "from its top left corner. Give it once for all rows, or once for each.",
 )
-@click.option("--color-by-error", "by_error", is_flag=True, help="By each point's distance to the ground truth.")
+@click.option(
+    "--color-by-error", "by_error", is_flag=True, help="Colour each point by its distance to the ground truth."
+)
 @click.option(
     "--max-error",
     "most_error",
     type=click.FloatRange(min=0, min_open=True, max=1e9),
-    help="Where that scale ends.  [default: about the 99th percentile]",
+    help="The distance at the top of that colour scale.  [default: about the 99th percentile]",
 )
 @click.option("--out", type=options.PATH, default="figure.pdf", help="A PDF or PNG file.")
 @click.option("--ply", type=options.PATH, help="Also write every cloud to this folder.")
@@ -50,7 +56,7 @@ from mpc_bench.cli import options
 @options.overwrite
 @options.accept_code_change
 def command(out: Path, ply: Path | None, device: str | None, overwrite: bool, **given: Any) -> None:
-    """Draw the papers' qualitative figure: samples in rows, models in columns.
+    """Draw a qualitative comparison, with samples in rows and models in columns.
 
     Each of MODELS is anything that `evaluate --model` takes, or a file of predictions.
 

@@ -10,7 +10,7 @@ from mpc_bench.cli import options
 @click.argument("source", type=click.Path(path_type=Path, exists=True))
 @options.making_a_dataset
 def command(source: Path, out: Path, **given: Any) -> None:
-    """Import the authors' ModelNet-MPC, or an export, from its zip or folder.
+    """Import the authors' release of ModelNet-MPC, or an export, from a zip file or a folder.
 
     \b
     Example:

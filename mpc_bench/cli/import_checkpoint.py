@@ -9,17 +9,31 @@ from mpc_bench.cli import options
 
 @click.command("import-checkpoint")
 @click.argument("file", type=click.Path(path_type=Path, exists=True))
-@click.option("--model", required=True, help="pointr, adapointr, snowflakenet, seedformer, grnet, xmfnet or egiinet.")
-@click.option("--trained-on", required=True, help="pcn, shapenet55, shapenet34 or vipc.")
+@click.option(
+    "--model", required=True, help="The network: pointr, adapointr, snowflakenet, seedformer, grnet, xmfnet or egiinet."
+)
+@click.option(
+    "--trained-on",
+    required=True,
+    help="The dataset that the authors trained it on: pcn, shapenet55, shapenet34 or vipc.",
+)
 @click.option("--out", type=options.PATH, required=True, help="The run's folder.")
-@click.option("--category", help="For one vipc file whose name does not say it.")
-@click.option("--name", help="What tables call it, to tell two files of one network apart.")
-@click.option("--padding", help="Such as zeros or repeat.  [default: that of the authors' test loader]")
-@options.overwrite
+@click.option(
+    "--category",
+    help="The category of a single vipc checkpoint, if its file name does not say it. "
+    "Use all for a model that trained on every category.",
+)
+@click.option("--name", help="Its name in tables. Use it to tell two checkpoints of one network apart.")
+@click.option(
+    "--padding",
+    help="How a partial cloud is padded to the network's input size, such as zeros or repeat.  "
+    "[default: as in the authors' test loader]",
+)
+@options.overwrite_run
 def command(file: Path, model: str, trained_on: str, **given: Any) -> None:
-    """Make a run from the weights that a network's authors released. No code in FILE is run.
+    """Convert a checkpoint that a network's authors released into a run.
 
-    For ShapeNet-ViPC, FILE may be a folder with a checkpoint for each category.
+    No code in FILE is executed. For ShapeNet-ViPC, FILE may be a folder with a checkpoint for each category.
 
     \b
     Example:

@@ -8,9 +8,9 @@ from mpc_bench.cli import options
 
 @click.command("inspect")
 @options.data_argument
-@click.option("--all", "everything", is_flag=True, help="List every finding, not the first ten of each kind.")
+@click.option("--all", "everything", is_flag=True, help="List every finding, and not only the first ten of each kind.")
 def command(data: Path, everything: bool) -> None:
-    """Print a dataset's statistics, oddities and leaks.
+    """Print a dataset's statistics, unusual objects and train/test leaks.
 
     \b
     Example:

@@ -13,13 +13,13 @@ repository_option = click.option(
     metavar="URL",
     envvar="MPC_BENCH_REPOSITORY",
     show_envvar=True,
-    help="The web address of the repository that takes entries.",
+    help="The web address of the repository that accepts leaderboard entries.",
 )
 
 
 @click.group("leaderboard")
 def command() -> None:
-    """Check entries, verify one, or build the page.
+    """Check or verify leaderboard entries, or build the leaderboard's page.
 
     \b
     Example:
@@ -39,7 +39,7 @@ def _checked(folders: list[Path]) -> "Leaderboard":
 @command.command()
 @options.leaderboard
 def check(folder: Path | None) -> None:
-    """Reject entries that are malformed, partial or inconsistent.
+    """Check that no entry is malformed, incomplete or inconsistent.
 
     \b
     Example:
@@ -54,14 +54,18 @@ def check(folder: Path | None) -> None:
     verified = places & leaderboard.verified.keys()
     for place in sorted(places - verified):
         if (folder / "verified" / place).exists():
-            click.echo(f"{place} has changed since it was verified, so its record is void.")
+            click.echo(f"{place} has changed since it was verified, so it no longer counts as verified.")
     click.echo(f"Entries: {len(places):,} sound, of which {len(verified):,} verified.")
 
 
 @command.command()
 @click.argument("entry", type=options.FILE)
 @click.option(
-    "--file", "files", type=options.FILE, multiple=True, help="The entry's predictions or weights, as downloaded."
+    "--file",
+    "files",
+    type=options.FILE,
+    multiple=True,
+    help="The entry's predictions or weights, which you have downloaded.",
 )
 @options.data
 @options.network
@@ -69,7 +73,7 @@ def check(folder: Path | None) -> None:
 @options.device
 @options.leaderboard
 def verify(entry: Path, files: list[Path], data: Path, folder: Path | None, **given: Any) -> None:
-    """Score an entry again from its files, and record that it holds.
+    """Score an entry again from its files, and mark it as verified if the scores agree.
 
     \b
     Example:

@@ -9,16 +9,23 @@ from mpc_bench.cli import options
 
 @click.command("models")
 @click.argument("names", nargs=-1)
-@click.option("--preset", help="Only this one.  [default: paper and small]")
-@click.option("--task", type=options.TASK, default=defaults.TASK, help="On which a few networks' sizes depend.")
+@click.option("--preset", help="Show only this preset.  [default: paper and small]")
+@click.option(
+    "--task",
+    type=options.TASK,
+    default=defaults.TASK,
+    help="The task to give the sizes for. A few networks depend on it.",
+)
 @click.option("--latency", is_flag=True, help="Also time each network on this machine.")
-@click.option("--copy", metavar="NAME", help="Write this network's source to --out, ready to edit and train.")
+@click.option("--copy", metavar="NAME", help="Write this network's source code to --out, ready to edit and train.")
 @options.device
 @options.writing_tables
 def command(
     names: list[str], preset: str | None, task: str, latency: bool, copy: str | None, device: str | None, **given: Any
 ) -> None:
-    """List the built-in models, or just NAMES: their papers, inputs, parameters and FLOPs.
+    """List the built-in networks with their papers, inputs, parameters and FLOPs.
+
+    Give NAMES to list only those networks.
 
     \b
     Examples:

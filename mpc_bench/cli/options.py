@@ -57,24 +57,37 @@ data = click.option(
     "--data",
     type=PATH,
     default=DEFAULT_DATA,
-    help="A built dataset, ShapeNet-ViPC, PCN, ShapeNet-55/34, KITTI, or a folder of your own pairs.",
+    help="The dataset's folder: a built dataset, ShapeNet-ViPC, PCN, ShapeNet-55/34, KITTI, or your own pairs.",
 )
 categories = click.option(
-    "--categories", multiple=True, callback=split_commas, metavar="A,B", help="Only these categories."
+    "--categories", multiple=True, callback=split_commas, metavar="A,B", help="Use only these categories."
 )
-device = click.option("--device", help="Such as cpu or cuda:1.  [default: CUDA where present, else the CPU]")
-overwrite = click.option("--overwrite", is_flag=True, help="Replace different work that is already there.")
+device = click.option(
+    "--device", help="The torch device, such as cpu or cuda:1.  [default: CUDA if available, else the CPU]"
+)
+overwrite = click.option(
+    "--overwrite",
+    is_flag=True,
+    help="Replace existing output that differs.",
+)
+overwrite_run = click.option(
+    "--overwrite", is_flag=True, help="Replace different work in --out. An old run is moved aside, never deleted."
+)
 accept_code_change = click.option(
-    "--accept-code-change", is_flag=True, help="Go on with a run whose network's code now computes something else."
+    "--accept-code-change",
+    is_flag=True,
+    help="Use a run even though its network's code now computes something else than in training.",
 )
-workers = click.option("--workers", type=POSITIVE, help="Processes.  [default: one for each core]")
-network = click.option("--network", metavar="FILE.py:NAME", help="The code of a run that trained your own network.")
+workers = click.option("--workers", type=POSITIVE, help="The number of processes.  [default: one for each CPU core]")
+network = click.option(
+    "--network", metavar="FILE.py:NAME", help="The source code of your own network, if the run trained one."
+)
 networks = click.option(
     "--network",
     "networks",
     multiple=True,
     metavar="FILE.py:NAME",
-    help="The code of each network of your own among the runs.",
+    help="The source code of your own network, if a run trained one. Repeat it for several networks.",
 )
 model_arguments = click.option(
     "--model-arg",
@@ -82,10 +95,13 @@ model_arguments = click.option(
     multiple=True,
     callback=_read_assignments,
     metavar="KEY=VALUE",
-    help="An argument for the model's class or function. For a run, it changes the trained network's setting.",
+    help="A keyword argument for the model's class or function. "
+    "For a run, it changes a setting of the trained network.",
 )
 preset = click.option(
-    "--preset", help=f"paper, small for a CPU, or one that the network has.  [default: {defaults.PRESET}]"
+    "--preset",
+    help="The network's size and training schedule: paper, small (for a CPU), or a preset that the network defines.  "
+    f"[default: {defaults.PRESET}]",
 )
 settings = click.option(
     "--set",
@@ -93,7 +109,8 @@ settings = click.option(
     multiple=True,
     callback=_read_settings,
     metavar="KEY=VALUE",
-    help="Such as steps=500 or network.width=128.",
+    help="Change a setting, such as steps=500, learning_rate=1e-3, accumulate=2 (gradient accumulation), clip=1 "
+    "(gradient clipping) or network.width=128. Repeat it for several settings.",
 )
 metrics = click.option(
     "--metric",
@@ -101,36 +118,45 @@ metrics = click.option(
     multiple=True,
     callback=split_commas,
     metavar="A,B",
-    help="Also score dcd, emd[=SAMPLES], accuracy, completeness, hausdorff, ucd, uhd, fscore-radius=R or "
+    help="More metrics to compute: dcd, emd[=SAMPLES], accuracy, completeness, hausdorff, ucd, uhd, fscore-radius=R or "
     "fscore-squared=T.",
 )
 loader_workers = click.option(
-    "--workers", type=click.IntRange(min=0), help="Loader processes.  [default: up to 8 for a GPU, else 0]"
+    "--workers",
+    type=click.IntRange(min=0),
+    help="The number of data loader processes.  [default: up to 8 with a GPU, else 0]",
 )
 batch_size = click.option(
-    "--batch-size", type=POSITIVE, default=defaults.BATCH_SIZE, help="Samples in one call of the model."
+    "--batch-size", type=POSITIVE, default=defaults.BATCH_SIZE, help="The number of samples in one call of the model."
 )
 seed = click.option(
     "--seed",
     type=click.IntRange(min=0),
     default=defaults.SEED,
-    help="For a model that draws random numbers, and for controls.",
+    help="The random seed for the model, and for any changes to its input.",
 )
-rename = click.option("--rename", "renames", multiple=True, metavar="OLD=NEW", help="What to call a row.")
-leaderboard = click.option("--leaderboard", "folder", type=PATH, help="The folder of entries.  [default: leaderboard]")
-task = click.option("--task", type=TASK, help=f"[default: the run's own task, else {defaults.TASK}]")
+rename = click.option("--rename", "renames", multiple=True, metavar="OLD=NEW", help="Give a table row a new name.")
+leaderboard = click.option(
+    "--leaderboard", "folder", type=PATH, help="The leaderboard's folder.  [default: leaderboard]"
+)
+task = click.option(
+    "--task", type=TASK, help=f"The benchmark task.  [default: the task that the run trained for, else {defaults.TASK}]"
+)
 MODEL_HELP = (
-    "A run folder or hf:owner/name; pretrained, input, mirror or retrieval; "
-    "or your function, as file.py:name or package.module:name."
+    "A run's folder, hf:owner/name, pretrained, a baseline (input, mirror or retrieval), "
+    "or your own function as file.py:name or package.module:name."
 )
 
 making_a_dataset = together(
     click.option("--out", type=PATH, default=DEFAULT_DATA, help="The dataset's folder."),
     workers,
     categories,
-    click.option("--limit", type=POSITIVE, help="Only so many objects, taken from each category in turn."),
+    click.option("--limit", type=POSITIVE, help="Use only this many objects, taken from each category in turn."),
     click.option(
-        "--split-lists", "lists", type=PATH, help="The folder of the authors' list files, to use their split."
+        "--split-lists",
+        "lists",
+        type=PATH,
+        help="The folder with the list files of the ModelNet-MPC authors, to use their train/test split.",
     ),
     overwrite,
 )
@@ -141,59 +167,73 @@ choosing_samples = together(
         "--split",
         type=click.Choice(["test", "val", "train", "trainval"]),
         default=defaults.SPLIT,
-        help="Which objects.",
+        help="The part of the dataset to use.",
     ),
     categories,
-    click.option("--limit", type=POSITIVE, help="Only so many samples, spread over the objects."),
+    click.option("--limit", type=POSITIVE, help="Use only this many samples, spread over the objects."),
 )
 running_a_model = together(
     click.option("--model", help=f"{MODEL_HELP}  [default: the newest run for this task and data, else retrieval]"),
     model_arguments,
     network,
     accept_code_change,
-    click.option("--name", help="What tables call the model."),
+    click.option("--name", help="The model's name in tables."),
     click.option(
-        "--training-seed", type=click.IntRange(min=0), help="The seed of your own training loop, so that seeds group."
+        "--training-seed",
+        type=click.IntRange(min=0),
+        help="The seed that you trained with in your own training loop. Tables average results over such seeds.",
     ),
-    click.option("--output-points", type=POSITIVE, help="If the model makes another number than the dataset asks for."),
+    click.option(
+        "--output-points",
+        type=POSITIVE,
+        help="The number of points that the model returns, if the dataset asks for another number.",
+    ),
     batch_size,
     seed,
     device,
 )
 laying_out_tables = together(
-    click.option("--paper", is_flag=True, help="Add the rows that the papers report."),
+    click.option("--paper", is_flag=True, help="Add the scores that the papers report."),
     rename,
     click.option(
         "--latex-name",
         "latex_names",
         multiple=True,
         metavar="ROW=LATEX",
-        help="A row's name in LaTeX tables, as LaTeX: such as 'PCN=PCN~\\cite{pcn}'.",
+        help="LaTeX to use as a row's name in LaTeX tables, such as 'PCN=PCN~\\cite{pcn}'.",
     ),
     click.option(
         "--columns",
         multiple=True,
         callback=split_commas,
         metavar="A,B",
-        help="Scores (such as cd, cd_l1, fs, dcd), means (mean, sample_mean, seen, unseen) and tasks to keep.  "
-        "[default: the dataset's scores, and every --metric]",
+        help="Keep only these metrics (such as cd, cd_l1, fs, dcd), means (mean, sample_mean, seen, unseen) and "
+        "tasks.  [default: the dataset's metrics, and every --metric]",
     ),
     click.option(
         "--decimals",
         multiple=True,
         callback=split_numbers,
         metavar="N[,N]",
-        help="For all scores, or each.  [default: 3]",
+        help="The number of decimals, once for all metrics or once for each.  [default: 3]",
     ),
-    click.option("--differences/--no-differences", default=True, help="Each model minus the first, with intervals."),
-    click.option("--label", default=defaults.TABLE_LABEL, help="For LaTeX. Further tables add a word to it."),
+    click.option(
+        "--differences/--no-differences",
+        default=True,
+        help="Show each model's score minus the first model's, with its confidence interval.",
+    ),
+    click.option(
+        "--label",
+        default=defaults.TABLE_LABEL,
+        help="The LaTeX label of the first table. Each further table adds a word to it.",
+    ),
 )
 writing_tables = together(
     click.option(
         "--format",
         "kind",
         type=click.Choice(["terminal", "markdown", "latex", "csv"]),
-        help="[default: by --out, else terminal]",
+        help="The format of the tables.  [default: from the suffix of --out, else terminal]",
     ),
     click.option("--out", type=PATH, help="Write to this file."),
     overwrite,
@@ -240,17 +280,17 @@ def write_tables(tables: Sequence["Table"], kind: str | None, out: Path | None, 
 
 
 def report_dataset(out: Path) -> None:
-    """Exits with status 1 if a source failed that is the user's to mend."""
+    """Exits with status 1 if a source file failed that the user can fix."""
     from mpc_bench.shards.manifest import read_manifest
 
     manifest = read_manifest(out)
     size = sum(shard.bytes for shard in manifest.shards)
     click.echo(f"{out}: {len(manifest.objects):,} objects, {size / 1e6:,.0f} MB. Fingerprint {manifest.fingerprint}")
-    mendable = len(manifest.failures) - len(manifest.left_out_ids)
-    if mendable:
+    fixable = len(manifest.failures) - len(manifest.left_out_ids)
+    if fixable:
         raise click.ClickException(
-            f"{mendable:,} could not be used, and the dataset is whole without them. "
-            "To add them, mend their files and run the same command again."
+            f"{fixable:,} could not be used, and the dataset is whole without them. "
+            "To add them, fix their files and run the same command again."
         )
 
 

@@ -10,12 +10,14 @@ from mpc_bench.cli import options
 @options.choosing_samples
 @options.running_a_model
 @click.option(
-    "--inputs-only", is_flag=True, help="Write the inputs, without the truth, for a model in another framework."
+    "--inputs-only",
+    is_flag=True,
+    help="Write only the inputs, without the ground truth, for a model in another framework.",
 )
 @click.option("--out", type=options.PATH, required=True, help="An HDF5 file.")
 @options.overwrite
 def command(inputs_only: bool, out: Path, device: str | None, overwrite: bool, **given: Any) -> None:
-    """Write a model's predictions for a test set, or that set's inputs.
+    """Run inference on a test set and save the predictions, or save the test inputs.
 
     \b
     Examples:

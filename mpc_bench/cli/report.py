@@ -10,10 +10,10 @@ from mpc_bench.cli import options
 @click.option("--out", type=options.PATH, default="report.html", help="An HTML file.")
 @options.overwrite
 def command(results: list[Path], out: Path, overwrite: bool) -> None:
-    """Write findings, scores and clouds that turn as one HTML file.
+    """Write an HTML report with findings, scores and interactive 3D point clouds.
 
-    The model of the first of RESULTS is shown in full, over all of its seeds. The others, such as its controls, stand
-    beside it.
+    The report is about the model of the first result, averaged over its seeds. The other results, such as baselines or
+    the same model with a blank image, are compared with it.
 
     \b
     Example:

@@ -15,24 +15,25 @@ from mpc_bench.cli import options
     multiple=True,
     required=True,
     callback=options.split_commas,
-    help=f"{options.MODEL_HELP} Once for each model.",
+    help=f"{options.MODEL_HELP} Repeat it for each model.",
 )
 @options.networks
 @click.option(
     "--damage",
     multiple=True,
     metavar="KIND[=A,B]",
-    help="noise, crop, camera_error, clutter or color, with the amounts to try. Once for each.  [default: all]",
+    help="A kind of corruption (noise, crop, camera_error, clutter or color), optionally with the amounts to try. "
+    "Repeat it for each kind.  [default: all]",
 )
 @options.task
 @options.data
-@click.option("--split", type=click.Choice(["test", "val"]), default=defaults.SPLIT, help="Which objects.")
+@click.option("--split", type=click.Choice(["test", "val"]), default=defaults.SPLIT, help="The objects to score.")
 @options.categories
 @click.option(
     "--limit",
     type=options.POSITIVE,
     default=defaults.ROBUSTNESS_SAMPLES,
-    help="Samples for each point of a curve, spread over the objects.",
+    help="The number of samples for each point of a curve, spread over the objects.",
 )
 @click.option("--out", type=options.PATH, default=defaults.ROBUSTNESS_FOLDER, help="The folder for tables and curves.")
 @options.rename
@@ -42,9 +43,10 @@ from mpc_bench.cli import options
 @options.overwrite
 @options.accept_code_change
 def command(out: Path, damage: list[str], renames: list[str], **given: Any) -> None:
-    """Score models under growing noise, cropping, camera error, clutter and colour.
+    """Score models under increasing corruption of their input.
 
-    Run it again to go on, or to add a model or an amount.
+    It tries noise, cropping, a wrong camera pose, a cluttered background and changed colours, and writes tables and
+    curves. Run it again to continue, or to add a model or an amount.
 
     \b
     Examples:

@@ -9,17 +9,26 @@ from mpc_bench.cli import options
 
 @click.command("share")
 @click.argument("run", type=options.PATH)
-@click.option("--out", type=options.PATH, required=True, help="The folder to upload.")
+@click.option("--out", type=options.PATH, required=True, help="The folder to write, ready for upload.")
 @click.option(
-    "--result", "results", type=options.FILE, multiple=True, help="A result of this run, for the card's scores."
+    "--result",
+    "results",
+    type=options.FILE,
+    multiple=True,
+    help="A result of this run. The model card shows its scores.",
 )
-@click.option("--repository", metavar="OWNER/NAME", help="Its name on the Hugging Face Hub, for the card's commands.")
-@click.option("--license", "licence", help="The Hub's name for the weights' licence, such as cc-by-4.0.")
+@click.option(
+    "--repository",
+    metavar="OWNER/NAME",
+    help="The name that it will have on the Hugging Face Hub, for the commands in the model card.",
+)
+@click.option("--license", "licence", help="The licence of the weights, as the Hub names it, such as cc-by-4.0.")
 @options.overwrite
 def command(run: Path, out: Path, **given: Any) -> None:
-    """Write a run's weights, record, source and model card as a folder to upload.
+    """Prepare a run for upload to the Hugging Face Hub.
 
-    Others then name it as hf:OWNER/NAME wherever a run is named.
+    It writes the best weights, the run's record, its source code and a model card to a folder. Once you have uploaded
+    that folder, others can use hf:OWNER/NAME in place of a run's folder.
 
     \b
     Example:

@@ -7,11 +7,11 @@ from mpc_bench.cli import options
 
 @click.command("show")
 @options.data_argument
-@click.option("--object", "--id", "name", help="Its id or name.  [default: the first]")
+@click.option("--object", "--id", "name", help="The object's id or name.  [default: the first object]")
 @click.option("--out", type=options.PATH, help="A PNG file.  [default: the object's name]")
 @options.overwrite
 def command(data: Path, name: str | None, out: Path | None, overwrite: bool) -> None:
-    """Draw one object's images, partials and noisy partials on a sheet.
+    """Draw one object's images, partial clouds and noisy partial clouds in one picture.
 
     \b
     Example:

@@ -9,39 +9,58 @@ from mpc_bench.cli.leaderboard import repository_option
 
 @click.command("submit")
 @options.results_argument
-@click.option("--name", required=True, help="The method's name on the board.")
-@click.option("--author", "--authors", "authors", multiple=True, required=True, help="Once for each author.")
-@click.option("--paper", metavar="URL")
-@click.option("--code", metavar="URL")
-@click.option("--project", metavar="URL")
-@click.option("--extra-data", required=True, help='"none", or what it trained on beyond the task\'s training objects.')
-@click.option("--pretraining", required=True, help='"none", or which pre-trained weights it uses.')
+@click.option("--name", required=True, help="The method's name on the leaderboard.")
 @click.option(
-    "--models", type=click.Choice(["one", "per-category"]), required=True, help="One for all categories, or not."
+    "--author",
+    "--authors",
+    "authors",
+    multiple=True,
+    required=True,
+    help="An author's name. Repeat it for each author.",
+)
+@click.option("--paper", metavar="URL", help="The address of the paper.")
+@click.option("--code", metavar="URL", help="The address of the source code.")
+@click.option("--project", metavar="URL", help="The address of the project's page.")
+@click.option(
+    "--extra-data",
+    required=True,
+    help='The data that the model trained on besides the training objects of the task, or "none".',
+)
+@click.option("--pretraining", required=True, help='The pre-trained weights that the model uses, or "none".')
+@click.option(
+    "--models",
+    type=click.Choice(["one", "per-category"]),
+    required=True,
+    help="Whether one model handles all categories, or each category has its own.",
 )
 @click.option(
     "--artifact",
     multiple=True,
     metavar="URL",
-    help='Where the predictions or weights are: an address, hf:owner/name or "not hosted". Once for each result.',
+    help='Where others can download the predictions or weights: a URL, hf:owner/name or "not hosted". '
+    "Give it once for each result.",
 )
 @click.option(
-    "--artifact-file", type=options.FILE, multiple=True, help="That file, unless the result was scored from it."
+    "--artifact-file",
+    type=options.FILE,
+    multiple=True,
+    help="Your local copy of that file. "
+    "It is not needed if the result was scored from a run or from a file of predictions.",
 )
-@click.option("--reimplementation", is_flag=True, help="You are not the method's authors.")
-@click.option("--gflops", type=float, help="For one sample, if the result does not have them.")
+@click.option("--reimplementation", is_flag=True, help="Set this if you are not the method's authors.")
+@click.option("--gflops", type=float, help="The GFLOPs for one sample, if the result does not have them.")
 @click.option(
     "--inputs",
     multiple=True,
     callback=options.split_commas,
     metavar="A,B",
-    help="Which of partial, image and camera it reads, if the result does not say.",
+    help="Which of partial, image and camera the model uses, if the result does not say.",
 )
 @options.leaderboard
 @repository_option
 @options.overwrite
 def command(results: list[Path], folder: Path | None, repository: str | None, **given: Any) -> None:
-    """Write a leaderboard entry from a result, or from several seeds.
+    """Write a leaderboard entry from a result, or from the results of several seeds.
 
     \b
     Example:

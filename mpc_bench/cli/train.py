@@ -10,35 +10,44 @@ from mpc_bench.cli import options
 
 @click.command("train")
 @click.option(
-    "--model", help=f"One that `mpc-bench models` lists, or your own as file.py:name.  [default: {defaults.MODEL}]"
+    "--model",
+    help=f"A network that `mpc-bench models` lists, or your own as file.py:name.  [default: {defaults.MODEL}]",
 )
-@click.option("--task", type=options.TASK, help=f"[default: {defaults.TASK}]")
+@click.option("--task", type=options.TASK, help=f"The task to train for.  [default: {defaults.TASK}]")
 @options.data
 @options.preset
 @click.option("--out", type=options.PATH, help="The run's folder.  [default: under runs/]")
 @click.option(
-    "--config", metavar="FILE|NAME", help="A TOML file of settings, or an ablation such as duinnet/G. Options win."
+    "--config",
+    metavar="FILE|NAME",
+    help="A TOML file of settings, or an ablation such as duinnet/G. Options override it.",
 )
-@click.option("--init", type=options.PATH, metavar="RUN", help="Fine-tune: start from that run, or from pretrained.")
+@click.option(
+    "--init", type=options.PATH, metavar="RUN", help="Fine-tune from the weights of this run, or of pretrained."
+)
 @options.settings
 @options.model_arguments
 @options.categories
-@click.option("--seed", type=int, help=f"[default: {defaults.SEED}]")
+@click.option("--seed", type=int, help=f"The random seed.  [default: {defaults.SEED}]")
 @click.option(
-    "--max-steps", type=options.POSITIVE, help="Stop there, on the unchanged schedule. Raise it later to go on."
+    "--max-steps",
+    type=options.POSITIVE,
+    help="Stop at this step, without changing the learning rate schedule. Raise it later to continue.",
 )
 @options.loader_workers
 @click.option(
     "--checkpoint-minutes",
     type=click.FloatRange(min=0),
     default=defaults.CHECKPOINT_MINUTES,
-    help="Between checkpoints within an epoch.",
+    help="The minutes between checkpoints. One is also saved at each validation.",
 )
 @options.device
-@options.overwrite
+@options.overwrite_run
 @options.accept_code_change
 def command(data: Path, out: Path | None, init: Path | None, device: str | None, **given: Any) -> None:
-    """Train a network, or resume its run.
+    """Train a network, or resume its training.
+
+    Run the same command again to resume from the last checkpoint. For multi-GPU training, start it with torchrun.
 
     \b
     Examples:

@@ -8,7 +8,7 @@ from mpc_bench.cli import options
 @click.command("verify")
 @options.data_argument
 def command(data: Path) -> None:
-    """Check that no shard is missing, cut short or altered.
+    """Check that no file of a built dataset is missing, truncated or changed.
 
     \b
     Example:
@@ -18,6 +18,6 @@ def command(data: Path) -> None:
 
     if problems := verify(data):
         raise click.ClickException(
-            "\n".join([*problems, "Run the same `mpc-bench build` or `import` again to restore shards."])
+            "\n".join([*problems, "Run the same `mpc-bench build` or `import` again to restore these files."])
         )
     click.echo(f"{data} is whole.")

@@ -1,4 +1,4 @@
-"""May this model be scored on these samples? All of it is asked before the long work, and fills in what it is."""
+"""The checks that a model may be scored on these samples. They run before scoring, and also identify the model."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -54,9 +54,8 @@ def admit(predictor: Predictor, choices: Sequence[Choice]) -> Admission:
     """Raises UserError if a score of the predictor's model would be wrong or unfair."""
     model, samples = predictor.model, predictor.samples
     if model.info.builtin:  # a baseline with no network
-        return Admission(
-            model.info.model_copy(update={"inputs": _inputs_of(model, samples)}), _fitted(predictor, model.info)
-        )
+        info = model.info.model_copy(update={"inputs": _inputs_of(model, samples)})
+        return Admission(info, _fitted(predictor, info))
     describe = partial(identify, model, samples, predictor.world.device, predictor.batch_size)
     info, modules = describe(), model.outside_modules
     predictor = _fitted(predictor, info)
@@ -106,7 +105,7 @@ def with_flops(info: ModelInfo, predictor: Predictor) -> ModelInfo:
     if info.parameters is None:
         return info
     samples, device = predictor.samples, predictor.world.device
-    with suppress(Exception), seeded(0, device):  # torch's counter fails on some code, which must not cost the score
+    with suppress(Exception), seeded(0, device):  # torch's counter fails on some code, and scoring must go on
         cost = count_cost(predictor.model, read_batch(samples, samples.interleaved(1), device).batch)
         return info.model_copy(update={"flops": cost.flops})
     return info
@@ -116,12 +115,13 @@ def require_inputs(name: str, needs: Needs, dataset: Dataset, to_train: bool = F
     if needs.cannot_lack_image and not dataset.format.images.channels:
         raise MissingInputError(
             f"{name} needs an image, and this dataset has none.\n"
-            "Use a model whose `forward` takes only `partial`, or has `image=None`. `mpc-bench models` lists ours."
+            "Use a model whose `forward` takes only `partial`, or has `image=None`. "
+            "`mpc-bench models` lists the inputs of the built-in networks."
         )
     if dataset.no_camera and (needs.camera or (to_train and needs.camera_in_loss)):
         raise MissingInputError(
             f"{name} needs each sample's camera, and this dataset's is unknown: {dataset.no_camera}.\n"
-            "Use a built dataset, or a model that does not name `camera`."
+            "Use a built dataset, or a model that has no `camera` parameter."
         )
 
 
@@ -143,7 +143,7 @@ def _of_a_run(model: Model, run: StoredRun, inner_runs: Sequence[StoredRun], sam
 
 
 def _of_a_callable(model: Model, runs: Sequence[StoredRun], samples: Samples, device: torch.device) -> ModelInfo:
-    """What is known of the runs within it holds of it. The rest tells it from what is no seed of it."""
+    """It inherits the facts of the runs inside it. Its design tells its other seeds from other models."""
     info, dataset = model.info, samples.dataset
     for run in runs:
         _require_like_data(run, model, dataset)
@@ -181,20 +181,23 @@ def _require_like_data(run: StoredRun, model: Model, dataset: Dataset) -> None:
         raise UserError(
             f"{run.folder} trained on {_FRAMES[trained.images.frame]}, and this is {_FRAMES[given.images.frame]}, with "
             "its clouds in another frame or its images on another background.\n"
-            "Train on this dataset, from nothing or with --init."
+            "Train on this dataset, from scratch or with --init."
         )
     if trained[:2] == given[:2]:
         return
-    cure = f"For scores that do not compare with others on it, give --output-points {trained.output_points}."
+    advice = (
+        f"To score it anyway, give --output-points {trained.output_points}. "
+        "Such scores cannot be compared with others on this dataset."
+    )
     if given.images.frame == "own":
-        cure = (
+        advice = (
             f"Set partial_points = {trained.partial_points} and points = {trained.output_points} in its protocol.toml."
         )
     elif trained.partial_points != given.partial_points:
-        cure = "Train on this dataset."
+        advice = "Train on this dataset."
     raise UserError(
         f"{run.folder} makes {trained.output_points:,} points from {trained.partial_points:,}, and this dataset needs "
-        f"{given.output_points:,} from {given.partial_points:,}.\n{cure}"
+        f"{given.output_points:,} from {given.partial_points:,}.\n{advice}"
     )
 
 

@@ -59,7 +59,7 @@ class Draft:
 
 @contextmanager
 def discarding_on_refusal(drafts: Path | None) -> Iterator[None]:
-    """Work by a model that turns out to be unsound must not be resumed."""
+    """Work by a model that then fails a check must not be resumed."""
     try:
         yield
     except UserError:
@@ -92,7 +92,7 @@ def run_resumably(items: Iterable[_Item], handle: Callable[[_Item], object], sav
             handle(item)
             if signalled.is_set():
                 save()
-                raise Stopped("Stopped, and saved. Run the same command again to go on.")
+                raise Stopped("Stopped, and saved. Run the same command again to continue.")
             if time.monotonic() - saved_at >= SECONDS_BETWEEN_SAVES:
                 save()
                 saved_at = time.monotonic()

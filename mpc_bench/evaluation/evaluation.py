@@ -52,7 +52,9 @@ class Evaluation:
         """With a folder for `drafts`, the scores so far outlive a stop."""
         selection = self._selection
         if self.setup.output_points and any(extra.kind == "emd" for extra in self._extras):
-            raise UserError("emd pairs the points one to one, so it needs as many as the ground truth has.")
+            raise UserError(
+                "emd pairs the points one to one, so the prediction needs as many points as the ground truth has."
+            )
         duplicates = selection.duplicates()
         keep_worst = selection.control.control == "worst-view"
         # Each pass over the plan, by the prefix of its arrays in a draft.
@@ -115,7 +117,7 @@ class ModelEvaluation(Evaluation):
         control = selection.control
         if control.tries_every_view and not model.needs.image:
             raise UserError(
-                f"{model.info.model} reads no image, so {control.control} would only choose how to turn its clouds.\n"
+                f"{model.info.model} reads no image, so {control.control} would only choose a rotation of its clouds.\n"
                 "Leave out --control, or use it on a model that reads an image."
             )
         predictor = Predictor(model, selection.samples, world, batch_size, selection.seed)

@@ -33,10 +33,10 @@ _Rows = Sequence[Choice]
 
 class _Output(NamedTuple):
     points: Tensor
-    truth: Tensor
+    ground_truth: Tensor
 
     def rows(self, which: list[int]) -> "_Output":
-        return _Output(self.points[which], self.truth[which])
+        return _Output(self.points[which], self.ground_truth[which])
 
 
 _Trial = tuple[_Output, _Output, _Output]  # two in the usual context, and one in another
@@ -60,8 +60,10 @@ class Independence:
             batches = math.ceil(min(_SAMPLES_TRIED, len(self._pool)) / self._size)
             if self._size > 1 and any(map(self._mixes_samples, range(batches))):
                 raise UserError(
-                    "The model mixes the samples of a batch: it completes a sample differently beside other samples.\n"
-                    "Each must be completed alone. Look for a mean or maximum over the batch, or use --batch-size 1."
+                    "The model mixes the samples of a batch: it completes a sample differently when the other samples "
+                    "change.\n"
+                    "Each sample must be completed independently. "
+                    "Look for a mean or maximum over the batch, or use --batch-size 1."
                 )
 
     def check_again(self) -> None:
@@ -116,24 +118,27 @@ class Independence:
         return [self._pool[(number * self._size + row) % len(self._pool)] for row in range(self._size)]
 
     def _with_others(self, number: int, kept: list[int]) -> list[Choice]:
-        """A row that is kept alone gets its own copies, for company that always has the same effect."""
+        """A row that is kept alone gets its own copies, so that its batch always affects it in the same way."""
         if len(kept) == 1:
             return [self._batch(number)[kept[0]]] * self._size
         pairs = enumerate(zip(self._batch(number), self._batch(number + 1), strict=True))
         return [own if row in kept else other for row, (own, other) in pairs]
 
     def _call(self, rows: _Rows, seed: int = 0) -> _Output:
-        batch, truth, ids, _ = read_batch(self._samples, rows, self._device)
+        batch, ground_truth, ids, _ = read_batch(self._samples, rows, self._device)
         with seeded(seed, self._device):
-            points = check_prediction(self._model.complete(batch, ids), rows, truth, self._samples.format.output_points)
+            points = check_prediction(
+                self._model.complete(batch, ids), rows, ground_truth, self._samples.format.output_points
+            )
             self._draws.add(next_draws(self._device))
-        return _Output(points, truth)
+        return _Output(points, ground_truth)
 
 
 def _state_error() -> UserError:
     return UserError(
         "The model keeps state between calls: it completes a sample differently after other samples.\n"
-        "Each must be completed alone. Clear any memory, cache or running statistic at the start of a call."
+        "Each sample must be completed independently. "
+        "Clear any memory, cache or running statistic at the start of a call."
     )
 
 
@@ -143,7 +148,7 @@ def _distance(a: _Output, b: _Output) -> float:
 
 def _change(a: _Output, b: _Output) -> float:
     """The largest in any sample's score, as a share of it."""
-    one, other = chamfer(a.points, a.truth), chamfer(b.points, b.truth)
+    one, other = chamfer(a.points, a.ground_truth), chamfer(b.points, b.ground_truth)
     return float(((one - other).abs() / (one + other + 1e-12) * 2).max())
 
 

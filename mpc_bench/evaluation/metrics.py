@@ -25,10 +25,10 @@ class Scorer:
         self.rules, self.extras = samples.dataset.info, extras
 
     def __call__(
-        self, prediction: Tensor, truth: Tensor, choices: Sequence[Choice], positions: Sequence[int]
+        self, prediction: Tensor, ground_truth: Tensor, choices: Sequence[Choice], positions: Sequence[int]
     ) -> np.ndarray:
         """As `score_clouds`, with the scores that need more than the two clouds."""
-        scores = score_clouds(prediction, truth, self.rules, self.extras, positions)
+        scores = score_clouds(prediction, ground_truth, self.rules, self.extras, positions)
         of_the_input = {extra.name: column for column, extra in enumerate(self.extras) if extra.is_from_the_input}
         for row, choice in enumerate(choices):
             if level := self._dataset.level(choice):
@@ -57,18 +57,18 @@ class Scorer:
 
 def score_clouds(
     prediction: Tensor,
-    truth: Tensor,
+    ground_truth: Tensor,
     rules: ScoringRules,
     extras: Sequence[ExtraMetric] = (),
     positions: Sequence[int] = (),
 ) -> np.ndarray:
     """(B, METRICS + extras) float64, with NaN for what the rules do not ask for, and outside an extra's subset."""
-    squared = exact_squared_distances(prediction, truth)
+    squared = exact_squared_distances(prediction, ground_truth)
     found = _distances(squared) | {"fscore": fscore_of(squared, rules.fscore_threshold)}
     if rules.ignored_points != "none":  # but not in the F-score
-        has_zeros = _is_ignored(prediction, rules).any(dim=1) | _is_ignored(truth, rules).any(dim=1)
+        has_zeros = _is_ignored(prediction, rules).any(dim=1) | _is_ignored(ground_truth, rules).any(dim=1)
         for row in has_zeros.nonzero().flatten().tolist():
-            clouds = counted_points(prediction[row], rules), counted_points(truth[row], rules)
+            clouds = counted_points(prediction[row], rules), counted_points(ground_truth[row], rules)
             for name, value in _distances(exact_squared_distances(*clouds)).items():
                 found[name][row] = value
 
@@ -79,13 +79,13 @@ def score_clouds(
         if extra.threshold:
             columns.append(fscore_of(squared, extra.threshold))
         elif extra.kind == "emd":
-            scored = [row for row in range(len(truth)) if not extra.first or positions[row] < extra.first]
-            a, b = (side[scored].detach().cpu().double() for side in (prediction, truth))
+            scored = [row for row in range(len(ground_truth)) if not extra.first or positions[row] < extra.first]
+            a, b = (side[scored].detach().cpu().double() for side in (prediction, ground_truth))
             column = blank.clone()
             column[scored] = emd(a, b, EMD_TOLERANCE).to(column)
             columns.append(column)
         elif extra.name == "dcd":
-            rows = [side.to(forward.device) for side in ops.nearest(prediction, truth)]
+            rows = [side.to(forward.device) for side in ops.nearest(prediction, ground_truth)]
             there = _density_aware(forward, rows[0], backward.shape[1])
             columns.append((there + _density_aware(backward, rows[1], forward.shape[1])) / 2)
         else:
@@ -94,7 +94,7 @@ def score_clouds(
 
 
 def _distances(squared: Squared) -> dict[str, Tensor]:
-    """Fidelity is for a `truth` that holds the input's points."""
+    """Fidelity is for a `ground_truth` that holds the input's points."""
     forward, backward = squared
     return {
         "cd_l2": forward.mean(dim=-1) + backward.mean(dim=-1),
@@ -118,7 +118,7 @@ def _is_ignored(clouds: Tensor, rules: ScoringRules) -> Tensor:
 
 
 def exact_emd(a: Tensor, b: Tensor) -> float:
-    """By SciPy, for tests and benchmarks to hold the auctions to."""
+    """The reference implementation, by SciPy, that tests and benchmarks compare the auction algorithm with."""
     from scipy.optimize import linear_sum_assignment
     from scipy.spatial.distance import cdist
 

@@ -27,7 +27,7 @@ _ROWS = "rows.h5"
 
 
 def write_inputs(drafts: Path, selection: Selection) -> Path:
-    """Partials, images and cameras, without the truth. Returns the finished file, within `drafts`."""
+    """Partials, images and cameras, without the ground truth. Returns the finished file, within `drafts`."""
     samples, choices = selection.samples, selection.choices
     keys = _keys(samples, choices)
     draft = Draft(drafts, ["inputs", keys, selection.dataset.info.fingerprint], World(torch.device("cpu")))
@@ -95,7 +95,7 @@ def stated_task(file: Predictions, dataset: Dataset) -> str | None:
 
 
 class PredictionReader:
-    """Stands where a Predictor would, and gives what is in a file."""
+    """Has the interface of a Predictor, but reads the predictions from a file."""
 
     def __init__(self, file: Predictions, samples: Samples, world: World) -> None:
         self._file, self._samples, self.world, self.path = file, samples, world, file.path
@@ -112,8 +112,8 @@ class PredictionReader:
             )
         shape, points = self._file.shape[1:], self.info.output_points or self._samples.format.output_points
         if shape != (points, 3):
-            cure = " For scores that do not compare, give --output-points." if shape[1:] == (3,) else ""
-            raise UserError(f"The prediction for {choices[0]} in {self.path} is {shape}, not ({points}, 3).{cure}")
+            advice = " To score it anyway, give --output-points." if shape[1:] == (3,) else ""
+            raise UserError(f"The prediction for {choices[0]} in {self.path} is {shape}, not ({points}, 3).{advice}")
         order = sorted(range(len(choices)), key=lambda position: self._rows[choices[position]])
         blocks = [order[start : start + _BLOCK] for start in range(0, len(order), _BLOCK)]
         own = blocks[self.world.rank :: self.world.size]
@@ -129,9 +129,9 @@ class PredictionReader:
 
     def _read(self, part: Part) -> Completed:
         clouds = [self._samples.geometry(choice).complete for choice in part.choices]
-        truth = torch.from_numpy(np.stack(clouds)).to(self.world.device)
+        ground_truth = torch.from_numpy(np.stack(clouds)).to(self.world.device)
         points = self._file.rows([self._rows[choice] for choice in part.choices])
-        return Completed(part, check_prediction(points, part.choices, truth, None), truth)
+        return Completed(part, check_prediction(points, part.choices, ground_truth, None), ground_truth)
 
     def _match_rows(self) -> dict[Choice, int]:
         """The file's row for each sample that it has. A row is named by its key, or as `<id>/<view>`."""

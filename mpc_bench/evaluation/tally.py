@@ -19,9 +19,7 @@ class Scored(NamedTuple):
     choices: list[Choice]  # each with the image that it was scored with
     values: np.ndarray  # (samples, METRICS + extras) float64
     seconds_per_sample: float  # spent in the model
-    examples: dict[
-        str, tuple[int, np.ndarray]
-    ]  # the position and prediction of the best, a median, the worst and the first
+    examples: dict[str, tuple[int, np.ndarray]]  # the position and prediction of the best, median, worst and first
 
 
 class Tally:

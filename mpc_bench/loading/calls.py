@@ -49,8 +49,8 @@ class Call:
         self._problem = None
         if lacks_one or len(usual) - len(waiting) < least:
             self._problem = (
-                f"The model is called with ({', '.join(usual)}), or with whichever it names of those and of "
-                f"{', '.join(extras)}. It takes {inspect.Signature(parameters)}."
+                f"The model is called with ({', '.join(usual)}), or by name with any of those and of "
+                f"{', '.join(extras)}. But its signature is {inspect.Signature(parameters)}."
             )
 
     def gets(self, name: str) -> bool:

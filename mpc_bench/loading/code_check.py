@@ -23,12 +23,12 @@ class CodeChangedError(UserError):
         self.files = tuple(files)
         kept = f", which {folder / SOURCE} holds" if (folder / SOURCE).is_dir() else ""
         cause = f"The network's code has changed in {some_of(files)} since {folder} trained, and {effect}."
-        cure = f"Go back to the code that trained{kept}"
+        advice = f"Go back to the code that it trained with{kept}"
         if not files:
             state = f" The weights file does not hold {some_of(unsaved)}." if unsaved else ""
             cause = f"The network's code, arguments or state have changed since {folder} trained: it {effect}.{state}"
-            cure = "Make it just as it was made then"
-        super().__init__(f"{cause}\n{cure}, or pass --accept-code-change.")
+            advice = "Construct it exactly as it was constructed for training"
+        super().__init__(f"{cause}\n{advice}, or pass --accept-code-change.")
 
 
 def refuse_other_code(weights: Path, run: Run, model: Model, source: Source) -> None:

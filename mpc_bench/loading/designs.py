@@ -1,4 +1,4 @@
-"""What a model does with weights that follow from their names. That tells another seed from another model."""
+"""A model's output and loss with fixed pseudo-random weights. Seeds of one model agree in them, and others do not."""
 
 import math
 import platform
@@ -114,10 +114,10 @@ def _fixed_values(name: str, like: Tensor) -> Tensor:
 
 def _distances_of_the_output(model: Model, labelled: Labelled) -> list[float]:
     """From the first sample's ground truth, and from that moved along each axis."""
-    batch, truth = labelled.batch.rows([0]), labelled.complete[:1]
-    with evaluating(model, truth.device), seeded(_SEED, truth.device):
-        output = check_prediction(model(batch), ["a trial sample"], truth, None)
-    return [float(chamfer_l1(output, truth + offset)) for offset in torch.eye(4, 3, device=truth.device)]
+    batch, ground_truth = labelled.batch.rows([0]), labelled.complete[:1]
+    with evaluating(model, ground_truth.device), seeded(_SEED, ground_truth.device):
+        output = check_prediction(model(batch), ["a trial sample"], ground_truth, None)
+    return [float(chamfer_l1(output, ground_truth + offset)) for offset in torch.eye(4, 3, device=ground_truth.device)]
 
 
 def _loss_terms(model: Model, labelled: Labelled, progress: float) -> list[float]:

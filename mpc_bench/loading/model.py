@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     from mpc_bench.loading.stored_runs import StoredRun
 
 _OF_THE_INPUT = "camera", "is_scan", "is_centred", "depth_image"
-OTHER_COUNT = "For scores that do not compare, give --output-points, or in training --set output_points."
+OTHER_COUNT = (
+    "To allow another number, give --output-points, or --set output_points in training. "
+    "Such scores cannot be compared with the usual ones."
+)
 
 
 class Needs(NamedTuple):
@@ -112,7 +115,9 @@ class Model(nn.Module):
         terms = found if isinstance(found, dict) else {"total": found}
         all_tensors = len(terms) > 0 and all(isinstance(term, Tensor) for term in terms.values())
         if not all_tensors or ("total" in terms and len(terms) > 1):
-            raise UserError("`loss` must return a tensor, or a dict of tensors. They are summed, so omit their total.")
+            raise UserError(
+                "`loss` must return a tensor, or a dict of tensors. The terms are summed for you, so omit their total."
+            )
         return {name: term.mean() for name, term in terms.items()}
 
     def _values(self, batch: Batch) -> dict[str, Any]:
@@ -163,8 +168,12 @@ def check_prediction(output: Any, names: Sequence[object], like: Tensor, count: 
     are_clouds = output.ndim == 3 and output.shape[::2] == like.shape[::2] and output.shape[1] > 0
     if not are_clouds or count not in (None, output.shape[1]):
         due = len(like), count or like.shape[1], 3
-        cure = f" A network learns that number from its keyword `points`. {OTHER_COUNT}" if are_clouds else ""
-        raise UserError(f"The prediction {where} has the shape {tuple(output.shape)}, not {due}.{cure}")
+        advice = (
+            f" A network's constructor gets the expected number of points as its keyword `points`. {OTHER_COUNT}"
+            if are_clouds
+            else ""
+        )
+        raise UserError(f"The prediction {where} has the shape {tuple(output.shape)}, not {due}.{advice}")
     points = output.detach() if isinstance(output, Tensor) else torch.from_numpy(output.copy())
     points = points.to(like.device, torch.float32, copy=True)  # the model may write to its own again
     sound = (points.abs() < 1e15).flatten(1).all(dim=1)  # anything larger overflows when squared

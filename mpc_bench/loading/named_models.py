@@ -114,7 +114,9 @@ def _open(named: NamedModel, device: torch.device, samples: Samples | None) -> M
     if kind is Kind.RUN:
         return open_named_run(named, folder_of(name), device)
     if named.arguments:
-        raise UserError(f"--model-arg goes to a run or to a file.py:name, and {name or 'a made model'} is neither.")
+        raise UserError(
+            f"--model-arg is only for a run or a file.py:name, and {name or 'a model from Python'} is neither."
+        )
     if callable(named.model):
         return _open_callable(named.model, getattr(named.model, "__name__", type(named.model).__name__))
     if kind is Kind.TRAINING_FREE:
@@ -129,7 +131,7 @@ def _open(named: NamedModel, device: torch.device, samples: Samples | None) -> M
 
 
 def _open_code(name: str, arguments: Mapping[str, Any], sample_format: SampleFormat) -> Model:
-    """A default for `points` stands, since it may be the size of weights that the function loads."""
+    """A default for `points` is not overridden, since it may be the size of weights that the function loads."""
     maker = find_maker(name)
     required = [name for name, each in inspect.signature(maker).parameters.items() if each.default is each.empty]
     told = {name: fact for name, fact in told_to(maker, sample_format).items() if name in required}

@@ -19,7 +19,7 @@ from mpc_bench.records.settings import BUDGETS, TrainSettings
 SCHEDULES: dict[str, dict[str, Any]] = {
     # The DuInNet paper trains every network on ModelNet-MPC like this.
     "paper": {"batch_size": 128, "epochs": 120, "learning_rate": 1e-4, "decay": 0.1, "decay_at": (25 / 120, 75 / 120)},
-    # Short, with a high rate that warms up and drops twice. Every published network has it, so that they compare.
+    # Short, with a high learning rate that warms up and drops twice. All published networks share it, to be comparable.
     "small": {
         "batch_size": 16,
         "steps": 2500,
@@ -32,7 +32,7 @@ SCHEDULES: dict[str, dict[str, Any]] = {
 
 
 def resolve_settings(*layers: Mapping[str, Any], maker: Maker | None = None) -> TrainSettings:
-    """Later layers win over earlier ones. `maker` is the network's class or Module, if the caller has it already."""
+    """Later layers override earlier ones. `maker` is the network's class or Module, if the caller has it already."""
     given = stack_layers(*layers)
     model, preset = str(given.get("model", defaults.MODEL)), str(given.get("preset", defaults.PRESET))
     task = check_task(given.get("task", defaults.TASK))

@@ -1,4 +1,4 @@
-"""What a network computed from its saved weights on one sample, by which an edit is told from a change of function."""
+"""A network's output on one sample, saved with its weights. It shows whether an edit changed what the code computes."""
 
 import base64
 from enum import Enum, auto

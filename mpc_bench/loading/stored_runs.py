@@ -190,7 +190,7 @@ def open_run(
         kept = f"\nThe run has a copy of its code in {folder / SOURCE}." if (folder / SOURCE).is_dir() else ""
         raise UserError(f"{error}{kept}") from None
     if arguments and isinstance(code, nn.Module):
-        raise UserError("A Module is already made, so arguments cannot reach it. Name its class, as file.py:Net.")
+        raise UserError("Arguments cannot change a Module that is already constructed. Name its class, as file.py:Net.")
 
     def load(settings: TrainSettings) -> Model:
         model = make_model(settings, record.format, copy_of(code), device)

@@ -54,7 +54,7 @@ def _leaving_no_bytecode() -> Iterator[None]:
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise UserError(f"{path} does not exist.")
-    sys.path.insert(0, str(path.resolve().parent))  # for its neighbours
+    sys.path.insert(0, str(path.resolve().parent))  # so that it can import the files next to it
     forget_outdated_imports(path.resolve().parent)
     name = _module_name(path)
     spec = importlib.util.spec_from_file_location(name, path.resolve())

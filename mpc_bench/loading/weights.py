@@ -20,10 +20,12 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, 
     write_atomically(path, safetensors.torch.save(copies, metadata))
 
 
-def load_tensors(path: Path) -> dict[str, Tensor]:
-    """Copies, so that the file is not left mapped into memory, where Windows would refuse to replace it."""
-    read_notes(path)
-    return {name: tensor.clone() for name, tensor in safetensors.torch.load_file(path).items()}
+def load_tensors(path: Path, prefix: str = "") -> dict[str, Tensor]:
+    """The tensors whose names start with `prefix`, named without it."""
+    read_notes(path)  # which refuses a damaged file, or one from a newer release
+    mapped = safetensors.torch.load_file(path)
+    # They are copied, since Windows refuses to replace a file that is still mapped into memory.
+    return {name.removeprefix(prefix): tensor.clone() for name, tensor in mapped.items() if name.startswith(prefix)}
 
 
 def load_into(module: nn.Module, weights: dict[str, Tensor], path: Path, normalise: str = "truth") -> None:

@@ -54,7 +54,7 @@ class World:
     def any(self, flag: bool) -> bool:
         return bool(self.total(np.array([float(flag)]))[0])
 
-    def leaders(self, value: float) -> float:
+    def from_rank_zero(self, value: float) -> float:
         """The first process's value."""
         return float(self.total(np.array([value if self.leads else 0.0]))[0])
 
@@ -103,7 +103,7 @@ def _usable(name: str | torch.device) -> torch.device:
         if "no kernel image" in cause or "invalid device function" in cause:
             raise _NoKernelsError(
                 f"This build of torch has no kernels for the GPU ({cause}).\n"
-                "Install one that has: see pytorch.org/get-started."
+                "Install a build that supports it: see pytorch.org/get-started."
             ) from None
         raise UserError(f"Cannot use the device {str(name)!r}: {cause}. Try --device cpu.") from None
 

@@ -65,7 +65,9 @@ class Capture:
         if self.intrinsics is not None and self.frame == "opengl":
             raise UserError("A depth image's points are in the opencv frame. Leave out --frame.")
         if (self.frame or self.intrinsics is not None) and (self.camera is not None or self.up is not None):
-            raise UserError("--up and --camera are for world coordinates. A sensor's own frame needs neither.")
+            raise UserError(
+                "--up and --camera are for world coordinates. A scan in its sensor's own frame needs neither."
+            )
 
     def read(self, given: Pixels) -> Scan:
         """The scan's one object, or the one that has the label."""

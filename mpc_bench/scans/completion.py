@@ -124,7 +124,7 @@ class Completer:
     def _camera(self, placed: Placed) -> torch.Tensor | None:
         if self.images.lens is None:
             if self.model.needs.camera:
-                raise UserError("This model needs a camera, and that of the data it trained on is unknown.")
+                raise UserError("This model needs a camera, but the camera of its training data is unknown.")
             return None
         camera = placed.camera_inside(self.images.size, self.images.lens)
         return torch.tensor(camera[None], dtype=torch.float32, device=self.device)

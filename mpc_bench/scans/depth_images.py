@@ -51,7 +51,7 @@ class DepthImage:
         pixels = self.depths > 0
         if mask is not None:
             mask, window = mask.copy(), window_about(mask)
-            mask[window] &= ~_spilt(self.depths[window], mask[window] & pixels[window], self.intrinsics.fx)
+            mask[window] &= ~_background_at_edge(self.depths[window], mask[window] & pixels[window], self.intrinsics.fx)
             pixels &= mask
         if not pixels.any():
             raise UserError(f"The depth image has no depth above 0{'' if mask is None else ' inside the mask'}.")
@@ -90,7 +90,7 @@ def _unit(given: float | None, lens: Intrinsics) -> float:
         raise UserError("The depth scale must be above 0, such as 1000 to turn millimetres into metres.")
     unit = min(scale, 1 / scale)
     if given is None:
-        say(f"By the intrinsics' depth_scale, a depth of 1 is {1000 * unit:g} mm. The result is in metres.")
+        say(f"According to depth_scale in the intrinsics, a depth of 1 is {1000 * unit:g} mm. The result is in metres.")
     return unit
 
 
@@ -111,7 +111,7 @@ def window_about(pixels: np.ndarray) -> tuple[slice, ...]:
     return tuple(slice(places[0], places[-1] + 1) if len(places) else slice(None) for places in used)
 
 
-def _spilt(depths: np.ndarray, inside: np.ndarray, focal: float) -> np.ndarray:
+def _background_at_edge(depths: np.ndarray, inside: np.ndarray, focal: float) -> np.ndarray:
     """The pixels at a mask's edge that lie far behind all that is just within it, and so show the background."""
     core = ndimage.binary_erosion(inside, iterations=_EDGE)
     if not core.any():

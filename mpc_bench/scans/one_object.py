@@ -31,9 +31,12 @@ def require_one_object(
     if fault:
         raise UserError(f"The pixels do not form one object's surface: {fault}.\n{causes}")
     if not is_masked and pixels.mean() > 0.5:
-        say("Most pixels have a depth, and all are taken for the object. If some are its background, remove them.")
+        say(
+            "Most pixels have a depth, and all of them are treated as the object. "
+            "If some are its background, remove them."
+        )
     elif _is_in_pieces(own):  # which are all that is seen of an object behind another, so they cannot be refused
-        say("The pixels lie in separate pieces, which are taken for parts of one object.")
+        say("The pixels lie in separate pieces, which are treated as parts of one object.")
 
 
 def _roughness(points: np.ndarray, pixels: np.ndarray) -> str | None:

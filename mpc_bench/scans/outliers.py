@@ -8,15 +8,15 @@ from mpc_bench.progress import say
 
 _MOST_POINTS = 20_000  # that are looked at; a network gets far fewer
 _NEIGHBOURS = 6
-_LONELY = 4.0  # times the usual distance to those neighbours
-_NEVER_LONELY = 0.03  # of the object's radius
-_MOST_LONELY = 0.03  # a larger share of the points is a part that was scanned more coarsely
+_ISOLATED = 4.0  # times the usual distance to those neighbours
+_NEVER_ISOLATED = 0.03  # of the object's radius
+_MOST_ISOLATED = 0.03  # a larger share of the points is a part that was scanned more coarsely
 _FAR_OFF = (0.02, 0.25), (0.2, 1.0)  # up to that share of the points, beyond a gap of so many radii
 _OFF_THE_COMPLETION, _MOST_REJECTED = 0.1, 0.2  # in radii, and as a share of the points
 
 
 def without_outliers(scan: np.ndarray) -> np.ndarray:
-    """A sample of the (N, 3) points, less those that are alone or in a small group far from the rest."""
+    """A sample of the (N, 3) points, without those that are isolated or in a small group far from the rest."""
     if len(scan) > _MOST_POINTS:
         scan = scan[np.sort(np.random.default_rng(0).choice(len(scan), _MOST_POINTS, replace=False))]
     offsets = scan - np.median(scan, axis=0)
@@ -25,20 +25,25 @@ def without_outliers(scan: np.ndarray) -> np.ndarray:
     if not 0 < radius < np.inf:
         return scan
     near = distances <= radius
-    kept = scan[near][_have_company(offsets[near] / radius)]
+    kept = scan[near][_have_neighbours(offsets[near] / radius)]
     if len(kept) < 0.99 * len(scan):
-        say(f"{1 - len(kept) / len(scan):.0%} of the points lie apart from the rest, and the model does not get them.")
+        say(
+            f"{1 - len(kept) / len(scan):.0%} of the points are outliers that lie apart from the rest. "
+            "The model does not get them."
+        )
     return kept
 
 
 def inliers(scan: np.ndarray, surface: np.ndarray) -> np.ndarray:
-    """All of the scan's points that are no outliers, given the sample of them that `without_outliers` kept."""
+    """All of the scan's points that are not outliers, given the sample of them that `without_outliers` kept."""
     if len(scan) <= _MOST_POINTS:
         return surface
     center = np.median(surface, axis=0)
     radius = np.linalg.norm(surface - center, axis=1).max()
     distinct = np.unique((surface - center) / radius, axis=0)
-    distances = KDTree(distinct).query((scan - center) / radius, distance_upper_bound=_lonely_from(_spacing(distinct)))
+    distances = KDTree(distinct).query(
+        (scan - center) / radius, distance_upper_bound=_outlier_spacing(_spacing(distinct))
+    )
     return scan[np.isfinite(distances[0])]
 
 
@@ -58,12 +63,12 @@ def _radius_of_the_bulk(ascending: np.ndarray) -> float:
     return float(radius)
 
 
-def _have_company(points: np.ndarray) -> np.ndarray:
-    # A point's copies are no neighbours. One number for each point tells them, and sorts far faster than three.
+def _have_neighbours(points: np.ndarray) -> np.ndarray:
+    # Duplicates do not count as neighbours. One key for each point finds them, and sorts much faster than three.
     keys = points[:, 0] + np.pi * points[:, 1] + np.e**2 * points[:, 2]
     _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
     spacing = _spacing(points[firsts])
-    return (spacing <= _lonely_from(spacing))[places]
+    return (spacing <= _outlier_spacing(spacing))[places]
 
 
 def _spacing(distinct: np.ndarray) -> np.ndarray:
@@ -74,6 +79,6 @@ def _spacing(distinct: np.ndarray) -> np.ndarray:
     return np.sqrt(x * x + y * y + z * z)
 
 
-def _lonely_from(spacing: np.ndarray) -> float:
-    usual, coarse = np.quantile(spacing, [0.5, 1 - _MOST_LONELY])
-    return max(_LONELY * usual, 1.5 * coarse, _NEVER_LONELY)
+def _outlier_spacing(spacing: np.ndarray) -> float:
+    usual, coarse = np.quantile(spacing, [0.5, 1 - _MOST_ISOLATED])
+    return max(_ISOLATED * usual, 1.5 * coarse, _NEVER_ISOLATED)

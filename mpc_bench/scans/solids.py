@@ -1,4 +1,4 @@
-"""A closed mesh around a scan and its completion: surfels, a signed distance on a grid, and marching cubes.
+"""A closed mesh around a scan and its completion: surfels, a signed distance on a voxel grid, and marching cubes.
 
 It needs no normals that point outwards, which a single sheet or a spray of points does not have.
 """
@@ -15,18 +15,18 @@ from mpc_bench.geometry.sampling import box_of, surface_points
 from mpc_bench.scans.surfaces import surfels
 
 _CELLS = 150  # along the diagonal of the bounding box
-_WIDEST_IN_HAZE = 0.7  # surfels are wider there than for points, since a mesh must close
-_LONELY = 3.0  # spacings; each point that is farther from the others would be a piece of its own
+_WIDEST_NOT_FLAT = 0.7  # surfels are wider there than for points, since a mesh must close
+_ISOLATED = 3.0  # spacings; each point that is farther from the others would be a piece of its own
 _NECK = 0.85  # a hollow is inside if every way out is narrower than this share of it
 _MOST_OPEN = 0.4  # and if no more than this share of its rim is a gap
 _SPECK = 0.005  # of the largest piece's volume
-# In cells:
+# In voxels:
 _BALL = 5.0  # the radius of a ball that is rolled over the outside. Gaps that it cannot enter are filled
 _GAP = 2.5
 _MARGIN = 8
 _BLUR_MEASURED, _BLUR_HIDDEN, _SEAM = 1.0, 2.0, (2, 6)
 _DEPTH, _MOST_SWELLING = 0.5, 2.5  # how far inside the middle of a thin part must be, and what may be added for that
-_BIAS = 0.4  # the ball rides on the peaks of the noise
+_BIAS = 0.4  # the ball touches only the peaks of the noise, which makes the object too thick
 
 
 def require_mesher() -> None:
@@ -38,7 +38,7 @@ def closed_mesh(scan: np.ndarray, made: np.ndarray) -> Mesh:
     """Watertight, with its faces counter-clockwise from outside."""
     from skimage.measure import marching_cubes
 
-    vertices, faces = surfels(scan, made, _WIDEST_IN_HAZE, _LONELY)
+    vertices, faces = surfels(scan, made, _WIDEST_NOT_FLAT, _ISOLATED)
     cell = box_of(vertices)[1] / _CELLS
     corner = vertices.min(axis=0) - _MARGIN * cell
     surface = Mesh((vertices - corner) / cell, faces)
@@ -91,7 +91,7 @@ def _enclosed(distances: np.ndarray) -> np.ndarray:
 
 
 def _smoothed(field: np.ndarray, to_scan: np.ndarray) -> np.ndarray:
-    """More so where it is a guess."""
+    """Predicted parts are smoothed more than measured ones."""
     hidden = np.interp(to_scan, _SEAM, (0, 1))
     fine, coarse = (ndimage.gaussian_filter(field, sigma) for sigma in (_BLUR_MEASURED, _BLUR_HIDDEN))
     return (1 - hidden) * fine + hidden * coarse
@@ -101,11 +101,11 @@ def _with_thin_parts(field: np.ndarray) -> np.ndarray:
     """A sheet or a leg is a valley of the field that hardly reaches zero, so lower it. A thick part's side stays."""
     swelling = (ndimage.minimum_filter(field, 3) + _DEPTH).clip(0, _MOST_SWELLING)
     lowered = field - ndimage.gaussian_filter(swelling, 1)
-    return ndimage.grey_opening(lowered, 3)  # mends the crack where a sheet meets a thick part
+    return ndimage.grey_opening(lowered, 3)  # closes the crack where a sheet meets a thick part
 
 
 def _without_specks(is_solid: np.ndarray) -> np.ndarray:
-    """And without bubbles."""
+    """Small separate pieces are removed, and enclosed holes are filled."""
     pieces = ndimage.label(ndimage.binary_fill_holes(is_solid))[0]
     volumes = np.bincount(pieces.ravel())
     volumes[0] = 0

@@ -21,8 +21,8 @@ _FLAT = 0.08  # the most variance across a plane, as a share of the lesser one a
 _NARROWEST = 0.2  # of a surfel's length
 # In spacings, which is how far a point of the model's usually is from its fourth neighbour:
 _MEASURED = 0.4  # a point this near to the scan adds nothing to it
-_LONELY = 6.0  # a point whose fourth neighbour is farther is an outlier
-_WIDEST, _WIDEST_IN_HAZE = 1.3, 0.4  # radii: to leave no gaps on a surface, and to claim little where none is clear
+_ISOLATED = 6.0  # a point whose fourth neighbour is farther is an outlier
+_WIDEST, _WIDEST_NOT_FLAT = 1.3, 0.4  # radii: to leave no gaps on a surface, and to claim little where none is clear
 _VIEWS, _DISTANCE, _FLIP_RADIUS = 20, 1.5, 200.0  # of hidden point removal, in diagonals of the bounding box
 _CANDIDATES, _FEWEST_CANDIDATES = 5, 20_000  # for each point, and in all
 _ANGLES = np.radians(np.arange(0, 360, 60))
@@ -33,7 +33,7 @@ _HEXAGON = Mesh(
 
 
 def surfels(
-    scan: np.ndarray, made: np.ndarray, widest_in_haze: float = _WIDEST_IN_HAZE, lonely: float = _LONELY
+    scan: np.ndarray, made: np.ndarray, widest_not_flat: float = _WIDEST_NOT_FLAT, isolated: float = _ISOLATED
 ) -> Mesh:
     """Loose hexagons on the scan, and on the outer side of what the model `made` where the scan has nothing."""
     center, size = box_of(scan)
@@ -43,13 +43,13 @@ def surfels(
     apart = _neighbours(made, made, 5)[0][:, -1]
     spacing = float(np.median(apart))
     is_hidden = KDTree(seen).query(made)[0] > _MEASURED * spacing
-    hidden = made[is_hidden & (apart < lonely * spacing)]
+    hidden = made[is_hidden & (apart < isolated * spacing)]
     # The scan is made as sparse as the model's points, or it would supply all the neighbours along their seam.
     sparse = _spaced(seen, _MEASURED * spacing)
     hidden = hidden[_is_outer(np.concatenate([hidden, sparse]))[: len(hidden)]]
-    parts = [_hexagons(seen, seen, spacing, widest_in_haze)]
+    parts = [_hexagons(seen, seen, spacing, widest_not_flat)]
     if len(hidden):
-        parts.append(_hexagons(hidden, np.concatenate([hidden, sparse]), spacing, widest_in_haze))
+        parts.append(_hexagons(hidden, np.concatenate([hidden, sparse]), spacing, widest_not_flat))
     vertices, faces = join(parts)
     return Mesh(vertices * size + center, faces)
 
@@ -78,7 +78,7 @@ def _is_outer(points: np.ndarray) -> np.ndarray:
     return np.any([visible_points(centred @ turn.T, _DISTANCE, _FLIP_RADIUS) for turn in even_rotations(_VIEWS)], 0)
 
 
-def _hexagons(points: np.ndarray, cloud: np.ndarray, spacing: float, widest_in_haze: float) -> Mesh:
+def _hexagons(points: np.ndarray, cloud: np.ndarray, spacing: float, widest_not_flat: float) -> Mesh:
     """Each is stretched as its neighbours in `cloud` are, so that a thin part stays thin."""
     distances, rows = _neighbours(points, cloud, _NEIGHBOURS)
     middles = cloud[rows].mean(axis=1)
@@ -88,7 +88,7 @@ def _hexagons(points: np.ndarray, cloud: np.ndarray, spacing: float, widest_in_h
     # Moving a point onto its plane takes out noise. At an edge or on a thin part it would shrink the shape.
     normals = axes[:, :, 0] * is_flat
     centers = points - normals * ((points - middles) * normals).sum(axis=1, keepdims=True)
-    widest = spacing * np.where(is_flat, _WIDEST, widest_in_haze)
+    widest = spacing * np.where(is_flat, _WIDEST, widest_not_flat)
     radii = np.minimum(distances[:, :5].max(axis=1, keepdims=True), widest)
     radii = radii * np.sqrt((variances / variances[:, 2:]).clip(_NARROWEST**2))  # (N, 3), along each axis
     vertices = centers[:, None] + (_HEXAGON.vertices * radii[:, None]) @ axes.transpose(0, 2, 1)

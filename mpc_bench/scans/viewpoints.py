@@ -50,8 +50,8 @@ def of_a_sensor(scan: np.ndarray, frame: str) -> Viewpoint:
     in_front = np.mean(scan @ forward > 0)
     if in_front < 0.99:
         other = next(name for name in SENSOR_FRAMES if name != frame)
-        cure = f"Try --frame {other}" if in_front < 0.01 else "If it is in world coordinates, give --up instead"
-        raise UserError(f"In the {frame} frame, {1 - in_front:.0%} of this scan lies behind the sensor. {cure}.")
+        advice = f"Try --frame {other}" if in_front < 0.01 else "If it is in world coordinates, give --up instead"
+        raise UserError(f"In the {frame} frame, {1 - in_front:.0%} of this scan lies behind the sensor. {advice}.")
     aimed = _aimed_at(scan, up)
     roll, elevation = _roll_and_elevation(_visible(scan @ aimed.T, _FOR_FRAMES))
     upright = rotation_at(0, elevation).T @ about_z(roll) @ aimed

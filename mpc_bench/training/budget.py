@@ -13,7 +13,7 @@ from mpc_bench.records.runs import Curves
 from mpc_bench.records.settings import TrainSettings
 from mpc_bench.runtime.world import World
 
-# Compiling takes a minute or two. On a fast GPU, a run this long gets that back.
+# Compiling takes a minute or two. On a fast GPU, a run this long saves more time than that.
 _LONG_SAMPLES, _LONG_SECONDS = 500_000, 300
 
 

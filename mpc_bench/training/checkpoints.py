@@ -1,4 +1,4 @@
-"""The two files of weights that a run keeps: its best so far, and all that it needs to resume."""
+"""A run's two checkpoints: its best weights so far, and everything that it needs to resume."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -48,20 +48,20 @@ def save_checkpoint(path: Path, trainer: "Trainer", position: Position) -> None:
 def load_latest_weights(folder: Path, network: nn.Module, settings: TrainSettings) -> Path:
     """Returns the file that they are from."""
     path = folder / (RESUME if (folder / RESUME).exists() else WEIGHTS)
-    weights = _parts(path)["network"] if path.name == RESUME else load_tensors(path)
+    weights = load_tensors(path, "network/" if path.name == RESUME else "")
     load_into(network, weights, path, settings.normalise)
     return path
 
 
 def load_checkpoint(path: Path, trainer: "Trainer") -> Position:
-    """All but the network's own weights."""
-    notes, parts = read_notes(path), _parts(path)
-    trainer.average.load(parts["average"])
+    """Everything except the network's weights, which `load_latest_weights` has loaded."""
+    notes = read_notes(path)
+    trainer.average.load(load_tensors(path, "average/"))
     # The optimiser knows weights by their order, which changes when two lines of __init__ are swapped.
     weights = _optimised_weights(trainer)
     numbers, saved_order = {name: number for number, name in enumerate(weights)}, notes.get("order", list(weights))
     optimiser = trainer.optimiser.state_dict()
-    for key, tensor in parts["optimizer"].items():
+    for key, tensor in load_tensors(path, "optimizer/").items():
         saved_number, _, kind = key.partition("/")
         name = saved_order[int(saved_number)]
         if name not in weights or (kind != "step" and tensor.shape != weights[name].shape):
@@ -79,14 +79,6 @@ def _optimised_weights(trainer: "Trainer") -> dict[str, Tensor]:
     """By name, in the optimiser's order."""
     names = {weight: name for name, weight in trainer.network.named_parameters()}
     return {names[weight]: weight for group in trainer.optimiser.param_groups for weight in group["params"]}
-
-
-def _parts(path: Path) -> dict[str, dict[str, Tensor]]:
-    parts: dict[str, dict[str, Tensor]] = {"network": {}, "average": {}, "optimizer": {}}
-    for key, tensor in load_tensors(path).items():
-        part, _, name = key.partition("/")
-        parts[part][name] = tensor
-    return parts
 
 
 def _signature(trainer: "Trainer") -> Noted:

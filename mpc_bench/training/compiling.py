@@ -26,8 +26,8 @@ def is_wanted(settings: TrainSettings, model: Model, budget: Budget, device: tor
     return device.type == "cuda" and budget.repays_compiling() and not model.needs.ids
 
 
-def compiled(loss: Loss, rehearse: Callable[[Loss], None], is_static: bool, device: torch.device) -> Loss | None:
-    """None where it cannot be had. `rehearse` runs both passes, which is when torch really compiles them."""
+def compiled(loss: Loss, dry_run: Callable[[Loss], None], is_static: bool, device: torch.device) -> Loss | None:
+    """None if compiling fails. `dry_run` runs both passes, which is when torch really compiles them."""
     torch.compiler.reset()  # or this process's earlier runs would count towards torch's limit on recompiling
     try:
         options = _ON_A_GPU if device.type == "cuda" else {}
@@ -38,11 +38,14 @@ def compiled(loss: Loss, rehearse: Callable[[Loss], None], is_static: bool, devi
             fast = config.patch(backward_pass_autocast="off")(fast)
         with warnings.catch_warnings():  # its advice, such as to round coordinates to TF32, is not for users
             warnings.filterwarnings("ignore", module="torch._inductor")
-            rehearse(fast)
+            dry_run(fast)
     except torch.cuda.OutOfMemoryError:
         raise
     except Exception as error:  # noqa: BLE001 - no compiler, no Triton, an old GPU, an odd layer: all differ
         cause = next((line for line in str(error).splitlines() if line.strip()), "")
-        say(f"Training goes on uncompiled, and more slowly ({type(error).__name__}: {cause[:160]}).")
+        say(
+            f"Training goes on uncompiled, and more slowly, because torch.compile failed ({type(error).__name__}: "
+            f"{cause[:160]})."
+        )
         return None
     return fast

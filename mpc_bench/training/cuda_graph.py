@@ -22,7 +22,10 @@ Passes = Callable[[Labelled, Tensor], dict[str, Tensor]]  # sets the gradients, 
 def is_static(settings: TrainSettings, model: Model) -> bool:
     """Whether every step launches the same kernels. Ours are tested for that, and a user vouches with `cuda_graph`."""
     if settings.cuda_graph is True and model.needs.ids:
-        raise UserError("A CUDA graph cannot read `id` or `category`, which the loss names. Leave out cuda_graph=true.")
+        raise UserError(
+            "A CUDA graph cannot read `id` or `category`, which the loss takes as an argument. "
+            "Leave out cuda_graph=true."
+        )
     return settings.cuda_graph is True or settings.model in NETWORKS
 
 
@@ -33,7 +36,7 @@ def is_wanted(settings: TrainSettings, model: Model) -> bool:
 
 
 def has_room(device: torch.device) -> bool:
-    """After a rehearsal. A graph keeps its memory, so validation needs as much again."""
+    """After a dry run. A graph keeps its memory, so validation needs as much again."""
     free, _ = torch.cuda.mem_get_info(device)
     return free > torch.cuda.memory_reserved(device)
 
@@ -76,7 +79,7 @@ class CudaGraph:
         return terms
 
     def _record(self, passes: Passes, labelled: Labelled, progress: Tensor) -> None:
-        """The kernels are noted, and not run."""
+        """The kernels are captured, and not run."""
         gc.collect()  # or an earlier run's graph might be freed in the middle, which spoils a recording
         graph, generator = torch.cuda.CUDAGraph(), torch.cuda.default_generators[torch.cuda.current_device()]
         unrecorded = generator.clone_state()
@@ -88,8 +91,8 @@ class CudaGraph:
                 torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"),
             ):
                 self._terms = passes(labelled, progress)
-        except RuntimeError as error:  # also for want of memory
-            generator.graphsafe_set_state(unrecorded)  # it would take itself to be recording still
+        except RuntimeError as error:  # also when memory runs out
+            generator.graphsafe_set_state(unrecorded)  # or it would stay in capture mode
             say(f"Training goes on without a CUDA graph, and more slowly ({' '.join(str(error).split())[:160]}).")
             return
         self.recorded, self._inputs = graph, _tensors(labelled, progress)

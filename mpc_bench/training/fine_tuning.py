@@ -70,8 +70,8 @@ class Parent:
         parent = self.ancestors[0].settings
         if model is None and names_code(parent.model):
             raise UserError(
-                f"{self.ancestors[0].folder} is of the network {parent.model!r}, and stored files never choose code to "
-                "run.\nIf you trust that code, name it with --model."
+                f"{self.ancestors[0].folder} is a run of the network {parent.model!r}, and stored files never choose "
+                "code to run.\nIf you trust that code, name it with --model."
             )
         if model in NETWORKS and parent.model in NETWORKS and model != parent.model:
             raise UserError(f"{self.ancestors[0].folder} is a run of {parent.model}, so {model} cannot start from it.")
@@ -87,7 +87,9 @@ class Parent:
         parent = self.ancestors[0]
         weights = folder_of(parent.folder) / WEIGHTS
         if not weights.is_file() or file_digest(weights) != parent.start.weights_sha256:
-            raise UserError(f"{weights} is gone or has changed, so this run cannot start anew. Choose another --out.")
+            raise UserError(
+                f"{weights} is gone or has changed, so this run cannot restart from it. Choose another --out."
+            )
         tensors = load_tensors(weights)
         if short_name(trainer.settings.model) != short_name(parent.settings.model):
             tensors = _with_new_parts(tensors, trainer, weights)
@@ -95,11 +97,14 @@ class Parent:
             # Only its values are checked: the child may well change the code, such as its loss or what it merges.
             load_into(trainer.network, tensors, weights, parent.settings.normalise)
         except MisfitError as error:
-            raise UserError(f"{error}\n--init needs the parent's sizes, and as many points.") from None
+            raise UserError(
+                f"{error}\n--init needs the parent's sizes: the same layer widths and number of points as the run that "
+                "it starts from."
+            ) from None
 
 
 def _with_new_parts(saved: dict[str, Tensor], trainer: "Trainer", path: Path) -> dict[str, Tensor]:
-    """Another class, such as a subclass, takes each part that fits as a whole. Its other parts start anew."""
+    """Another class, such as a subclass, loads each submodule that fits. Its other parts keep their initial weights."""
     own = trainer.network.state_dict()
     misfits = [name for name in own if name not in saved or saved[name].shape != own[name].shape]
     new_parts = list(dict.fromkeys(name.partition(".")[0] for name in misfits))
@@ -107,12 +112,14 @@ def _with_new_parts(saved: dict[str, Tensor], trainer: "Trainer", path: Path) ->
     if not taken:
         return saved  # to be refused, with the cause
     if new_parts:
-        trainer.world.say(f"These parts do not fit {path}, and start anew: {', '.join(new_parts)}.")
+        trainer.world.say(
+            f"These parts do not fit {path}, and start from their initial weights: {', '.join(new_parts)}."
+        )
     return own | taken
 
 
-def warn_if_spoilt(run: Run, trainer: "Trainer") -> None:
-    """A child may be meant for other data, so this refuses nothing. Scoring does."""
+def warn_about_leaks(run: Run, trainer: "Trainer") -> None:
+    """Only a warning, since the fine-tuned run may be meant for other data. Scoring refuses the leak."""
     if not run.inherited:
         return
     dataset, task = trainer.dataset, trainer.settings.task

@@ -33,7 +33,7 @@ class Log:
         self._trainer, self._position, self._callback = trainer, position, callback
         self._sums: dict[str, Tensor] = {}
         self._steps_summed = 0
-        self._next_picture = 0.0  # as a share of the budget
+        self._next_picture = 0.0  # as a fraction of the budget
         self._loss = self._validation = ""
         self._board = None
         if trainer.world.leads:
@@ -104,7 +104,7 @@ class Log:
             sample = samples.read(choice)
             strips.append(completion_strip(sample.pixels, sample.partial, prediction, sample.complete))
         self._board.add_image(
-            "image, input, completion, truth", np.concatenate(strips), position.step, dataformats="HWC"
+            "image, input, completion, ground truth", np.concatenate(strips), position.step, dataformats="HWC"
         )
 
     def close(self) -> None:

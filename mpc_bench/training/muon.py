@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 _MOMENTUM = 0.9
-_MATRIX_RATE = 5  # times the learning rate
+_MATRIX_LR_FACTOR = 5  # times the learning rate
 _NARROWEST = 16  # a layer that reads or gives a few numbers, such as coordinates, is no matrix here
 _ROUNDS, _POLYNOMIAL = 5, (3.4445, -4.775, 2.0315)
 _Shape = tuple[int, int, int]  # how many matrices a weight holds, and their rows and columns
@@ -64,7 +64,7 @@ class Muon(torch.optim.Optimizer):
         directions = [part.view(weight.shape) for part, weight in zip(parts, weights, strict=True)]
         _, outputs, inputs = shape
         torch._foreach_mul_(weights, 1 - rate * self._weight_decay)
-        torch._foreach_add_(weights, directions, alpha=-rate * _MATRIX_RATE * math.sqrt(max(1, outputs / inputs)))
+        torch._foreach_add_(weights, directions, alpha=-rate * _MATRIX_LR_FACTOR * math.sqrt(max(1, outputs / inputs)))
 
     def _update_by_adam(self, weights: list[Tensor], rate: float) -> None:
         states = [self.state[weight] for weight in weights]

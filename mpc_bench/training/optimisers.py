@@ -40,7 +40,7 @@ def _groups_by_scale(network: nn.Module, lr_scale: Mapping[str, float]) -> list[
 
 
 def learning_rate(settings: TrainSettings, progress: float) -> float:
-    """The rate once that share of the budget is spent."""
+    """The learning rate once that fraction of the training budget is spent."""
     rate = settings.learning_rate
     if settings.schedule == "steps":
         drops = sum(progress >= share - 1e-12 for share in settings.decay_at)

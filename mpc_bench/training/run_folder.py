@@ -1,4 +1,4 @@
-"""A run's folder while it trains: taking up what is there, or starting anew, and keeping the best weights."""
+"""A run's folder while it trains: resuming from its checkpoint or starting afresh, and keeping the best weights."""
 
 import copy
 import math
@@ -38,7 +38,7 @@ from mpc_bench.records.shapes import read_sketches, write_sketches
 from mpc_bench.records.tensor_files import read_notes
 from mpc_bench.training.budget import Position
 from mpc_bench.training.checkpoints import load_checkpoint, load_latest_weights, save_best, save_checkpoint
-from mpc_bench.training.fine_tuning import Parent, warn_if_spoilt
+from mpc_bench.training.fine_tuning import Parent, warn_about_leaks
 from mpc_bench.training.request import Plan
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class RunFolder:
             except UserError as error:
                 if not overwrite or isinstance(error, NewerFormatError):
                     raise
-                cause = "it is no run of mpc-bench's"
+                cause = "it is not an mpc-bench run"
         elif (self.path / SOURCE).exists():
             raise UserError(f"{self.path / SOURCE} is where a run keeps a copy of its code. Choose another --out.")
         return self._start(cause)
@@ -109,7 +109,7 @@ class RunFolder:
         self._announce(position.step)
 
     def note_split(self, step: int) -> None:
-        """Once the trainer knows into how many parts it must cut a batch."""
+        """Record the number of processes and of gradient accumulation steps, once the trainer knows them."""
         accumulate, asked = self._trainer.accumulate, self._trainer.settings.accumulate
         split = Split(step=step, processes=self._world.size, accumulate=accumulate, to_fit=accumulate > asked)
         earlier = tuple(old for old in self.record.splits if old.step < step)
@@ -181,7 +181,7 @@ class RunFolder:
         self.record, self.saved_step = old, position.step
         self._update(precision=trainer.precision)
         self._world.wait_for_all()
-        if edited is not None and not old.is_whole:  # a whole run has nothing to go on with, and stays as it is
+        if edited is not None and not old.is_whole:  # a finished run has nothing to resume, and stays as it is
             self._accept(CodeChange(step=position.step, files=edited))
         return position
 
@@ -193,7 +193,7 @@ class RunFolder:
             for name in RECORD, WEIGHTS, SHAPES, SOURCE:
                 if (self.path / name).exists():
                     (shutil.copytree if name == SOURCE else shutil.copy)(self.path / name, kept / name)
-            say(f"Going on with the changed code. The run as it was is in {kept}.")
+            say(f"Continuing with the changed code. A copy of the run before the change is in {kept}.")
             self._write_record_with_the_code()
 
     def _start(self, cause: str) -> Position:
@@ -222,7 +222,7 @@ class RunFolder:
             own = sketch_objects(trainer.dataset, [*self.record.train_ids, *self.record.val_ids])
             earlier = read_sketches(self.path / SHAPES) | (self._parent.sketches if self._parent else {})
             write_sketches(self.path / SHAPES, earlier | inner.sketches | own)
-            warn_if_spoilt(self.record, trainer)
+            warn_about_leaks(self.record, trainer)
 
         self._update(source=trainer.trials.source, design=self.record.design or trainer.trials.measure_design())
         self.record.write(self.path / RECORD)
@@ -248,7 +248,7 @@ class RunFolder:
 
     def _refusal(self, error: UserError) -> UserError:
         if isinstance(error, CodeChangedError):
-            return UserError(f"{error} To train anew, choose another --out, or pass --overwrite.")
+            return UserError(f"{error} To train from scratch, choose another --out, or pass --overwrite.")
         if isinstance(error, OtherRunError | MisfitError):
             cause = str(error).rstrip(". ")
             return UserError(f"{self.path} holds another run: {cause}.\nChoose another --out, or pass --overwrite.")

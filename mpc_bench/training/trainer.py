@@ -43,7 +43,7 @@ from mpc_bench.training.run_folder import RunFolder
 from mpc_bench.training.trials import Trials
 
 _LOG_EVERY = 20  # steps; reading the loss waits for the GPU
-_FREE_STEPS = 2  # that a budget in minutes does not pay for: one compiles, and one records the CUDA graph
+_FREE_STEPS = 2  # that do not count towards a budget in minutes: one compiles, and one records the CUDA graph
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Trainer:
         """Train or resume the folder's run, until its budget is spent or it has taken `max_steps` steps in all."""
         position = folder.open(options.overwrite, options.accept_code_change)
         if self._is_done(position, options) and not position.owes_validation:
-            self.world.say(f"{folder.path} has already finished. To train it anew, choose another --out.")
+            self.world.say(f"{folder.path} has already finished. To train it from scratch, choose another --out.")
             folder.finish(position)
             return
         folder.begin(position)
@@ -135,7 +135,7 @@ class Trainer:
                 if taken < _FREE_STEPS:
                     began = time.monotonic() - position.seconds
                 position.step += 1
-                position.seconds = self.world.leaders(time.monotonic() - began)
+                position.seconds = self.world.from_rank_zero(time.monotonic() - began)
 
                 is_done, stops = self._is_done(position, options), self.world.any(signalled.is_set())
                 validates = is_done or position.step % self.budget.validate_every == 0
@@ -197,7 +197,7 @@ class Trainer:
             return self.model.loss(labelled, progress)
 
     def _average_gradients(self) -> None:
-        """In one all-reduce. DistributedDataParallel would do it from hooks, which a CUDA graph does not run."""
+        """In one all-reduce. DDP would do it from hooks, which a CUDA graph does not run."""
         weights = list(self.network.parameters())
         users = self.world.total(np.array([float(weight.grad is not None) for weight in weights]))
         gradients = []
@@ -237,26 +237,28 @@ class Trainer:
             self.accumulate = min(2 * self.accumulate, most)
         self.accumulate = max(world.gather(self.accumulate))
         if self.accumulate > self.settings.accumulate:
-            world.say(f"To fit the GPU's memory, each batch is cut into parts, as with accumulate={self.accumulate}.")
+            world.say(
+                f"To fit the GPU's memory, training uses gradient accumulation, as with accumulate={self.accumulate}."
+            )
         if on_gpu and cuda_graph.is_wanted(self.settings, self.model):
             if cuda_graph.has_room(world.device):
                 self.graph = cuda_graph.CudaGraph(self.network.parameters())
             else:
-                world.say("Training goes on without a CUDA graph, for which the GPU has too little free memory.")
+                world.say("Training goes on without a CUDA graph, because the GPU has too little free memory for one.")
 
     def _fits(self, part: Labelled, progress: Tensor | float) -> bool:
         """Both passes with no update, so that a failure to compile or to fit does not come in the middle of a step."""
 
-        def rehearse(loss: compiling.Loss) -> None:
+        def dry_run(loss: compiling.Loss) -> None:
             with leaving_no_trace(self.model):
                 torch.stack(list(loss(part.copy(), progress).values())).sum().backward()
 
         try:
             if self.is_compiled:
-                compiled = compiling.compiled(self._mixed_precision_loss, rehearse, self._is_static, self.world.device)
+                compiled = compiling.compiled(self._mixed_precision_loss, dry_run, self._is_static, self.world.device)
                 self._loss, self.is_compiled = compiled or self._mixed_precision_loss, compiled is not None
             if not self.is_compiled:
-                rehearse(self._loss)
+                dry_run(self._loss)
         except torch.cuda.OutOfMemoryError:
             return False
         return True
@@ -303,5 +305,5 @@ def _diverged(step: int, saved_step: int) -> UserError:
     kept = f"The checkpoint of step {saved_step:,} is intact" if saved_step else "Nothing was saved"
     return UserError(
         f"The loss or the weights stopped being finite by step {step:,}. {kept}.\n"
-        "Start a run with a lower learning_rate, with clip=1, or with precision=float32."
+        "Start a run with a lower learning_rate, with clip=1 (gradient clipping), or with precision=float32."
     )

@@ -83,20 +83,25 @@ class Trials:
     def _refuse_what_cannot_train(self, model: Model, batch_size: int) -> None:
         settings, dataset, needs = self._settings, self._samples.dataset, model.needs
         if settings.authors_dataset:
-            raise UserError("Only `import-checkpoint` sets authors_dataset. To go on from its run, use --init.")
+            raise UserError("Only `import-checkpoint` sets authors_dataset. To fine-tune an imported run, use --init.")
         require_inputs(settings.model, needs, dataset, to_train=True)
         parts = self._world.size * settings.accumulate
         if batch_size < parts * needs.smallest_batch:
             raise UserError(
-                f"A batch of {batch_size} is too small for {parts} parts of {needs.smallest_batch}. Raise batch_size."
+                f"A batch of {batch_size} is too small for {parts} parts of {needs.smallest_batch} samples (processes "
+                "times gradient accumulation steps). Raise batch_size."
             )
         images = dataset.format.images
         changes_pictures = set(settings.augment).intersection(IN_THE_PICTURE)
         if (changes_pictures or set(settings.augment) & MOST_DAMAGE.keys()) and images.has_depth:
-            raise UserError("augment is not for simulated scans, each of which is new anyway. Train without it.")
+            raise UserError(
+                "augment is not for simulated scans, because each scan is already generated afresh. "
+                "Train without data augmentation."
+            )
         if changes_pictures and images.channels and images.frame in ("authors", "own"):
             raise UserError(
-                "augment needs clouds in the frame of their image's camera, and these are turned another way.\n"
+                "augment needs clouds in the frame of their image's camera, and this dataset's clouds are in another "
+                "frame.\n"
                 "Train without it, or on a built dataset."
             )
         if not any(weight.requires_grad for weight in model.parameters()):
@@ -113,11 +118,13 @@ def _refuse_unsaved_state(used: Model, new: Model, batch: Batch) -> None:
             return
     names = [name for name, text in _plain_attributes(used.bare()).items() if text != before.get(name)]
     which = (
-        f" These differ in a network that is made anew: {some_of(unexpected or names)}." if unexpected or names else ""
+        f" These values differ in a newly constructed network: {some_of(unexpected or names)}."
+        if unexpected or names
+        else ""
     )
     raise UserError(
         "The network's output depends on state that is not in its state_dict when it is made, so its saved weights "
-        f"would not give the trained network back.{which}\n"
+        f"would not restore the trained network.{which}\n"
         "Make each such value a buffer, with self.register_buffer(name, tensor) in __init__, and change it in place."
     )
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from mpc_bench import defaults
 from mpc_bench.reports.comparison import Comparison
 from mpc_bench.reports.formats import save_tables
 from mpc_bench.reports.layout import Layout
@@ -38,7 +39,7 @@ def compare(
     columns: Sequence[str] = (),
     decimals: int | Sequence[int] = (),
     differences: bool = True,
-    label: str = Layout.label,
+    label: str = defaults.TABLE_LABEL,
 ) -> Tables:
     """Put results side by side in tables, with each model's paired difference from the first.
 

@@ -129,7 +129,7 @@ def complete(
     )
     completer = job.completer(pick_device(device))
     if completer.reads_image and image is None:
-        say("This model uses a picture of the object, and gets a blank one. With `image=` it does better.")
+        say("This model uses a picture of the object, and gets a blank one. Pass `image=` for a better result.")
     if label == "all":
         scene = job.run_scene(_path_or_array(points), completer)
         return {number: completion.result for number, completion in scene.objects.items()}
@@ -175,7 +175,10 @@ class ScanJob:
             if not is_whole or not 1 <= self.count <= _MOST_POINTS:
                 raise UserError(f"--count takes a whole number from 1 to {_MOST_POINTS:,}, not {self.count!r}.")
             if self.keep_scan:
-                raise UserError("--keep-scan writes every measured point, and --count an even spread. Give only one.")
+                raise UserError(
+                    "--keep-scan writes the measured points, while --count resamples the surface. "
+                    "Give only one of them."
+                )
         if self.mesh:
             if self.count is not None or self.keep_scan:
                 raise UserError("--count and --keep-scan are for a cloud. Leave them out for a mesh.")
@@ -197,11 +200,11 @@ class ScanJob:
         uses_photo = completer.reads_image and self.image is not None
         is_object_frame = completer.images.is_object_frame
         if uses_photo and not is_object_frame and capture.camera is None and not scan.frame:
-            say("No camera is given, so azimuth 0 and elevation 0 are assumed. A wrong one harms the result.")
+            say("No camera is given, so azimuth 0 and elevation 0 are assumed. A wrong camera makes the result worse.")
         wants_sensor = needs.sensor and not uses_photo and not is_object_frame
         viewpoint = capture.viewpoint(scan, wants_sensor, "y" if is_object_frame else "z")
         if completer.lies_as_in_training(scan.surface, viewpoint):
-            say("The scan is taken to have the position and size that objects had in training.")
+            say("The scan is assumed to have the position and size that objects had in training.")
         elif completer.model.run and completer.model.normalise == "truth":
             say(
                 "Estimating the whole object's centre and size. A run trained with --set normalise=partial does better."
@@ -209,7 +212,7 @@ class ScanJob:
         placed = completer.place(scan.surface, viewpoint)
         pixels = self._photo(scan, placed, completer.images, masked=True) if uses_photo else None
         made = completer.complete(placed, pixels, scan.depth)
-        if completer.model.outside_modules:  # which only that call has shown, too late for all of their eval mode
+        if completer.model.outside_modules:  # that call found them, too late to put them in eval mode
             made = completer.complete(placed, pixels, scan.depth)
         if completer.images.has_depth and (self.mesh or self.keep_scan or self.count):  # it trained with outliers
             scan = scan._replace(surface=confirmed(scan.surface, made))
@@ -226,7 +229,7 @@ class ScanJob:
         return Completion(np.concatenate([kept, hidden]), made, placed, scan)
 
     def run_scene(self, depth: Path | np.ndarray, completer: Completer) -> Scene:
-        """Each object of the mask. One that cannot be completed is named, and costs none of the others."""
+        """Each object of the mask. One that cannot be completed is reported, and the others continue."""
         image, mask = self.capture.read_scene(depth)
         assert mask is not None
         scene = Scene({}, [])

@@ -37,12 +37,12 @@ class FileJob:
         return completer
 
     def into_folder(self, paths: Sequence[Path], folder: Path, suffix: str) -> None:
-        """A scan that cannot be completed is named, and costs none of the others."""
+        """A scan that cannot be completed is reported, and the others continue."""
         capture = self.job.capture
         suffixes = READERS if capture.intrinsics is None else DEPTH_SUFFIXES
         scans = find_scans(paths, suffixes, (capture.mask, self.job.image))
         self._taken = {scan.resolve() for scan in scans}
-        _ = self.completer  # a fault of the model's is not each scan's
+        _ = self.completer  # load the model now, so that its errors are not reported once for each scan
         failed = []
         for scan, name in zip(scans, output_names(scans, suffix), strict=True):
             say(f"Completing {scan}")

@@ -1,4 +1,4 @@
-"""The whole path on procedural shapes: build, train, score and draw."""
+"""The whole pipeline on procedural shapes: build, train, score and draw."""
 
 import math
 from dataclasses import dataclass

@@ -170,7 +170,7 @@ class ScoringJob:
     def score_to(self, out: Path | None, overwrite: bool, world: World, reuse: bool = False) -> tuple[Result, Path]:
         """The result, and where it was saved: by default under runs/results.
 
-        With `reuse`, a result at `out` stands if it is of the same samples, weights and code.
+        With `reuse`, a result that is already at `out` is returned if it has the same samples, weights and code.
         """
         require_writable(out or RESULTS / "result.json")
         with self._evaluation(world) as evaluation:
@@ -210,7 +210,7 @@ class ScoringJob:
         return selection, opened
 
     def _with_names(self, result: Result) -> Result:
-        """A model from Python has no name that a command could use."""
+        """Record what the user called the data and the model. A model from Python has no name for a command."""
         given = {"data": self.data, "model": self.model or result.builtin, "network": self.network}
         named = {key: os.fspath(name) for key, name in given.items() if isinstance(name, str | os.PathLike)}
         command = Named.from_settings(named | {"arguments": plain_settings(self.arguments)})

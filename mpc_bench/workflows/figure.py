@@ -126,7 +126,7 @@ def read_inset(text: str) -> Inset | None:
         if max(place or [0]) <= 1 and 1 < inset.zoom <= _MOST_ZOOM:
             return inset
     raise UserError(
-        f"Write --inset as auto, none or X,Y, with X and Y from 0 to 1, and not as {text[:40]!r}. "
+        f"Write --inset as auto, none or X,Y, with X and Y from 0 to 1, not as {text[:40]!r}. "
         f"A zoom above 1 and up to {_MOST_ZOOM} may follow, as in 0.3,0.6,5."
     )
 
@@ -153,7 +153,7 @@ def figure_rows(
 ) -> list[FigureRow]:
     rows, rules = [], samples.dataset.info
     for position, choice in enumerate(choices):
-        partial, pixels, truth, *_ = samples.read(choice)
+        partial, pixels, complete, *_ = samples.read(choice)
         predictions = {name: clouds[position] for name, clouds in columns.items()}
         camera = rotation_at(*(cameras[position] if cameras else defaults.FIGURE_CAMERA))
         view, up = camera @ samples.dataset.upright(choice), camera[:, 2]
@@ -164,9 +164,9 @@ def figure_rows(
             continue
         captions = {}
         for name, cloud in predictions.items():
-            scores = score_clouds(torch.from_numpy(cloud[None]), torch.from_numpy(truth[None]), rules)[0]
+            scores = score_clouds(torch.from_numpy(cloud[None]), torch.from_numpy(complete[None]), rules)[0]
             captions[name] = f"{rules.headings[rules.ranking]} {rules.scale * scores[METRICS.index(rules.ranking)]:.2f}"
-        rows.append(FigureRow(label, pixels, partial, predictions, truth, view, up, captions))
+        rows.append(FigureRow(label, pixels, partial, predictions, complete, view, up, captions))
     return rows
 
 

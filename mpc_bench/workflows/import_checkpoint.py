@@ -70,14 +70,18 @@ def import_checkpoint(
     if trained_on not in TRAINING_SETS:
         raise unknown("dataset", trained_on, TRAINING_SETS)
     if trained_on != "vipc" and (category or source.is_dir()):
-        raise UserError(f"On {trained_on}, one checkpoint is for all categories. Name that file, and no category.")
+        raise UserError(
+            f"On {trained_on}, one checkpoint is for all categories. Give that one file, and leave out --category."
+        )
     if not source.is_dir():
         own = _category_of(source, category) if trained_on == "vipc" else ()
         _write(*_as_a_run(source, model, trained_on, own, name, padding), out, overwrite)
         return out
 
     if category or is_run(out):
-        raise UserError("A folder of checkpoints needs no category, and an --out that is not itself a run.")
+        raise UserError(
+            "For a folder of checkpoints, leave out --category, and give an --out that is not itself a run."
+        )
     runs = {
         each: _as_a_run(path, model, trained_on, (each,), name, padding) for each, path in _by_category(source).items()
     }
@@ -155,7 +159,10 @@ def _category_of(path: Path, given: str | None) -> tuple[str, ...]:
         raise unknown("category", given, _VIPC_CATEGORIES)
     named = _categories_in(given or path.name) or _categories_in(path.absolute().parent.name)
     if len(named) != 1:
-        raise UserError(f"The name of {path} does not say which one category it is for. Give --category, or all.")
+        raise UserError(
+            f"The name of {path} does not say which one category it is for. "
+            "Give --category with its name, or --category all."
+        )
     return tuple(named)
 
 
@@ -167,7 +174,9 @@ def _by_category(folder: Path) -> dict[str, Path]:
     for path in paths:
         named = _categories_in(str(path.relative_to(folder)))
         if len(named) != 1:
-            raise UserError(f"{path} must have one of {some_of(_VIPC_CATEGORIES, 8)} in its name or its folder's.")
+            raise UserError(
+                f"{path} must have one of {some_of(_VIPC_CATEGORIES, 8)} in its own name or in the name of its folder."
+            )
         (category,) = named
         if found.setdefault(category, path) != path:
             raise UserError(f"{found[category]} and {path} are both for {category}. Keep one in {folder}.")

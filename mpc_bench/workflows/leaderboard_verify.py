@@ -51,7 +51,8 @@ class Verifier:
             raise UserError(f"The entry fails its checks: {'; '.join(problems)}.")
         if not self.dataset.info.is_same(entry.dataset):
             raise UserError(
-                f"The entry is on {entry.dataset.describe()} (key {entry.dataset.benchmark_key[:12]}). --data is not."
+                f"The entry is on {entry.dataset.describe()} (key {entry.dataset.benchmark_key[:12]}). "
+                "--data is not that dataset."
             )
         given = {file_digest(path): path for path in files}
         for artifact in entry.artifacts:
@@ -125,7 +126,7 @@ def _require_agreement(entry: Entry, run: EntryRun, result: Result, tolerance: f
         for scope, mean in means.items():
             found = result.score_at(metric, scope)
             is_of_this_part = result.whole_test_set or scope.removeprefix("categories/") in result.categories
-            # Some of these rest on single points or on an auction, so they repeat less closely.
+            # Some of these metrics depend on single points or on an approximate matching, so they vary more.
             if is_of_this_part and (
                 found is None or not math.isclose(found, mean, rel_tol=10 * tolerance, abs_tol=1e-9)
             ):
@@ -138,7 +139,9 @@ def _require_the_rest(entry: Entry, results: Sequence[Result], tolerance: float)
     if entry.flops is not None and first.flops is not None and not math.isclose(entry.flops, first.flops, rel_tol=0.05):
         raise UserError(f"Not verified. The entry has {entry.flops:,} FLOPs; its files give {first.flops:,}.")
     if entry.inputs and first.inputs and set(entry.inputs) != set(first.inputs):
-        raise UserError(f"Not verified. The entry's inputs are not those that it reads: {', '.join(first.inputs)}.")
+        raise UserError(
+            f"Not verified. The entry's inputs differ from those that the model uses: {', '.join(first.inputs)}."
+        )
     found = object_scores(results)
     for category, columns in (entry.objects or {}).items():
         for key, packed in columns.items():

@@ -1,6 +1,6 @@
 """Each built-in network's inputs, parameters and FLOPs. Counting them all takes 10 seconds, so they are stored.
 
-A test holds the file to the networks. After changing one, write it again:
+A test checks the file against the networks. After changing one, write it again:
 
     python -m mpc_bench.workflows.network_sizes
 """

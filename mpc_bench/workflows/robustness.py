@@ -1,8 +1,8 @@
-"""Scoring several models under growing damage to their input."""
+"""Scoring several models under increasing corruption of their input."""
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -121,24 +121,31 @@ class Study:
     damage: Mapping[str, Sequence[float]]  # empty for every kind that the dataset allows
     networks: Sequence[str]
     subset: Subset
-    renames: Mapping[str, str] = field(default_factory=dict)
-    batch_size: int = defaults.BATCH_SIZE
-    accept_code_change: bool = False
+    renames: Mapping[str, str]
+    batch_size: int
+    accept_code_change: bool
 
     def run(self, out: Path, overwrite: bool, world: World) -> Tables:
         dataset, models = open_dataset(self.data), list(dict.fromkeys(self.models))
         task = self.task or default_task(dataset, map(NamedModel, models))
         controls = self._controls(dataset, task)
-        _refuse_strangers(out, overwrite)
+        _refuse_foreign_files(out, overwrite)
         codes = codes_by_run(models, self.networks)
 
         def score(model: str, control: Control) -> Result:
             subset = replace(self.subset, control=control)
-            job = ScoringJob(self.data, task, subset, model, network=codes.get(model), batch_size=self.batch_size)
+            job = ScoringJob(
+                self.data,
+                task,
+                subset,
+                model,
+                network=codes.get(model),
+                batch_size=self.batch_size,
+                accept_code_change=self.accept_code_change,
+            )
             # Runs in two folders may have one name.
             stem = f"{slug(short_name(os.path.normpath(model)))}-{json_digest(os.path.normpath(model))[:6]}"
             path = out / "results" / f"{stem}-{slug(control.label() or 'undamaged')}.json"
-            job = replace(job, accept_code_change=self.accept_code_change)
             result, _ = job.score_to(path, overwrite, world, reuse=True)
             say(f"{model}, {control.label() or 'undamaged'}: {result.dataset.in_words(result.mean.model_dump())}")
             return result
@@ -149,7 +156,7 @@ class Study:
             for (kind, amount), control in controls.items():
                 results = []
                 for model, plain in zip(models, undamaged, strict=True):
-                    results.append(score(model, control) if _concerns(kind, plain) else plain)
+                    results.append(score(model, control) if _can_affect(kind, plain) else plain)
                 report.add(kind, amount, results)
             tables, figure = report.tables(), report.figure()
             for suffix, kind in BY_SUFFIX.items():
@@ -170,11 +177,11 @@ class Study:
                 controls[kind, amount].require_an_image(dataset.format)
         if not controls:
             raise UserError("Give an amount of damage above 0.")
-        Selection(dataset, task, self.subset)
+        Selection(dataset, task, self.subset)  # which checks the subset before anything is written
         return controls
 
 
-def _concerns(kind: str, undamaged: Result) -> bool:
+def _can_affect(kind: str, undamaged: Result) -> bool:
     """A model that reads neither an image nor a camera has no use for one, so a wrong one cannot harm it."""
     read = set(undamaged.inputs or ())
     if kind == "camera_error":
@@ -182,8 +189,8 @@ def _concerns(kind: str, undamaged: Result) -> bool:
     return kind not in OF_THE_IMAGE or "image" in read
 
 
-def _refuse_strangers(out: Path, overwrite: bool) -> None:
-    """The tables are written anew each time, so they must not be someone else's."""
+def _refuse_foreign_files(out: Path, overwrite: bool) -> None:
+    """The tables are rewritten each time, so files of those names must not come from something else."""
     if out.is_file():
         raise UserError(f"{out} is a file. Give --out the name of a folder.")
     found = [name for name in _OUTPUTS if (out / name).exists()]

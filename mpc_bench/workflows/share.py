@@ -52,11 +52,11 @@ def share(
     if not (folder / WEIGHTS).is_file():
         raise UserError(f"{folder} has no weights yet. Run its `mpc-bench train` command again to finish it.")
     if out.resolve() == folder.resolve() or out.is_file():
-        raise UserError(f"Give --out a new folder, and not {out}.")
+        raise UserError(f"--out must be a new folder, and cannot be {out}.")
     if repository and not re.fullmatch(REPOSITORY, repository, re.ASCII):
-        raise UserError(f"A repository on the Hub is named owner/name, unlike {repository!r}.")
+        raise UserError(f"A repository on the Hub must be named as owner/name, not {repository!r}.")
     if licence and not re.fullmatch(r"[a-z0-9][a-z0-9.-]*", licence):
-        raise UserError(f"The Hub names a licence like mit or cc-by-4.0, and not like {licence!r}.")
+        raise UserError(f"Give the licence as the Hub names it, such as mit or cc-by-4.0, not {licence!r}.")
     scored = as_results(results) if results else []
     for result in scored:
         if result.weights_sha256 != file_digest(folder / WEIGHTS):
@@ -89,7 +89,7 @@ def _holds(path: Path, content: bytes) -> bool:
 
 
 def _without_paths(trained: _Trained) -> _Trained:
-    """Folders say nothing to others, and may say too much about their owner."""
+    """Local paths are of no use to others, and may reveal private information."""
     network = dict(trained.settings.network)
     if network.get("image_weights"):
         network["image_weights"] = public_name(network["image_weights"])

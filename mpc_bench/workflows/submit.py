@@ -69,11 +69,8 @@ def submit(
         >>> entry.name
         'mirror.json'
     """
-    scored, addresses, files = (
-        as_results(results),
-        [artifact_address(link) for link in as_list(artifact)],
-        as_paths(artifact_file),
-    )
+    scored, files = as_results(results), as_paths(artifact_file)
+    addresses = [artifact_address(link) for link in as_list(artifact)]
     for option, count in ("--artifact", len(addresses)), ("--artifact-file", len(files)):
         if count not in (0, len(scored)):
             raise UserError(f"Give {option} once for each result, in the same order.")
@@ -82,7 +79,7 @@ def submit(
     given = {"code": code, "paper": paper, "project": project}
     links = {label: checked_address(link, f"--{label}") for label, link in given.items() if link}
     if gflops is not None and not 0 <= gflops < 1e9:
-        raise UserError(f"--gflops takes the billions of operations for one sample, and not {gflops}.")
+        raise UserError(f"--gflops must be the billions of operations for one sample, not {gflops}.")
     flops = None if gflops is None else round(1e9 * gflops)
     submission = Submission(
         name, as_list(authors), links, declarations, reimplementation, flops, as_list(inputs) or None

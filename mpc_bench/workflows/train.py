@@ -95,7 +95,7 @@ def train(
     """
     refuse_class(model)
     if isinstance(model, TrainedModel):
-        raise UserError("To go on from a run, give its folder: train(data=..., init=run).")
+        raise UserError("To fine-tune a run, give its folder: train(data=..., init=run).")
     if model is None and isinstance(init, RunPath):
         model = copy_of(init.code)
     if task is not None:
@@ -107,11 +107,13 @@ def train(
         settings["model"] = str(model)
     given = stack_layers(config_settings(config), settings)
     if module is not None and given["network"]:
-        raise UserError("A Module is already made, so `network` settings cannot reach it. Pass them to its class.")
+        raise UserError(
+            "`network` settings cannot change a Module that is already constructed. Pass them to its class."
+        )
 
     request = Request(given, Path(out) if out else None, Path(init) if init else None, module)
     options = Options(max_steps, workers, checkpoint_minutes, overwrite, callback, accept_code_change)
-    with join_world(device) as world, seeded(0, world.device):  # which gives the caller's generators back
+    with join_world(device) as world, seeded(0, world.device):  # which restores the caller's random state
         return run_training(request, Path(data), world, options)
 
 
@@ -177,7 +179,7 @@ def run_training(request: Request, data: Path, world: World, options: Options) -
 
 @contextmanager
 def _restored_on_failure(module: nn.Module) -> Iterator[None]:
-    """Half-trained weights belong to no run, so nothing would know what they have seen if they were trained on."""
+    """Restore the initial weights. No run records what half-trained weights have seen, so leaks would go unnoticed."""
     first = copy.deepcopy(module.state_dict())
     trainable = [weight for weight in module.parameters() if weight.requires_grad]
     try:
