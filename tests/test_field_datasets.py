@@ -185,7 +185,7 @@ def test_pcn_is_scored_by_its_protocol(trees):
     ):
         assert words in table
     assert "only for ModelNet-MPC" in run_cli("compare input.json --paper", fails=True)
-    assert "has no mmd" in run_cli("compare input.json --columns mmd", fails=True)
+    assert "no mmd here" in run_cli("compare input.json --columns mmd", fails=True)
 
 
 def test_the_key_follows_the_clouds_and_not_their_encoding(trees):
