@@ -84,8 +84,8 @@ def test_a_built_in_network_works_in_any_torch_code_and_trains_from_python(data)
             baselines.SnowflakeNet(**settings)
 
 
-def test_the_readmes_subclass_keeps_the_presets_and_loss_and_stands_beside_its_parent(data, monkeypatch):
-    (source,) = re.findall(r"```python\n(# mine.py\n.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+def test_the_quickstarts_subclass_keeps_the_presets_and_loss_and_stands_beside_its_parent(data, monkeypatch):
+    (source,) = re.findall(r"```python\n(# mine.py\n.*?)```", (ROOT / "docs/quickstart.md").read_text(), re.DOTALL)
     assert len(source.splitlines()) <= 15
     Path("mine.py").write_text(source)
     monkeypatch.setattr("mpc_bench.workflows.benchmark.tables.Tabulator._draw", lambda *_: None)
