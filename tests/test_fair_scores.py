@@ -340,10 +340,10 @@ def test_a_runs_weights_leak_however_they_are_passed(data, monkeypatch):
 
 def test_submit_refuses_an_entry_that_check_would_find_too_large(data):
     result = mpc_bench.evaluate("mirror", data)
-    names = [f"category-{number:04d}" for number in range(2500)]
+    names = [f"category-{number:05d}" for number in range(10_000)]
     many = {"categories": dict.fromkeys(names, result.categories["cup"]), "test_set": dict.fromkeys(names, 8)}
     result.model_copy(update=many).write(Path("r.json"))
-    assert "past the limit of 256 KiB" in run_cli("submit r.json", DECLARED, fails=True)
+    assert "past the limit of 1024 KiB" in run_cli("submit r.json", DECLARED, fails=True)
     assert not Path("leaderboard").exists()
 
 

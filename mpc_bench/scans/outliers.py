@@ -3,7 +3,6 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from mpc_bench.kernels.knn import nearest_k
 from mpc_bench.progress import say
 
 _MOST_POINTS = 20_000  # that are looked at; a network gets far fewer
@@ -72,11 +71,8 @@ def _have_neighbours(points: np.ndarray) -> np.ndarray:
 
 
 def _spacing(distinct: np.ndarray) -> np.ndarray:
-    """How far each point's last neighbour is. They lie in the unit sphere, so float32 will do."""
-    points = distinct.astype(np.float32)
-    last = nearest_k(points, points, min(_NEIGHBOURS + 1, len(points)))[:, -1]
-    x, y, z = (distinct - distinct.take(last, axis=0)).T
-    return np.sqrt(x * x + y * y + z * z)
+    """The distance to each point's last neighbour. Our kNN kernel would make a new installation wait to compile it."""
+    return KDTree(distinct, balanced_tree=False).query(distinct, [min(_NEIGHBOURS + 1, len(distinct))])[0][:, 0]
 
 
 def _outlier_spacing(spacing: np.ndarray) -> float:

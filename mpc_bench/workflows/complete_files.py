@@ -12,7 +12,7 @@ import torch
 from mpc_bench.errors import UserError, some_of
 from mpc_bench.files import refuse_existing, require_writable, write_atomically
 from mpc_bench.geometry.mesh import Mesh, join
-from mpc_bench.ops.library import using_twins
+from mpc_bench.ops.library import using_reference
 from mpc_bench.progress import say
 from mpc_bench.readers.cloud_files import READERS, encode_cloud, encode_mesh
 from mpc_bench.scans.completion import Completer
@@ -60,7 +60,7 @@ class FileJob:
         picture, job = out.with_name(f"{out.name}.png"), self._for(scan)
         self._require_free(out, picture)
         failed: list[int] = []
-        with nullcontext() if is_one_of_many or job.capture.label == "all" else using_twins():
+        with nullcontext() if is_one_of_many or job.capture.label == "all" else using_reference():
             if job.capture.label == "all":
                 scene = job.run_scene(scan, self.completer)
                 results = {out.with_stem(f"{out.stem}-{label}"): one.result for label, one in scene.objects.items()}

@@ -211,7 +211,8 @@ class ScoringJob:
 
     def _with_names(self, result: Result) -> Result:
         """Record what the user called the data and the model. A model from Python has no name for a command."""
-        given = {"data": self.data, "model": self.model or result.builtin, "network": self.network}
+        model = result.builtin if self.model is None else self.model  # `or` fails on a compiled Module
+        given = {"data": self.data, "model": model, "network": self.network}
         named = {key: os.fspath(name) for key, name in given.items() if isinstance(name, str | os.PathLike)}
         command = Named.from_settings(named | {"arguments": plain_settings(self.arguments)})
         return result.model_copy(update={"named": command})
