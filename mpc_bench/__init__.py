@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from mpc_bench.workflows.submit import submit
     from mpc_bench.workflows.train import load_model, train
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "UserError",
     "baselines",

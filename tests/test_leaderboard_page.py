@@ -190,7 +190,7 @@ def test_an_entry_opens_and_is_marked_in_every_view(page, site):
     assert "javascript:alert(1)" in facts["Code"]
     addresses = [link.get_attribute("href") for link in dialog.locator("a").all()]
     assert addresses == ["https://arxiv.org/abs/2407.07374", "https://example.org/a_(b)"]
-    assert (facts["Implementation"], facts["Inputs"], facts["GFLOPs"]) == ("re-implementation", "unknown", "unknown")
+    assert (facts["Origin"], facts["Inputs"], facts["GFLOPs"]) == ("re-implementation", "unknown", "unknown")
     assert all(facts[group].startswith("CD ") for group in ("Scores", "Seen", "Unseen"))
     assert dialog.evaluate("dialog => dialog.scrollWidth <= dialog.clientWidth")
     page.keyboard.press("Escape")

@@ -93,7 +93,7 @@ class Evaluation:
             say(f"Resuming after {done:,} samples.")
 
         def counted(completed: Completed) -> Completed:
-            bar.advance(len(completed.truth) * self._world.size)
+            bar.advance(len(completed.ground_truth) * self._world.size)
             return completed
 
         with Progress("Scoring samples", len(tallies) * sum(sizes), done, quiet=not self._world.leads) as bar:

@@ -34,7 +34,7 @@ class Completed(NamedTuple):
 
     part: Part
     prediction: Tensor
-    truth: Tensor
+    ground_truth: Tensor
     seconds: float = 0.0  # spent in the model
 
 

@@ -40,7 +40,7 @@ class Tally:
 
     def add(self, completed: Completed) -> None:
         positions, choices = completed.part
-        scores = self._scorer(completed.prediction, completed.truth, choices, positions)
+        scores = self._scorer(completed.prediction, completed.ground_truth, choices, positions)
         clouds = completed.prediction.cpu().numpy()
         for position, choice, values, cloud in zip(positions, choices, scores, clouds, strict=True):
             if not self._times_scored[position] or self._replaces(values, self._values[position]):

@@ -7,7 +7,7 @@ from mpc_bench.leaderboard.pairing import paired_keys
 from mpc_bench.reports import drawing
 from mpc_bench.reports.scores import seed_cells
 
-_FACTS = "GFLOPs", "Parameters", "Inputs", "Implementation"
+_FACTS = "GFLOPs", "Parameters", "Inputs", "Origin"
 
 
 def comparison_of(dataset: BoardGroup, board: Board) -> dict[str, Any]:
@@ -68,7 +68,8 @@ def _parts(board: Board, scope: str) -> list[list[str]] | None:
 def _facts(row: Row) -> list[dict[str, Any]]:
     assert row.entry is not None
     values = row.entry.flops, row.entry.parameters, None, None
-    texts = row.gflops, row.parameters, row.inputs, row.implementation
+    origin = row.implementation.replace("imple", "imple\N{SOFT HYPHEN}")  # too long for a column on a phone
+    texts = row.gflops, row.parameters, row.inputs, origin
     return [{"text": text, "value": value} for text, value in zip(texts, values, strict=True)]
 
 

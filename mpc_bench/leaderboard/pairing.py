@@ -106,7 +106,9 @@ def completions_in(result: Result, credited: Collection[str]) -> list[Completion
                 Cloud.of(arrays[f"{label}/{name}"]) for name in ("partial", "prediction", "complete")
             )
             found.append(
-                Completion(id=str(arrays["id"][position]), partial=partial, prediction=prediction, ground_truth=complete)
+                Completion(
+                    id=str(arrays["id"][position]), partial=partial, prediction=prediction, ground_truth=complete
+                )
             )
     return found[:MOST_COMPLETIONS]
 

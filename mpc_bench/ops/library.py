@@ -28,9 +28,6 @@ def using_reference() -> Iterator[None]:
         _use_reference.reset(token)
 
 
-using_twins = using_reference
-
-
 def _run(name: str, *arguments: Any) -> Any:
     clouds = [argument.contiguous() for argument in arguments if isinstance(argument, Tensor)]
     options, first = arguments[len(clouds) :], clouds[0]

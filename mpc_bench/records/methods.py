@@ -34,7 +34,7 @@ METHODS = {
     "seedformer": Method("SeedFormer", "Zhou et al., ECCV 2022", _ARXIV + "2207.10315"),
     "adapointr": Method("AdaPoinTr", "Yu et al., TPAMI 2023", _ARXIV + "2301.04545"),
     "vipc": Method("ViPC", "Zhang et al., CVPR 2021", _ARXIV + "2104.05666"),
-    "csdn": Method("CSDN", "Zhu et al., TVCG 2023"),
+    "csdn": Method("CSDN", "Zhu et al., TVCG 2023", "https://ieeexplore.ieee.org/abstract/document/10015045"),
     "xmfnet": Method("XMFNet", "Aiello et al., NeurIPS 2022", _ARXIV + "2209.09552"),
     "egiinet": Method("EGIInet", "Xu et al., ECCV 2024", _ARXIV + "2407.02887"),
     "cdpnet": Method("CDPNet", "Du et al., AAAI 2024"),

@@ -64,7 +64,7 @@ class FigureRow(NamedTuple):
     pixels: np.ndarray | None
     partial: np.ndarray
     predictions: Mapping[str, np.ndarray]
-    truth: np.ndarray | None
+    ground_truth: np.ndarray | None
     camera: np.ndarray  # from the clouds' frame to the figure's
     up: np.ndarray  # the world's, in the figure's frame
     captions: Mapping[str, str] = {}  # of the predictions
@@ -127,7 +127,7 @@ def _errors(row: FigureRow) -> dict[str, np.ndarray]:
     """Each predicted point's distance to the ground truth."""
     from scipy.spatial import KDTree
 
-    tree = KDTree(row.truth)
+    tree = KDTree(row.ground_truth)
     return {name: tree.query(cloud)[0] for name, cloud in row.predictions.items()}
 
 
@@ -137,15 +137,15 @@ def _tiles(row: FigureRow, colours: Mapping[str, np.ndarray], has_insets: bool) 
     for name, cloud in row.predictions.items():
         colour = colours.get(name, drawing.PREDICTION)
         panels.append(_Panel.of(name, cloud, row.camera, colour, row.captions.get(name, "")))
-    if row.truth is not None:
-        panels.append(_Panel.of("Ground truth", row.truth, row.camera, drawing.GROUND_TRUTH))
-    whole = panels[-1].cloud if row.truth is not None else np.concatenate([panel.cloud for panel in panels])
+    if row.ground_truth is not None:
+        panels.append(_Panel.of("Ground truth", row.ground_truth, row.camera, drawing.GROUND_TRUTH))
+    whole = panels[-1].cloud if row.ground_truth is not None else np.concatenate([panel.cloud for panel in panels])
     stage = Stage.under(whole, row.up, len(panels[-1].cloud))
     least = stage.frame_around([whole])
     needs = [least.holding(stage.frame_around([panel.cloud])) for panel in panels]
     is_near = [need.half_side <= _WIDEST_SHARED * least.half_side for need in needs]
     shared = stage.frame_around([whole, *(panel.cloud for panel, near in zip(panels, is_near, strict=True) if near)])
-    window = _window(row.inset, shared, panels, row.truth is not None) if row.inset else None
+    window = _window(row.inset, shared, panels, row.ground_truth is not None) if row.inset else None
 
     tiles = [] if row.pixels is None else [_Tile("Image", drawing.draw_image(row.pixels))]
     for panel, near in zip(panels, is_near, strict=True):

@@ -89,7 +89,7 @@ def evaluate(
         output_points: The number of points that the model returns, if the dataset asks for another number. Such scores
             cannot be compared with the usual ones.
         metrics: More metrics to compute: "dcd", "emd", "emd=SAMPLES", "accuracy", "completeness", "hausdorff", "ucd",
-            "uhd", "fscore-radius=R" or "fscore-squared=T". docs/evaluating.md defines them.
+            "uhd", "fscore-radius=R" or "fscore-squared=T". docs/protocol.md defines them.
         name: The model's name in tables.
         training_seed: The seed that you trained with in your own training loop. Tables average the results that have
             one name and different seeds.

@@ -195,7 +195,7 @@ def _ply_files(choices: Sequence[Choice], rows: Sequence[FigureRow]) -> Iterator
     """Every cloud of the figure, as its camera sees it."""
     for choice, row in zip(choices, rows, strict=True):
         clouds = {f"{number}-{name}": cloud for number, (name, cloud) in enumerate(row.predictions.items(), 1)}
-        if row.truth is not None:
-            clouds["truth"] = row.truth
+        if row.ground_truth is not None:
+            clouds["truth"] = row.ground_truth
         for name, cloud in {"input": np.unique(row.partial, axis=0), **clouds}.items():
             yield Path(slug(str(choice)), f"{slug(name)}.ply"), encode_cloud(cloud @ row.camera.T, ".ply")
