@@ -140,6 +140,7 @@ class GRNet(nn.Module):
             least 4 times as large as the input. Otherwise it is the smallest number for which the coarse cloud is no
             larger than the input.
         lattice: Whether the grid's values lie at "vertices", as published, or at the centres of "cells".
+            With "vertices", features outside the grid are zero, and all-zero input rows are padding.
         first_weights: The weight initialisation: "authors", or "ours", which is PyTorch's default.
         partial_points: The number of input points. The default is `points`.
 

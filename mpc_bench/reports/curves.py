@@ -58,7 +58,7 @@ def runs_figure(runs: Mapping[str, Sequence[Curves]], title: str, rules: Scoring
                     loss.plot(*np.array([part.mean(axis=0) for part in parts]).T, linewidth=1, **_line(number))
                 if points := curves.get(f"val/{rules.ranking}"):
                     steps, values = np.array(points).T
-                    validation.plot(steps, rules.scale * values, marker="o", markersize=3, linewidth=1, **_line(number))
+                    validation.plot(steps, rules.scale * values, linewidth=1, **_marked_line(number))
         loss.set(title="Training loss, which each network defines for itself")
         validation.set(title=f"Validation {rules.headings[rules.ranking]} × {rules.scale}")
         for axes in loss, validation:
@@ -92,7 +92,7 @@ def damage_figure(panels: Mapping[str, Sequence[DamagePanel]], logarithmic: Sequ
         for (score, of_score), line in zip(panels.items(), grid, strict=True):
             for panel, axes in zip(of_score, line, strict=True):
                 for number, (means, lows, highs) in enumerate(panel.responses.values()):
-                    axes.plot(panel.amounts, means, marker="o", markersize=3, **_line(number))
+                    axes.plot(panel.amounts, means, **_marked_line(number))
                     axes.fill_between(panel.amounts, lows, highs, color=_line(number)["color"], alpha=0.13, linewidth=0)
                 axes.grid(alpha=0.3)
             line[0].set_ylabel(score)
@@ -108,8 +108,13 @@ def _line(number: int) -> dict[str, Any]:
     return {"color": colormaps["tab10"](number % 10), "linestyle": ("-", "--", ":", "-.")[number // 10 % 4]}
 
 
+def _marked_line(number: int) -> dict[str, Any]:
+    """The marker tells apart two curves of one colour that have only one point."""
+    return _line(number) | {"marker": "o^sD"[number // 10 % 4], "markersize": 4}
+
+
 def _legend(figure: Figure, names: Sequence[str]) -> None:
-    handles = [Line2D([], [], **_line(number)) for number in range(len(names))]
+    handles = [Line2D([], [], **_marked_line(number)) for number in range(len(names))]
     figure.legend(
         handles, names, loc="outside right center", fontsize=7.5, ncols=math.ceil(len(names) / 22), frameon=False
     )
