@@ -93,6 +93,28 @@ def test_a_sweep_chooses_on_validation_and_tests_only_the_chosen(data):
     assert "Training:" not in again
 
 
+def test_a_sweep_keeps_the_rows_of_namesakes_apart_and_renames_them(data, monkeypatch):
+    monkeypatch.setattr("mpc_bench.workflows.benchmark.tables.Tabulator._draw", lambda *_: None)
+    monkeypatch.setattr("mpc_bench.workflows.benchmark.tables.report_page", lambda *_: "")
+    run_cli("models --copy pcn --out mine.py")
+    for name, clip in ("a", 1), ("b", 2):
+        Path(f"{name}.toml").write_text(f'model = "{own_network()}"\nclip = {clip}\n')
+    command = "benchmark --models pcn,mine.py:PCN,a.toml,b.toml", QUICK, "--sweep learning_rate=0.01 --data", data
+
+    def swept(*options):
+        return re.findall(r"^(\S.*?) +learning_rate=0.01 +\d", run_cli(*command, *options), re.MULTILINE)
+
+    assert swept() == ["PCN", "PCN (mine.py)", "a.toml", "b.toml"]
+    assert swept("--rename 'PCN (mine.py)=Ours' --latex-name", r"'PCN=PCN~\cite{a}'")[:2] == ["PCN", "Ours"]
+    assert r"PCN~\cite{a} & learning\_rate=0.01 &" in Path("b/table.tex").read_text()
+
+    original, copy = (next(Path("b/runs").glob(f"{stem}*")) for stem in ("pcn", "mine"))
+    run_cli("figure", original, copy, "--network mine.py:PCN --rows 1 --ply clouds --out f.png --data", data)
+    assert any("PCN-mine.py" in path.name for path in Path("clouds").rglob("*.ply"))
+    run_cli("share", copy, "--out shared")
+    assert "PCN (mine.py) is a" in Path("shared/README.md").read_text()
+
+
 def test_a_candidate_that_fails_costs_only_itself(data):
     network = own_network("\n    def loss(self, partial, complete):\n        assert self.first.out_features == 8\n"
                           "        return self(partial, None).square().mean()\n")  # fmt: skip

@@ -82,16 +82,21 @@ def method_name(model: str) -> str:
     return where.removesuffix(".py").rpartition(".")[2]
 
 
+def method_names(models: Collection[str]) -> dict[str, str]:
+    """By model. A copy of a built-in network has its class's name, so beside the original it also gets its file's."""
+    built_in = {METHODS[model].title for model in models if model in METHODS}
+    names = {model: method_name(model) for model in models}
+    for model, name in names.items():
+        if names_code(model) and name in built_in:
+            names[model] = f"{name} ({short_name(model).rpartition(':')[0]})"
+    return names
+
+
 def row_names(results: Sequence[Setup]) -> RowNames:
     """Each method's name, with only those settings in which the trained ones differ. No two rows get one name."""
     trainings = [result.training for result in results if result.training and not result.authors_dataset]
-    labels = {result.title(): _taken_apart(result) for result in results}
-    for result in results:  # a copy of a built-in network has its class's name
-        label, training = labels[result.title()], result.training
-        built_in = [METHODS[other.model].title for other in trainings if other.model in METHODS]
-        if training and names_code(training.model) and label.method in built_in:
-            file = short_name(training.model).rpartition(":")[0]
-            labels[result.title()] = label._replace(method=f"{label.method} ({file})")
+    methods = method_names([result.training.model for result in results if result.training])
+    labels = {result.title(): _taken_apart(result, methods) for result in results}
     details = [detail for label in labels.values() for detail in label.details]
     if trainings:
         details = [trainings[0].preset, _budget(trainings[0]), *details]
@@ -210,7 +215,7 @@ def _called(group: Sequence[_Run], runs: Collection[_Run]) -> list[str]:
     return called
 
 
-def _taken_apart(result: Setup) -> _Label:
+def _taken_apart(result: Setup, methods: Mapping[str, str]) -> _Label:
     title, training = result.title(), result.training
     if training is None:
         code, space, rest = title.partition(" ")
@@ -220,7 +225,7 @@ def _taken_apart(result: Setup) -> _Label:
     if training.name or not parts:  # the user named it
         return _Label(title, [], "")
     changes = re.split(r", (?=[\w.]+=)", parts[1]) if parts[1] else []
-    return _Label(method_name(training.model), [training.preset, *changes], parts[2] or "")
+    return _Label(methods[training.model], [training.preset, *changes], parts[2] or "")
 
 
 def _budget(settings: TrainSettings) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mpc_bench.protocol.keys import full_key
 from mpc_bench.protocol.training_sets import TRAINING_SETS
-from mpc_bench.records.methods import METHODS, method_name
+from mpc_bench.records.methods import METHODS, method_names
 from mpc_bench.records.names import names_code
 from mpc_bench.records.results import Result
 from mpc_bench.records.runs import CURVES, SHAPES, SOURCE, Run
@@ -37,7 +37,8 @@ class ModelCard(NamedTuple):
         run, model = self.run, self.run.settings.model
         paper = f" ({METHODS[model].paper})" if model in METHODS else ""
         points = f"It makes {run.points:,} points from a partial cloud of {run.format.partial_points:,}."
-        about = f"{method_name(model)}{paper} for point cloud completion, as a run of mpc-bench. {points}"
+        name = method_names([model, *METHODS])[model]  # an edited copy must not pass for the published network
+        about = f"{name}{paper} is a point cloud completion network, and this is a run of it for mpc-bench. {points}"
         return [f"# {markdown_text(run.label_at(self.best_step))}", markdown_text(about)]
 
     def _use(self) -> list[str]:
@@ -79,7 +80,7 @@ class ModelCard(NamedTuple):
         return [*blocks, f"![The training curves]({CURVES})"] if Path(CURVES) in self.files else blocks
 
     def _terms(self) -> list[str]:
-        sentences = ["The weights fall under the terms of the data that they trained on."]
+        sentences = ["The weights fall under the terms of the data that they were trained on."]
         if self.run.benchmark_key == full_key():
             sentences.append("That is made from ModelNet40, which is for academic research only.")
         if trained_on := self.run.settings.authors_dataset:
@@ -88,8 +89,8 @@ class ModelCard(NamedTuple):
             )
         if Path(SHAPES) in self.files:
             sentences.append(
-                f"So does `{SHAPES}`. It has 256 points of each training object, "
-                "by which mpc-bench refuses to score the run on an object that it has seen."
+                f"The same terms apply to `{SHAPES}`, which has 256 points of each training object. "
+                "mpc-bench uses them to detect data leaks."
             )
         return ["## Terms", " ".join(sentences)]
 

@@ -1,5 +1,6 @@
 """What a benchmark ends with: its tables, reports and figures."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,9 +16,8 @@ from mpc_bench.files import write_atomically
 from mpc_bench.loading.costs import describe_device, measure_cost
 from mpc_bench.loading.named_models import NamedModel, open_model
 from mpc_bench.progress import say
-from mpc_bench.protocol.datasets import ScoringRules
 from mpc_bench.records.costs import Cost
-from mpc_bench.records.methods import method_name, row_names
+from mpc_bench.records.methods import method_names, row_names
 from mpc_bench.records.results import Result
 from mpc_bench.records.runs import RESUME, WEIGHTS, Curves
 from mpc_bench.records.seeds import check_seeds
@@ -31,7 +31,7 @@ from mpc_bench.reports.layout import Layout, title_called
 from mpc_bench.reports.pages import Picture, report_page
 from mpc_bench.reports.pooling import Pooled
 from mpc_bench.reports.scores import TASK_TITLES, number, shown_as
-from mpc_bench.reports.tables import MODEL_COLUMN, Cell, Table
+from mpc_bench.reports.tables import MODEL_COLUMN, Cell, Column, Table
 from mpc_bench.runtime.world import World
 from mpc_bench.workflows.benchmark.folder import BenchmarkFolder
 from mpc_bench.workflows.benchmark.jobs import Job
@@ -99,16 +99,36 @@ def _of_rows(given: Mapping[str, str], *namings: Mapping[str, str]) -> dict[str,
     return {old: new for old, new in given.items() if old not in missing}
 
 
-def _sweep_table(candidates: Sequence[Candidate], rules: ScoringRules, label: str) -> Table:
-    ranking, tasks = shown_as(rules.ranking, rules), dict.fromkeys(job.task for job, _, _ in candidates)
-    rows: dict[str, dict[str, Cell]] = {}
+def _sweep_names(jobs: Sequence[Job], scored: _Scored, comparison: Comparison) -> dict[str, Cell]:
+    """By entry. These are not the main table's names, which may include the settings that were chosen."""
+    methods = method_names([job.model for job in jobs])
+    plain = {job.entry: job.row or methods[job.model] for job in jobs}
+    uses = Counter(plain.values())
+    cells = {entry: Cell(name if uses[name] == 1 else entry) for entry, name in plain.items()}
+    for job, result in scored:
+        if job.entry in cells:
+            main = comparison.name_cell(result.title())
+            is_renamed = main.text in comparison.layout.renames.values()
+            cells[job.entry] = main if is_renamed else main._replace(text=cells[job.entry].text)
+    return cells
+
+
+def _sweep_table(candidates: Sequence[Candidate], scored: _Scored, comparison: Comparison) -> Table:
+    jobs, rules = [job for job, _, _ in candidates], comparison.first.dataset
+    ranking, tasks = shown_as(rules.ranking, rules), dict.fromkeys(job.task for job in jobs)
+    names = _sweep_names(jobs, scored, comparison)
+    rows: dict[tuple[str, str], dict[str, Cell]] = {}
     for job, score, is_chosen in candidates:
         cell = Cell("failed") if score is None else number(ranking.factor * score)._replace(bold=is_chosen)
-        rows.setdefault(f"{job.row or method_name(job.model)} ({job.variant})", {})[job.task] = cell
+        rows.setdefault((job.entry, job.variant), {})[job.task] = cell
     columns = [ranking.column(f"{task} validation", parts=())._replace(group_latex=TASK_TITLES[task]) for task in tasks]
-    cells = [[Cell(name), *(by_task.get(task, Cell()) for task in tasks)] for name, by_task in rows.items()]
+    cells = [
+        [names[entry], Cell(variant), *(by_task.get(task, Cell()) for task in tasks)]
+        for (entry, variant), by_task in rows.items()
+    ]
     note = "Scores on the validation objects, with the first seed. Each model's lowest score was chosen."
-    return Table("The sweep", [MODEL_COLUMN, *columns], [cells], [note], label)
+    columns = [MODEL_COLUMN, Column("Settings", numeric=False), *columns]
+    return Table("Hyperparameter sweep", columns, [cells], [note], f"{comparison.layout.label}-sweep")
 
 
 class Tabulator:
@@ -131,7 +151,7 @@ class Tabulator:
         efficiency = self._efficiency(scored, comparison)
         tables += efficiency
         if candidates:
-            tables.append(_sweep_table(candidates, results[0].dataset, f"{layout.label}-sweep"))
+            tables.append(_sweep_table(candidates, scored, comparison))
         for suffix, kind in BY_SUFFIX.items():
             self._write(f"table{suffix}", FORMATS[kind](tables).encode())
 
