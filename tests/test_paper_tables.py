@@ -13,7 +13,9 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import directed_hausdorff
 
 import mpc_bench
+from mpc_bench.protocol.datasets import ScoringRules
 from mpc_bench.records.results import Result
+from mpc_bench.reports.curves import runs_figure
 from mpc_bench.workflows.benchmark.sweeps import read_sweep, variants_of
 
 pytestmark = pytest.mark.usefixtures("no_curves")
@@ -75,6 +77,11 @@ def test_benchmark_adds_a_metric_without_training_again_and_every_table_has_it(d
     assert "Score with --metric uhd" in run_cli("compare b/results/mirror-zeroshot.json --columns uhd", fails=True)
     by_category = run_cli("compare b/results/mirror-zeroshot.json --columns dcd --by-category")
     assert f"{result.extra['dcd'].means['categories/cup']:.3f}" in by_category
+
+
+def test_a_loss_that_was_logged_only_once_is_visible():
+    figure = runs_figure({"Net": [{"loss/total": [(20, 0.5)]}]}, "Supervised", ScoringRules())
+    assert figure.axes[0].lines[0].get_marker() == "."
 
 
 def test_a_sweep_chooses_on_validation_and_tests_only_the_chosen(data):

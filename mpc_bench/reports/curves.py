@@ -55,11 +55,12 @@ def runs_figure(runs: Mapping[str, Sequence[Curves]], title: str, rules: Scoring
             for curves in seeds:
                 if points := curves.get("loss/total"):
                     parts = np.array_split(np.array(points), min(len(points), _LOSS_POINTS))
-                    loss.plot(*np.array([part.mean(axis=0) for part in parts]).T, linewidth=1, **_line(number))
+                    steps, values = np.array([part.mean(axis=0) for part in parts]).T
+                    loss.plot(steps, values, marker="." if len(steps) == 1 else "", linewidth=1, **_line(number))
                 if points := curves.get(f"val/{rules.ranking}"):
                     steps, values = np.array(points).T
                     validation.plot(steps, rules.scale * values, linewidth=1, **_marked_line(number))
-        loss.set(title="Training loss, which each network defines for itself")
+        loss.set(title="Training loss (each network's own)")
         validation.set(title=f"Validation {rules.headings[rules.ranking]} × {rules.scale}")
         for axes in loss, validation:
             axes.set(xlabel="step", xlim=(0, None))
