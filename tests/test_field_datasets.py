@@ -181,7 +181,7 @@ def test_pcn_is_scored_by_its_protocol(trees):
         "over categories",
         "over samples",
         "best on the test objects",
-        "model id",
+        "under another category",
     ):
         assert words in table
     assert "only for ModelNet-MPC" in run_cli("compare input.json --paper", fails=True)

@@ -398,7 +398,7 @@ def test_the_commands_on_the_page_submit_reproduce_and_verify(browser, data):
     assert "takes a whole address" in run_cli(submitting[2].replace("mine.json", "r.json"), fails=True)
     for line in submitting:
         output = run_cli(line.replace("MODEL", shlex.quote(str(run))).replace("URL", "https://example.org/mine.h5"))
-    assert "2 sound, of which 1 verified" in output
+    assert "2 valid, of which 1 verified" in output
     (from_predictions,) = map(read_entry, Path("leaderboard/entries").rglob("my-model.json"))
     assert from_predictions.artifacts[0].training == result.training
     assert np.isclose(from_predictions.mean.cd_l2, result.mean.cd_l2)

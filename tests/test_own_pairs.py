@@ -143,7 +143,7 @@ def test_pairs_in_any_unit_and_place_are_normalised_and_their_run_completes_such
     far = write_pairs(Path("far"), place=lambda cloud: 800 * cloud + [4e6, 0, 30])
     result = mpc_bench.evaluate("input", far)
     assert result.mean.agrees_with(mpc_bench.evaluate("input", pairs).mean, 1e-5)
-    assert "diagonal 1" in " ".join(result.notes)
+    assert "diagonal of 1" in " ".join(result.notes)
 
     run, sample = train("pcn", far), mpc_bench.load(far)[0]
     child = train(None, far, "child", init=train("pcn", pairs, "parent", padding="zeros"))

@@ -76,7 +76,7 @@ def test_robustness_scores_each_model_once_and_goes_on(data, run):
     assert not Path("r").exists()
 
     output = run_cli(*command, "--damage noise=0.1 --damage camera-error=10,40")
-    assert "were scored once: PCN" in output
+    assert "keep their scores: PCN" in output
     rows = {row["Model"].split()[0]: row for row in csv.DictReader(Path("r/table.csv").read_text().splitlines())}
     due = mpc_bench.evaluate(blind, data, limit=6, noise=0.1).mean.cd_l2
     assert float(rows["PCN"]["noise CD 0.1"]) == pytest.approx(1000 * due)

@@ -85,7 +85,7 @@ def test_predictions_entries_and_exports():
     run_cli("evaluate --predictions duinnet.h5 --data dataset --out again.json")
     stored, again = Result.read(Path("duinnet.json")), Result.read(Path("again.json"))
     assert (again.model, again.stopped_at, again.mean) == (stored.model, 2, stored.mean)
-    assert "1 sound, of which 1 verified" in run_cli("leaderboard check")
+    assert "1 valid, of which 1 verified" in run_cli("leaderboard check")
     (entry,) = Path("leaderboard/entries").rglob("*.json")
     run_cli("leaderboard verify", entry, "--file duinnet/weights.safetensors --data dataset")
     run_cli("report", *RESULTS.values())

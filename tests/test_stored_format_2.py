@@ -95,7 +95,7 @@ def test_inputs_predictions_and_entries():
     run_cli("evaluate --predictions pcn.h5 --data dataset --out again.json")
     stored, again = Result.read(Path("pcn.json")), Result.read(Path("again.json"))
     assert (again.model, again.stopped_at, again.mean) == (stored.model, 2, stored.mean)
-    assert "1 sound, of which 1 verified" in run_cli("leaderboard check")
+    assert "1 valid, of which 1 verified" in run_cli("leaderboard check")
     (entry,) = Path("leaderboard/entries").rglob("*.json")
     run_cli("leaderboard verify", entry, "--file pcn/weights.safetensors --data dataset")
     run_cli("report control.json", *(f"{run}.json" for run in RUNS))

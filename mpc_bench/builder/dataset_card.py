@@ -11,14 +11,14 @@ from mpc_bench.shards.manifest import Manifest
 CARD = "README.md"
 _ACADEMIC = (
     "ModelNet40 (Wu et al. 2015) is for academic research only, and its meshes belong to their makers. "
-    "The same holds for this dataset, and for weights that train on it."
+    "The same holds for this dataset, and for weights that are trained on it."
 )
 _OF_THE_SOURCE = "It falls under the terms of the files that it was made from, which mpc-bench does not know."
 _SOURCES = {
     "modelnet40": ("built from the ModelNet40 archive", _ACADEMIC),
     "authors": ("imported from ModelNet-MPC (Liu et al., arXiv 2407.07374)", _ACADEMIC),
     "demo": ("built from mpc-bench's procedural shapes", "The shapes are under the MIT licence, as mpc-bench is."),
-    "meshes": ("built from a folder of meshes", _OF_THE_SOURCE),
+    "meshes": ("built from meshes", _OF_THE_SOURCE),
     "derived": ("imported from files in the layout of ModelNet-MPC", _OF_THE_SOURCE),
 }
 
@@ -43,7 +43,7 @@ def _card(manifest: Manifest, terms: str | None) -> str:
         category_of(i) in CATEGORY_SIZES and re.fullmatch(r"[a-z_]+_\d{4}", name_of(i)) for i in ids
     )
     if usual_terms == _OF_THE_SOURCE and is_named_as_there:
-        usual_terms += f" Some have the names of ModelNet40's objects. {_ACADEMIC}"
+        usual_terms += f" Some of those files are named like ModelNet40's objects. {_ACADEMIC}"
     categories, views = len(set(map(category_of, ids))), len(manifest.recipe.rig().rotations)
     tasks = [
         f"| {task} | {len(lists.train):,} | {len(lists.val):,} | {len(lists.test):,} |"

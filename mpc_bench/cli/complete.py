@@ -54,7 +54,7 @@ def _read_label(context: click.Context, parameter: click.Parameter, value: str |
     type=options.PATH,
     required=True,
     help="A PLY, PCD, XYZ, CSV or NPY file, an OBJ file for a watertight mesh, or a folder. "
-    "A picture is saved next to each result.",
+    "A picture of each scan and its completion is saved there too.",
 )
 @click.option(
     "--format",

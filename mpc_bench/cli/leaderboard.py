@@ -55,7 +55,7 @@ def check(folder: Path | None) -> None:
     for place in sorted(places - verified):
         if (folder / "verified" / place).exists():
             click.echo(f"{place} has changed since it was verified, so it no longer counts as verified.")
-    click.echo(f"Entries: {len(places):,} sound, of which {len(verified):,} verified.")
+    click.echo(f"Entries: {len(places):,} valid, of which {len(verified):,} verified.")
 
 
 @command.command()

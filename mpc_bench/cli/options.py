@@ -76,7 +76,7 @@ overwrite_run = click.option(
 accept_code_change = click.option(
     "--accept-code-change",
     is_flag=True,
-    help="Use a run even though its network's code now computes something else than in training.",
+    help="Use a run even though its network's code now gives other results than in training.",
 )
 workers = click.option("--workers", type=POSITIVE, help="The number of processes.  [default: one for each CPU core]")
 network = click.option(

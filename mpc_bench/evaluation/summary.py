@@ -122,15 +122,15 @@ def _notes_on_the_model(setup: Setup, usual: SampleFormat) -> list[str]:
 def _notes_on_duplicates(setup: Setup, duplicates: int, objects: int, points: int) -> list[str]:
     if setup.shared_ids:
         return [
-            f"Of the {objects:,} {setup.task} test objects, {setup.shared_ids:,} have the model id of a training or "
-            "validation object in another category. The lists have it so, and they are scored with the rest."
+            f"The dataset's lists also have {setup.shared_ids:,} of the {objects:,} {setup.task} test objects in "
+            "training or validation, under another category. All test objects are scored."
         ]
     if not duplicates:
         return []
     note = f"A training object has the same shape as {duplicates:,} of the {objects:,} {setup.task} test objects"
     if setup.copied_objects:
         note += f" ({setup.copied_objects:,} byte-for-byte)"
-    note += ", which flatters any model that learns."
+    note += ", which makes trained models look better."
     if points < SHAPE_POINTS and duplicates != setup.copied_objects:
         note += f" Clouds of only {points:,} points also make similar shapes look the same."
     if duplicates == objects:

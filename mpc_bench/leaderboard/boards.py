@@ -172,7 +172,7 @@ def _with_leads(board: Board) -> Board:
     if len(gaps) < len(others):
         count = f"{len(others) - len(gaps)} of the {len(others)} other entries" if gaps else "the others"
         notes.append(
-            f"Whether {count} are clearly behind the best is unknown. That takes scores by object, which older entries "
+            f"Whether {count} are clearly behind the best is unknown. That needs scores by object, which older entries "
             "lack, and enough test objects."
         )
     return board._replace(rows=rows, notes=notes)

@@ -29,8 +29,8 @@ class ExtraMetric(NamedTuple):
 
 
 _EMD = (
-    "the earth mover's distance: the mean distance under a one-to-one matching by auction, "
-    f"at most {EMD_TOLERANCE:.1%} or 0.00001 of the clouds' extent above the least"
+    "the earth mover's distance (the mean distance under a one-to-one matching), "
+    f"which the auction algorithm finds to within {EMD_TOLERANCE:.1%} or 0.00001 of the clouds' size"
 )
 _WITHOUT_ARGUMENTS = [
     ExtraMetric(

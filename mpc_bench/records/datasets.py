@@ -20,7 +20,7 @@ from mpc_bench.shards.manifest import Manifest
 # The datasets that are read in place, by origin: their names, and what a reader must know of scores on them.
 _CHOSEN_ON_TEST = (
     "Published rows usually come from the checkpoint that did best on the test objects. "
-    "mpc-bench chooses its checkpoints on validation objects."
+    "When mpc-bench trains, it chooses the checkpoint on validation objects."
 )
 _IN_PLACE = {
     "pcn": ("PCN", [_CHOSEN_ON_TEST]),
@@ -34,7 +34,7 @@ _IN_PLACE = {
     "kitti": (
         "KITTI",
         [
-            "KITTI has no ground truth. MMD compares with all of PCN's cars, also those that a model trained on.",
+            "KITTI has no ground truth. MMD compares with all of PCN's cars, including the training cars.",
             "Scans of consecutive frames show the same cars, so no confidence interval is given.",
         ],
     ),
@@ -181,11 +181,11 @@ class DatasetInfo(ScoringRules):
             name, notes = _IN_PLACE[self.origin]
             if self.is_official:
                 return list(notes)
-            return [*notes, f"These are not the published lists and sizes of {name}, so papers' rows do not compare."]
+            return [*notes, f"These are not the published lists and sizes of {name}, so do not compare with papers."]
         if self.origin == "pairs":
             notes = ["Compare only with results that have the same benchmark key."]
             if self.recipe_changes.get("normalise"):
-                notes.append("Each pair is scored with its ground truth's bounding box centred, and of diagonal 1.")
+                notes.append("For scoring, each ground truth's bounding box is centred and scaled to a diagonal of 1.")
             return notes
         if self.origin == "vipc":
             notes = ["ShapeNet-ViPC splits by view, so its test objects also occur in training."]

@@ -74,9 +74,9 @@ class Comparison:
         whole = all(self._first_of(task).whole_test_set for task in self.tasks)
         title = self.first.dataset.describe()
         if all(self._first_of(task).split == "val" for task in self.tasks):
-            title += ", the val set"
+            title += ", scored on the validation set"
         elif not whole:
-            title += ", not on the whole test set"
+            title += ", scored on part of the test set"
         table = Table(title, columns, [list(rows.values())], self._notes(paper), self.layout.label)
         table.caption = self._caption("Results", list(self.tasks), paper)
         if paper:
@@ -114,7 +114,7 @@ class Comparison:
             return None
         note = "Each model minus the reference, on the same samples."
         if self.first.dataset.has_intervals:
-            note += " The 95% intervals resample objects, not seeds."
+            note += " The 95% confidence intervals are a bootstrap over objects, not over seeds."
             if any(len(cell.values) == 1 for row in rows.values() for cell in row):
                 note += f" {scores.NO_INTERVAL}"
         return Table("Paired differences", columns, [list(rows.values())], [note], f"{self.layout.label}-differences")

@@ -103,7 +103,7 @@ def _image(main: Pooled, models: Sequence[Pooled]) -> list[Finding]:
         return found
     inputs = main.first.inputs
     if main.first.builtin in ("input", "mirror") or (inputs and "image" not in inputs):
-        return [Finding("It does not use the image.", "This model reads none.")]
+        return [Finding("It does not use the image.", "The model has no image input.")]
     return [_untested(main.first)]
 
 

@@ -158,7 +158,7 @@ def _origin(main: Pooled) -> dict[str, str]:
 def _time_per_sample(first: Result, times: Sequence[float]) -> str:
     return (
         f"{1000 * fmean(times):.2f} ms on {first.device}. That is the time in the model while it was scored, "
-        f"in float32 and in batches of up to {first.batch_size}, over the number of samples. "
+        f"in float32 and in batches of up to {first.batch_size}, divided by the number of samples. "
         "Loading and scoring do not count."
     )
 

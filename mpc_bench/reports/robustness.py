@@ -25,7 +25,7 @@ class DamageKind(NamedTuple):
 
 DAMAGES = {
     "noise": DamageKind("Noise", "the standard deviation", (0.005, 0.01, 0.02, 0.04)),
-    "crop": DamageKind("Cropped input", "the share removed", (0.25, 0.5, 0.75, 0.9)),
+    "crop": DamageKind("Cropped input", "the fraction removed", (0.25, 0.5, 0.75, 0.9)),
     "camera_error": DamageKind("Wrong camera", "the error in degrees", (2, 5, 10, 15, 20, 30, 45)),
     "clutter": DamageKind("Cluttered background", "its opacity", (0.05, 0.25, 1)),
     "color": DamageKind("Coloured object", "the tint's strength", (0.25, 0.5, 1)),
@@ -115,7 +115,7 @@ class RobustnessReport:
     def _unconcerned(self, kind: str) -> list[str]:
         *_, most_damaged = self._damaged[kind].values()
         names = [name for name, model in most_damaged.items() if not model.first.control]
-        return [f"These read nothing that it changes, and were scored once: {', '.join(names)}."] if names else []
+        return [f"These do not use the changed input, so they keep their scores: {', '.join(names)}."] if names else []
 
     def _panel(self, kind: str, shown: Shown) -> DamagePanel:
         responses = {}

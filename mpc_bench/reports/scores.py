@@ -61,7 +61,7 @@ _DISTANCES = {
     "cd_m": "the same with 50% removed",
     "cd_h": "the same with 75% removed",
     "fidelity": "the mean squared distance × {scale} from the input to the output",
-    "mmd": "the least L2 Chamfer distance × {scale} from the output to any of PCN's cars",
+    "mmd": "the smallest L2 Chamfer distance × {scale} from the output to any of PCN's cars",
 }
 
 
@@ -126,7 +126,7 @@ def samples_in_a_paper(results: Sequence[Result]) -> str:
 
 TASK_TITLES = {"supervised": "Supervised", "denoise": "Denoising", "zeroshot": "Zero-shot"}
 _SPLITS = {"test": "test", "val": "validation", "train": "training", "trainval": "training and validation"}
-NO_INTERVAL = f"A mean over fewer than {FEWEST_OBJECTS} objects has none, since it would miss the true mean too often."
+NO_INTERVAL = f"A mean over fewer than {FEWEST_OBJECTS} objects gets no interval, since that would be unreliable."
 _MEANS = {
     "mean": "Mean",
     "sample_mean": "Mean over samples",
@@ -259,7 +259,7 @@ def result_notes(seeds: Sequence[Result]) -> list[str]:
     result = seeds[0]
     notes = [legend(usual_scores(result.dataset, result.extra), result.dataset)]
     if result.dataset.has_intervals:
-        notes.append("95% intervals resample objects.")
+        notes.append("The 95% confidence intervals are a bootstrap over objects.")
         rows = [scope for section in scopes(result, result.dataset.unseen) for scope in section]
         if any(scope not in result.sound_intervals for scope in rows):
             notes[-1] += f" {NO_INTERVAL}"

@@ -33,7 +33,7 @@ BASELINES = {
     "retrieval": "The cloud of the most similar training image, merged with the partial one.",
 }
 NUMBERS = {
-    "Bold": "The best score in its column. Scores that print alike tie.",
+    "Bold": "The best score in its column. Scores that are equal after rounding are tied.",
     "±": "The standard deviation over seeds.",
 }
 

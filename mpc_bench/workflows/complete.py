@@ -89,7 +89,7 @@ def complete(
             A stored run never imports code by itself. The folder that `train` has just returned does not need this.
         device: The torch device, such as "cpu" or "cuda:1". A model from Python stays on its own device by default. For
             others, the default is CUDA if it is available, or else the CPU.
-        accept_code_change: Use a run even though its network's code now computes something else than in training.
+        accept_code_change: Use a run even though its network's code now gives other results than in training.
 
     Returns:
         An (M, 3) float64 array, which by default holds the points that the model predicts. With `mesh`, a named tuple
@@ -234,7 +234,7 @@ class ScanJob:
         assert mask is not None
         scene = Scene({}, [])
         for label in mask.objects():
-            say(f"Label {mask.name(label)}")
+            say(f"Completing label {mask.name(label)}.")
             try:
                 scan = object_in(image, mask.of(label))
             except UserError as error:

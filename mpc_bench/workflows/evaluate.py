@@ -102,7 +102,7 @@ def evaluate(
         seed: The random seed for the model and for the changes to its input.
         out: A JSON file to save the result in. With it, a call that was stopped resumes when you repeat it.
         overwrite: Replace a different result that is already in `out`.
-        accept_code_change: Use a run even though its network's code now computes something else than in training.
+        accept_code_change: Use a run even though its network's code now gives other results than in training.
 
     Returns:
         The result. Its `mean` has the metrics, such as `cd_l2`, `cd_l1` and `fscore`, without the factor of 1,000 that

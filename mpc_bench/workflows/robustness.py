@@ -73,7 +73,7 @@ def robustness(
         seed: The random seed for the models and for the corruptions.
         device: The torch device, such as "cpu" or "cuda:1". The default is CUDA if it is available, or else the CPU.
         overwrite: Replace different results or tables that are already in `out`.
-        accept_code_change: Use a run even though its network's code now computes something else than in training.
+        accept_code_change: Use a run even though its network's code now gives other results than in training.
 
     Returns:
         The tables, of the kind that `compare` returns.

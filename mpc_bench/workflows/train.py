@@ -78,7 +78,7 @@ def train(
             SIGTERM.
         device: The torch device, such as "cpu" or "cuda:1". The default is CUDA if it is available, or else the CPU.
         overwrite: If `out` holds a different run, move that run to a subfolder `replaced-N`. The same run is resumed.
-        accept_code_change: Resume even though the network's code now computes something else than before.
+        accept_code_change: Resume even though the network's code now gives different results.
         **settings: Training settings, such as `preset="small"`, `steps=500`, `batch_size=16`, `learning_rate=1e-3`,
             `seed=1`, `accumulate=2` for gradient accumulation, `clip=1` for gradient clipping, or `augment=True` for
             data augmentation. The network's own settings go in a dict, as in `network={"width": 128}`.
@@ -133,7 +133,7 @@ def load_model(
             A stored run never imports code by itself. The folder that `train` has just returned does not need this.
         model_args: Changes to the network's settings, such as a sampler's number of steps.
         device: The torch device, such as "cpu" or "cuda:1".
-        accept_code_change: Use a run even though its network's code now computes something else than in training.
+        accept_code_change: Use a run even though its network's code now gives other results than in training.
 
     Returns:
         A Module that is called as `model(partial, image, camera)`, with (B, N, 3) points, (B, 3, H, W) images in [0, 1]

@@ -80,7 +80,7 @@ def benchmark(
         workers: The number of data loader processes. The default is up to 8 with a GPU, and 0 on a CPU.
         device: The torch device, such as "cpu" or "cuda:1". The default is CUDA if it is available, or else the CPU.
         overwrite: Redo the jobs whose work in `out` has other settings, data or code. Their old runs are kept.
-        accept_code_change: Use a run even though its network's code now computes something else than in training.
+        accept_code_change: Use a run even though its network's code now gives other results than in training.
         **settings: Training settings for every network, as in `train`, such as `steps=500`.
 
     Returns:
@@ -195,7 +195,7 @@ class Benchmark:
         notes = [f"{len(jobs)} jobs: {', '.join(_counted(counts, stage) for stage in Stage if counts[stage])}."]
         seeds = list(dict.fromkeys(str(job.settings.seed) for job in self._jobs if job.settings))
         if self._candidates:
-            notes.append("Each model's best run on the validation objects is then scored.")
+            notes.append("For each model, only the run with the best validation score is then scored.")
             if len(seeds) > 1:
                 notes.append(f"Its settings are also trained with the seeds {', '.join(seeds[1:])}.")
         elif len(seeds) > 1:
