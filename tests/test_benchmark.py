@@ -154,7 +154,8 @@ def test_an_edit_to_a_helpers_constants_leaves_no_stale_score(data, no_pictures,
     command = f"benchmark --tasks supervised --models {model}", QUICK, "--data", data
     run_cli(*command)
     (first,) = table().values()
-    Path("constants.py").write_text("SCALES = {'output': 0.5}")
+    # The length changes too, since Python's bytecode cache misses an edit of equal length within one second.
+    Path("constants.py").write_text("SCALES = {'output': 0.25}")
     if model == "net.py:Net":
         assert "has changed in constants.py" in run_cli(*command, fails=True)
     assert "1 to rescore" in run_cli(*command, "--accept-code-change")
