@@ -210,6 +210,7 @@ def test_a_job_that_fails_costs_no_table(data, no_pictures):
     assert (list(table()), Path("b/replaced-1/table.tex").read_text()) == (["mirror"], earlier)
 
 
+@pytest.mark.slow
 def test_a_job_that_kills_its_process_blocks_neither_the_rest_nor_their_table(data):
     own_network(
         "    def loss(self, partial, image, complete, progress):\n        import os\n"

@@ -189,6 +189,7 @@ def test_the_scripts_for_several_gpus(workplace):
     assert sorted(Path().glob("*/table.md")) == [Path("0/table.md"), Path("1/table.md")]
 
 
+@pytest.mark.slow
 def test_the_demo_runs_and_leaves_other_folders_alone():
     output = run_cli("demo --shapes 2 --steps 2 --views 2")
     assert all(name in output for name in ("not ModelNet", "frustum-small", "mirror", "retrieval"))

@@ -260,6 +260,7 @@ def test_triton_kernels_equal_their_reference_implementations_in_the_interpreter
     assert "10 kernels" in finish(start(module="triton_checks", env=env))
 
 
+@pytest.mark.slow
 def test_triton_kernels_compile_without_spilling(tmp_path):
     pytest.importorskip("triton", minversion="3.4")
     env = {"PYTHONPATH": os.pathsep.join(map(str, (ROOT, ROOT / "benchmarks"))), "TRITON_CACHE_DIR": str(tmp_path)}

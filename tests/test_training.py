@@ -163,6 +163,7 @@ def test_accumulation_and_two_processes_take_the_steps_of_one(data):
         )
 
 
+@pytest.mark.slow
 def test_a_built_in_networks_gradients_are_averaged_over_the_processes(data):
     """The norms stand still, since each process has statistics of its own. Adam's first state is the gradient."""
     Path("two.py").write_text(
@@ -178,6 +179,7 @@ def test_a_built_in_networks_gradients_are_averaged_over_the_processes(data):
     assert [read_run(Path(run)).splits[0].processes for run in ("one", "two")] == [1, 2]
 
 
+@pytest.mark.slow
 def test_the_documented_command_for_several_nodes(data):
     (line,) = re.findall(r"(?m)^torchrun (--nnodes.*?) +#", (ROOT / "docs/training.md").read_text().replace("\\\n", ""))
     launcher, _, _ = line.partition(" train ")
@@ -244,6 +246,7 @@ def test_two_processes_train_a_reference_network_and_score_like_one(data):
 
 
 @pytest.mark.parametrize("task", ["supervised", "denoise", "zeroshot"])
+@pytest.mark.slow
 def test_each_task_trains_and_scores_on_the_real_sample(sample_data, task):
     run_cli(f"train --task {task} --preset small --max-steps 2 --data", sample_data)
     limit = "" if task == "zeroshot" else "--limit 50"

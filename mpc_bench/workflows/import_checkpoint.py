@@ -47,7 +47,8 @@ def import_checkpoint(
     Args:
         file: The checkpoint. For "vipc", it can also be a folder with one checkpoint for each category.
         model: The network: "pointr", "adapointr", "snowflakenet", "seedformer", "grnet", "xmfnet" or "egiinet".
-        trained_on: The dataset that the authors trained it on: "pcn", "shapenet55", "shapenet34" or "vipc".
+        trained_on: The dataset that the authors trained it on: "pcn", "shapenet55", "shapenet34", "vipc",
+            "projected-shapenet55" or "projected-shapenet34".
         out: The run's folder. A folder of checkpoints gives one run for each category inside it.
         category: The category of a single "vipc" checkpoint, if its file name does not say it. Use "all" for a model
             that trained on every category.
