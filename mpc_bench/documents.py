@@ -23,6 +23,7 @@ class Record(BaseModel):
     """Immutable typed data that rejects unknown keys."""
 
     model_config = ConfigDict(
+        protected_namespaces=(),  # pydantic before 2.10 warns about fields such as `model_arguments`
         extra="forbid",
         frozen=True,
         allow_inf_nan=False,

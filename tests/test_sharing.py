@@ -155,7 +155,8 @@ def test_an_exported_network_runs_in_a_new_process(name):
     model, (inputs, _) = network_for(name).eval(), batch(2)
     needs = {"partial": True, "image": model.needs.image, "camera": model.needs.camera}
     given = {key: getattr(inputs, key) for key, is_needed in needs.items() if is_needed}
-    torch.export.save(torch.export.export(model.network, (), given), "network.pt2")
+    with torch.no_grad():
+        torch.export.save(torch.export.export(model.network, (), given), "network.pt2")
     other = {key: value.flip(0) for key, value in given.items()}
     torch.manual_seed(0)
     torch.save((other, model.network(**other).detach()), "sample.pt")
