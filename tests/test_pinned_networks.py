@@ -37,6 +37,12 @@ def fixed_values(name, shape):
     return noise * math.sqrt(3 / inputs)
 
 
+def drops_out_as_when_pinned():
+    """VRC-Net's loss has dropout, whose masks torch 2.5 draws differently from the same seed."""
+    torch.manual_seed(0)
+    return torch.nn.functional.dropout(torch.ones(8)).tolist() == [0, 0, 2, 0, 0, 0, 2, 2]
+
+
 def measure(model, preset, settings):
     network = network_for(model, preset=preset, network=settings)
     state = network.network.state_dict()
@@ -59,7 +65,8 @@ def test_the_output_and_the_loss_for_fixed_weights(pin, preset):
     names_and_shapes, loss, output = measure(model, preset, NETWORKS_BEFORE_MENDS.get(pin, {}))
     assert names_and_shapes == pinned["names_and_shapes"]
     # On another CPU a last digit can change a few of the points that sampling picks, and an auction's pairs.
-    assert loss == pytest.approx(pinned["loss"], rel=5e-3, abs=1e-5)
+    tolerance = 2e-2 if model == "vrcnet" and not drops_out_as_when_pinned() else 5e-3
+    assert loss == pytest.approx(pinned["loss"], rel=tolerance, abs=1e-5)
     points = np.reshape(pinned["output"], (-1, 3))
     gaps = KDTree(output).query(points)[0]
     share = 1e-2 if (model, preset) == ("cdpnet", "paper") else 1e-3  # there, also the neighbours among features

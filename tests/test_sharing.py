@@ -156,7 +156,7 @@ def test_an_exported_network_runs_in_a_new_process(name):
     needs = {"partial": True, "image": model.needs.image, "camera": model.needs.camera}
     given = {key: getattr(inputs, key) for key, is_needed in needs.items() if is_needed}
     with torch.no_grad():
-        torch.export.save(torch.export.export(model.network, (), given), "network.pt2")
+        torch.export.save(torch.export.export(model.network, (), given, strict=False), "network.pt2")
     other = {key: value.flip(0) for key, value in given.items()}
     torch.manual_seed(0)
     torch.save((other, model.network(**other).detach()), "sample.pt")
