@@ -38,10 +38,9 @@ def _float(table: Table) -> Iterator[str]:
     yield rf"\caption{{{' '.join(map(escaped, caption))}}}"
     if table.label:
         yield rf"\label{{{table.label}}}"
-    for number, block in enumerate(_blocks(table)):
-        if number:
-            yield r"\par\medskip"
-        yield from [_SHRINK, *_tabular(block), "}"] if _width(block) > _NARROW else _tabular(block)
+    yield r"\smallskip"
+    body = _stacked(_blocks(table))
+    yield from [_SHRINK, *body, "}"] if width > _NARROW else body
     yield rf"\end{{{kind}}}"
     yield ""
 
@@ -60,6 +59,16 @@ def _blocks(table: Table) -> list[Table]:
             blocks.append([0])
         blocks[-1] += group
     return [with_columns(kept) for kept in blocks]
+
+
+def _stacked(blocks: Sequence[Table]) -> list[str]:
+    """In one box, so that all blocks shrink to the same font size."""
+    lines = list(_tabular(blocks[0]))
+    if len(blocks) == 1:
+        return lines
+    for block in blocks[1:]:
+        lines += [r"\\ \addlinespace", *_tabular(block)]
+    return [r"\begin{tabular}{@{}c@{}}", *lines, r"\end{tabular}%"]
 
 
 def _width(table: Table) -> int:
