@@ -64,6 +64,16 @@ def test_colour_follows_the_error_and_an_inset_stands_beside_its_panel():
     assert panels["exact"][0].shape[1] > panels["exact"][0].shape[0]
 
 
+def test_an_automatic_inset_frames_a_missing_part_and_not_a_few_far_points():
+    body = np.random.default_rng(0).uniform(-1, 1, (4000, 3)) * [1, 1, 0.01]
+    stray = np.random.default_rng(1).normal([-1.3, 0, 0], 0.002, (40, 3))
+    kept = body[np.linalg.norm(body[:, :2] - [0.5, 0], axis=1) > 0.5]
+    row = FigureRow("", None, kept, {"holed": kept}, np.concatenate([body, stray]), np.eye(3), UP, inset=Inset())
+    picture = np.asarray(completions_figure([row]).axes[1].images[0].get_array())[:, :440]
+    _, columns = np.nonzero((picture == (214, 39, 40)).all(axis=2))
+    assert columns.min() > 220
+
+
 def test_each_row_takes_its_own_camera_and_inset(data):
     figure = "figure mirror --rows 2 --data", data
     assert "once for each of the 2" in run_cli(*figure, "--camera 0 0 " * 3, fails=True)

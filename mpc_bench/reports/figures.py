@@ -21,6 +21,7 @@ from mpc_bench.reports.spheres import Frame, Stage, draw_spheres
 
 _TILE, _INSET = 440, 250  # pixels
 _MOST_DRAWN = 16384  # points of one scan
+_WINDOWS_TRIED = 256  # for an automatic inset
 _WIDEST_SHARED = 1.3  # times the frame of a row's ground truth
 _ERROR_COLOURS = ListedColormap(colormaps["turbo"](np.linspace(0.1, 0.93, 256)))  # without its nearly black ends
 _INSET_COLOUR = 214, 39, 40
@@ -166,19 +167,21 @@ def _window(inset: Inset, frame: Frame, panels: Sequence[_Panel], has_ground_tru
         across, down = inset.place
         x, y = frame.x + frame.half_side * (2 * across - 1), frame.y - frame.half_side * (2 * down - 1)
     else:
-        x, y = _most_missed(panels, has_ground_truth)
+        x, y = _most_missed(panels, has_ground_truth, half_side)
     room = frame.half_side - half_side
     return Frame(min(max(x, frame.x - room), frame.x + room), min(max(y, frame.y - room), frame.y + room), half_side)
 
 
-def _most_missed(panels: Sequence[_Panel], has_ground_truth: bool) -> tuple[float, float]:
-    """Where the predictions lie farthest from the ground truth. Without that, where the last adds most to the input."""
+def _most_missed(panels: Sequence[_Panel], has_ground_truth: bool, half_side: float) -> tuple[float, float]:
+    """The middle of the window with the most error. Without a ground truth, that is what the last adds to the input."""
     from scipy.spatial import KDTree
 
     target, others = panels[-1].cloud, panels[1:-1] if has_ground_truth else panels[:1]
-    gaps = np.mean([KDTree(panel.cloud).query(target)[0] for panel in others or panels[:1]], axis=0)
-    neighbours = KDTree(target).query(target, list(range(1, min(32, len(target)) + 1)))[1]
-    x, y, _ = target[gaps[neighbours].mean(axis=1).argmax()]
+    errors = np.mean([KDTree(panel.cloud).query(target)[0] ** 2 for panel in others or panels[:1]], axis=0)
+    places = target[:, :2]
+    middles = places[:: math.ceil(len(places) / _WINDOWS_TRIED)]
+    windows = KDTree(places).query_ball_point(middles, half_side, p=np.inf)
+    x, y = middles[np.argmax([errors[inside].sum() for inside in windows])]
     return float(x), float(y)
 
 
