@@ -77,26 +77,17 @@ def method_name(model: str) -> str:
     if not names_code(model):
         return model
     where, _, name = short_name(model).rpartition(":")
-    if name[0].isupper() or where == "__main__":
-        return name
-    return where.removesuffix(".py").rpartition(".")[2]
-
-
-def method_names(models: Collection[str]) -> dict[str, str]:
-    """By model. A copy of a built-in network has its class's name, so beside the original it also gets its file's."""
-    built_in = {METHODS[model].title for model in models if model in METHODS}
-    names = {model: method_name(model) for model in models}
-    for model, name in names.items():
-        if names_code(model) and name in built_in:
-            names[model] = f"{name} ({short_name(model).rpartition(':')[0]})"
-    return names
+    if not name[0].isupper() and where != "__main__":
+        return where.removesuffix(".py").rpartition(".")[2]
+    # A copy of a built-in network keeps its class's name, and must not pass for the published network.
+    is_copy = name.lower() in METHODS and not where.startswith("mpc_bench.")
+    return f"{name} ({where})" if is_copy else name
 
 
 def row_names(results: Sequence[Setup]) -> RowNames:
     """Each method's name, with only those settings in which the trained ones differ. No two rows get one name."""
     trainings = [result.training for result in results if result.training and not result.authors_dataset]
-    methods = method_names([result.training.model for result in results if result.training])
-    labels = {result.title(): _taken_apart(result, methods) for result in results}
+    labels = {result.title(): _taken_apart(result) for result in results}
     details = [detail for label in labels.values() for detail in label.details]
     if trainings:
         details = [trainings[0].preset, _budget(trainings[0]), *details]
@@ -215,7 +206,7 @@ def _called(group: Sequence[_Run], runs: Collection[_Run]) -> list[str]:
     return called
 
 
-def _taken_apart(result: Setup, methods: Mapping[str, str]) -> _Label:
+def _taken_apart(result: Setup) -> _Label:
     title, training = result.title(), result.training
     if training is None:
         code, space, rest = title.partition(" ")
@@ -225,7 +216,7 @@ def _taken_apart(result: Setup, methods: Mapping[str, str]) -> _Label:
     if training.name or not parts:  # the user named it
         return _Label(title, [], "")
     changes = re.split(r", (?=[\w.]+=)", parts[1]) if parts[1] else []
-    return _Label(methods[training.model], [training.preset, *changes], parts[2] or "")
+    return _Label(method_name(training.model), [training.preset, *changes], parts[2] or "")
 
 
 def _budget(settings: TrainSettings) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mpc_bench.protocol.keys import full_key
 from mpc_bench.protocol.training_sets import TRAINING_SETS
-from mpc_bench.records.methods import METHODS, method_names
+from mpc_bench.records.methods import METHODS, method_name
 from mpc_bench.records.names import names_code
 from mpc_bench.records.results import Result
 from mpc_bench.records.runs import CURVES, SHAPES, SOURCE, Run
@@ -37,7 +37,7 @@ class ModelCard(NamedTuple):
         run, model = self.run, self.run.settings.model
         paper = f" ({METHODS[model].paper})" if model in METHODS else ""
         points = f"It makes {run.points:,} points from a partial cloud of {run.format.partial_points:,}."
-        name = method_names([model, *METHODS])[model]  # an edited copy must not pass for the published network
+        name = method_name(model)
         about = f"{name}{paper} is a point cloud completion network, and this is a run of it for mpc-bench. {points}"
         return [f"# {markdown_text(run.label_at(self.best_step))}", markdown_text(about)]
 

@@ -25,7 +25,7 @@ from mpc_bench.protocol import METRICS
 from mpc_bench.protocol.cameras import rotation_at
 from mpc_bench.protocol.catalogue import category_of, name_of
 from mpc_bench.readers.cloud_files import encode_cloud
-from mpc_bench.records.methods import method_names
+from mpc_bench.records.methods import method_name
 from mpc_bench.records.models import ModelInfo, with_trained_task
 from mpc_bench.records.names import Kind, kind_of
 from mpc_bench.reports.figures import FigureRow, Inset, completions_figure, encode_figure
@@ -104,8 +104,7 @@ class Gallery:
 
 def _headings(infos: Sequence[ModelInfo], task: str) -> list[str]:
     """Each method's name, or a run's whole label where that is the user's own or tells two runs apart."""
-    names = method_names([info.training.model for info in infos if info.training])
-    methods = [names[info.training.model] if info.training else None for info in infos]
+    methods = [method_name(info.training.model) if info.training else None for info in infos]
     headings = []
     for info, method in zip(infos, methods, strict=True):
         if method and info.training and not info.training.name and methods.count(method) == 1:

@@ -17,7 +17,7 @@ from mpc_bench.loading.costs import describe_device, measure_cost
 from mpc_bench.loading.named_models import NamedModel, open_model
 from mpc_bench.progress import say
 from mpc_bench.records.costs import Cost
-from mpc_bench.records.methods import method_names, row_names
+from mpc_bench.records.methods import method_name, row_names
 from mpc_bench.records.results import Result
 from mpc_bench.records.runs import RESUME, WEIGHTS, Curves
 from mpc_bench.records.seeds import check_seeds
@@ -101,8 +101,7 @@ def _of_rows(given: Mapping[str, str], *namings: Mapping[str, str]) -> dict[str,
 
 def _sweep_names(jobs: Sequence[Job], scored: _Scored, comparison: Comparison) -> dict[str, Cell]:
     """By entry. These are not the main table's names, which may include the settings that were chosen."""
-    methods = method_names([job.model for job in jobs])
-    plain = {job.entry: job.row or methods[job.model] for job in jobs}
+    plain = {job.entry: job.row or method_name(job.model) for job in jobs}
     uses = Counter(plain.values())
     cells = {entry: Cell(name if uses[name] == 1 else entry) for entry, name in plain.items()}
     for job, result in scored:
