@@ -20,6 +20,7 @@ from mpc_bench.evaluation.predictor import Predictor
 from mpc_bench.loading.model import check_prediction
 from mpc_bench.loading.modes import evaluating
 from mpc_bench.ops.distances import chamfer, chamfer_l1
+from mpc_bench.progress import Progress
 from mpc_bench.runtime.seeding import next_draws, seeded
 
 _TRIALS = 15  # by chance, all of them point one way once in millions of times
@@ -47,24 +48,25 @@ class Independence:
         self._model, self._samples, self._device = predictor.model, predictor.samples, predictor.world.device
         self._size = min(predictor.batch_size, len({choice.id for choice in choices}))  # as in scoring
         self._pool = self._samples.interleaved(most=_POOL)
+        self._leads = predictor.world.leads
         self._seeds = count(1)
         self._draws: set[tuple[float, ...]] = set()  # one, if every call from one seed drew equally many numbers
         self._at_first: list[_Output] = []
 
     def check(self) -> None:
         """Before scoring."""
-        with evaluating(self._model, self._device):
-            self._at_first = [self._call(self._few(0)) for _ in range(_TRIALS + 1)]
+        batches = math.ceil(min(_SAMPLES_TRIED, len(self._pool)) / self._size) if self._size > 1 else 0
+        progress = Progress("Checking the model", _TRIALS + 1 + batches, quiet=not self._leads)
+        with progress, evaluating(self._model, self._device):
+            for _ in range(_TRIALS + 1):
+                self._at_first.append(self._call(self._few(0)))
+                progress.advance()
             if _always_stands_out(self._on_first_sight) or _always_stands_out(self._after_others):
                 raise _state_error()
-            batches = math.ceil(min(_SAMPLES_TRIED, len(self._pool)) / self._size)
-            if self._size > 1 and any(map(self._mixes_samples, range(batches))):
-                raise UserError(
-                    "The model mixes the samples of a batch: it completes a sample differently when the other samples "
-                    "change.\n"
-                    "Each sample must be completed independently. "
-                    "Look for a mean or maximum over the batch, or use --batch-size 1."
-                )
+            for number in range(batches):
+                if self._mixes_samples(number):
+                    raise _mixing_error()
+                progress.advance()
 
     def check_again(self) -> None:
         """After scoring, for a memory that takes many samples to fill."""
@@ -139,6 +141,13 @@ def _state_error() -> UserError:
         "The model keeps state between calls: it completes a sample differently after other samples.\n"
         "Each sample must be completed independently. "
         "Clear any memory, cache or running statistic at the start of a call."
+    )
+
+
+def _mixing_error() -> UserError:
+    return UserError(
+        "The model mixes the samples of a batch: it completes a sample differently when the other samples change.\n"
+        "Each sample must be completed independently. Look for a mean or maximum over the batch, or use --batch-size 1."
     )
 
 

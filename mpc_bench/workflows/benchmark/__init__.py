@@ -223,10 +223,14 @@ class Benchmark:
             causes.update(failures)
             return held
 
+        if self._candidates:
+            say("First, the sweep's candidates are trained, and scored on the validation objects.")
         elsewhere = work(self._sweeper, self._candidates)
         candidates = self._choose(elsewhere)
         chosen = {(job.title, job.task) for job, _, is_chosen in candidates if is_chosen}
         jobs = [job for job in self._jobs if not job.variant or (job.title, job.task) in chosen]
+        if self._candidates:
+            say("Next come the chosen settings with each seed, and the models that are not swept.")
         elsewhere += work(self._worker, jobs)
         return self._conclude(jobs, candidates, causes, elsewhere)
 
