@@ -14,7 +14,10 @@ default_role = "literal"  # docstrings put code in single backticks
 add_module_names = False
 autodoc_inherit_docstrings = False
 autodoc_typehints = "none"
-napoleon_custom_sections = [("Parts", "params_style")]
+napoleon_use_ivar = True
+napoleon_custom_sections = [
+    (name, "params_style") for name in ("Parts", "Fields", "Scores", "Data", "Model", "Training and inference")
+]
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"

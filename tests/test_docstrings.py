@@ -11,6 +11,10 @@ from torch import nn
 
 import mpc_bench
 from mpc_bench import baselines, blocks, extensions, ops
+from mpc_bench.leaderboard.entries import Entry
+from mpc_bench.protocol.recipe import Recipe
+from mpc_bench.records.results import Result
+from mpc_bench.records.settings import TrainSettings
 
 PACKAGES = ops, blocks, blocks.cells, extensions
 DISTANCES_AND_PROJECTION = "chamfer", "chamfer_l1", "emd", "fscore", "project"
@@ -67,6 +71,12 @@ def test_it_describes_each_parameter_and_has_an_example(name):
     assert parameters(member) - described(member) == set()
     assert re.search("^Examples?:$", docstring(member), re.MULTILINE)
     assert example(name).examples
+
+
+@pytest.mark.parametrize("record", [TrainSettings, Recipe, Result, Entry])
+def test_a_record_describes_each_of_its_fields(record):
+    entries = re.findall(r"^    (\w[\w, ]*): +\S", docstring(record), re.MULTILINE)
+    assert {name.strip() for entry in entries for name in entry.split(",")} == set(record.model_fields)
 
 
 @pytest.mark.parametrize("name", NEED_NO_DATA)

@@ -75,6 +75,24 @@ class EntryRun(Averages):
 
 
 class Entry(Document):
+    """One method's row on the leaderboard, as `submit` writes it.
+
+    Fields:
+        name, authors, links, declarations, reimplementation: What the submitter stated.
+        task, control, trained_for: The task, any control, and any other task that the model trained for.
+        dataset, test_set, parameters, flops, inputs: As in a result.
+        authors_weights: Whether the network's authors released the weights.
+        mean, spread: The mean and standard deviation over seeds.
+        runs: Each seed's scores, `extra` metrics and `artifacts`, which are the link and SHA-256 of its weights or
+            predictions. An artifact from `train` also has `training`, `best_step`, and any `model_arguments` and
+            `stopped_at`.
+        objects: For paired comparisons, each test object's `samples`, ranking metric and `fscore`, averaged over
+            seeds. They are stored by category, in order of id, as Base64 float32.
+        completions: Up to 4 examples, of objects that the board may show. Each cloud has up to 2,048 points, as Base64
+            int8 multiples of its `step`.
+        format_version: The version of the file's format.
+    """
+
     KIND: ClassVar[str] = "leaderboard entry"
     MOST_BYTES: ClassVar[int] = 2**20
 

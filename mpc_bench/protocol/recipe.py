@@ -28,7 +28,35 @@ MAX_SHARE = 0.4  # of an input's rows: the most that a partial of the benchmark 
 
 
 class Recipe(Record):
-    """The defaults are the protocol. docs/building.md describes each field."""
+    """The settings of a build. Give them as keywords of `build`, with `--set`, or in a config file.
+
+    The defaults are the protocol's.
+
+    Fields:
+        seed: The seed for sampling and noise. The default is 0.
+        up: The meshes' up axis, `z` by default. `y` maps (x, y, z) to (x, -z, y).
+        points: The size of the ground truth, from 32 to 16,384. The default is 2,048.
+        partial_points: The size of a network's input, in the same range. The default is `points`.
+        candidates_per_point: How many random points are drawn for each one kept, from 1 to 32. The default is 8.
+        views: `protocol`, the default, for its 32 cameras, or from 1 to 256 evenly spread ones. So `32` differs from
+            `protocol`.
+        elevations: The range of evenly spread views, in degrees. The default is from -90 to 90.
+        partials: `visible`, the default, or `scanned` for simulated depth scans.
+        camera_distance, fov_degrees: The cameras' distance in object radii, and their field of view. The defaults are
+            3 and 40.
+        flip_radius, flip_doublings: The settings of hidden point removal. The defaults are 100 and 10.
+        min_share, max_share: The range of a partial cloud's size, as fractions of `partial_points`. The defaults are
+            0.1 and 0.4.
+        noise: The standard deviation of the Gaussian noise. The default is 0.02.
+        image_size: The images' side in pixels, from 16 to 1,024. The default is 224.
+        split: The rule that splits objects into training and test: `catalogue`, `folders` or `hash`. The default,
+            `auto`, takes the first that applies.
+        unseen: The categories that zeroshot keeps out of training. The default is the paper's ten. Any that you name
+            must exist. `--split-lists` sets them too.
+        validation_share: The fraction of training objects held out for validation. The default is 0.05.
+        geometry, renderer: The back ends. The defaults are `native` and `raster`, and the others are `open3d` and
+            `pyrender`.
+    """
 
     seed: Annotated[int, Field(ge=0)] = 0
     up: Literal["z", "y"] = "z"

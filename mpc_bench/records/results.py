@@ -103,7 +103,56 @@ class Setup(Document, ModelInfo):
 class Result(ModelAverages, Setup):
     """The scores of one model on one set of samples, as `evaluate` returns them.
 
-    docs/formats.md describes each field. `result["mean"]["cd_l2"]` and `result.mean.cd_l2` both work.
+    `result["mean"]["cd_l2"]` and `result.mean.cd_l2` both work, and its JSON file has the same fields. Scores are in
+    blocks of `cd_l2`, `cd_l1` and `fscore`, and are not multiplied by 1000. ShapeNet-55/34 adds `cd_s`, `cd_m` and
+    `cd_h`, and KITTI has only `fidelity` and `mmd`.
+
+    Scores:
+        mean, category_mean: The protocol's mean, and the plain mean over categories.
+        categories, groups: Blocks by name, each with `samples`. Zeroshot has the groups `seen` and `unseen`.
+        intervals, interval_method: The 95% confidence intervals, under `mean`, `category_mean`, `groups/<name>` and
+            `categories/<name>`, and how they were computed.
+        extra: Each optional metric, with its `convention`, `samples`, `mean`, `interval`, and `means` by category and
+            group.
+        resampled: The resampling score of the same samples.
+        without_duplicates: The means without test objects that duplicate a training object. It is None if no object
+            does, or if all do.
+        turning_alone: For the controls `best-view` and `worst-view`, the scores from rotating only the clouds. Each
+            sample's are in `arrays`, as `turning_alone/<score>`.
+
+    Data:
+        task, split, samples, whole_test_set, control, selection: Which samples were scored. `selection` is their hash.
+        test_set: The number of samples of each category in the whole test set.
+        benchmark_key, fingerprint: The dataset's two hashes.
+        dataset, notes: What `failed` or is `missing` in the data, and the scoring rules: `metrics`, `headings`,
+            `ranking`, `fscore_threshold`, `scale` and `average`.
+        duplicate_objects, duplicates: The number and ids of test objects that duplicate a training object. They are
+            None on other splits, on ShapeNet's datasets and KITTI, and before format version 3.
+        copied_objects, shared_ids: How many test objects have a training object's file, or its ShapeNet model id.
+
+    Model:
+        model, builtin, weights_sha256, predictions_sha256: Its name, and the baseline, weights or predictions that
+            were scored.
+        parameters, flops, inputs: Its size, its FLOPs for one sample, and which of `partial`, `image` and `camera` it
+            reads, where these are known.
+        output_points, padding, model_arguments: Any output size, padding or `--model-arg` values of its own.
+        tensors_sha256, design: A hash of the weights, and the layers with their output and loss for fixed weights.
+            They show whether two results are seeds of one model.
+        source, code_changes: A hash of each source file, and each accepted edit.
+        authors_dataset, categories_with_runs: What the authors' weights trained on, and the categories of a
+            per-category model.
+
+    Training and inference:
+        training, training_steps, trained_task, trained_on: The settings, steps, task and benchmark key of its training.
+        stopped_at, split_to_fit: The step of an early stop, and any gradient accumulation that was added to fit the
+            GPU.
+        pretrained, started_from, outside_objects: The weights and runs that it started from, and how many objects it
+            saw outside the task's training set.
+        training_seed, evaluation_seed, seed: The last is the training seed if that is known, and otherwise the
+            evaluation's.
+        seconds_per_sample, batch_size, device, versions: The inference time, and where it was measured.
+        named: How the command named its data and model, so that a report can suggest commands.
+        format_version: The version of the file's format.
     """
 
     intervals: dict[str, dict[str, Interval]]

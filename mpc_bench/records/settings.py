@@ -39,41 +39,48 @@ class TrainSettings(Record):
         task: `supervised`, `denoise` or `zeroshot`.
         preset: The set of default hyperparameters, such as `paper` or `small`.
         name: The run's name in tables. By default it is the model, the preset and what differs from the preset.
+            It is fixed when the run starts.
         seed: The random seed.
         categories: Train only on these categories. Empty means all.
-        batch_size: The global batch size, over all GPUs and gradient accumulation steps.
+        batch_size: The global batch size, over all GPUs and gradient accumulation steps. An epoch's last, short batch
+            is dropped.
         accumulate: Gradient accumulation: the number of micro-batches into which each process divides its batch.
         epochs: The training budget in epochs. Give only one of `epochs`, `steps` and `minutes`.
         steps: The training budget in optimiser steps.
         minutes: The training budget in minutes, without the first two steps, which compile.
         optimizer: `adam`, `adamw`, `adagrad` or `muon`.
         learning_rate: The peak learning rate.
-        weight_decay: The optimiser's weight decay. `muon` applies it only to matrices.
-        adam_eps: The optimiser's epsilon.
+        weight_decay: The optimiser's weight decay, 0 by default. `muon` applies it only to matrices.
+        adam_eps: The optimiser's epsilon, 1e-8 by default.
         freeze: Paths of submodules or parameters whose weights and batch-norm statistics are frozen.
-        lr_scale: A learning rate multiplier for each such path. The longest matching path counts.
-        schedule: The learning rate schedule: step decay (`steps`), cosine annealing to 0 (`cosine`), or exponential
-            decay (`exponential`).
+        lr_scale: A learning rate multiplier for each such path. The longest matching path counts. Here and in
+            `freeze`, a path that matches nothing is an error.
+        schedule: The learning rate schedule: step decay (`steps`), cosine annealing to 0 after the warm-up
+            (`cosine`), or exponential decay at every epoch (`exponential`).
         warmup: The fraction of the budget over which the learning rate warms up from a tenth of its peak.
         decay: The factor on the learning rate: at each milestone for `steps`, or in total for `exponential`.
         decay_at: The milestones of the `steps` schedule, as fractions of the budget.
         clip: Gradient clipping: the largest global gradient norm.
-        ema: The decay of an exponential moving average of the weights, which is then validated and saved.
+        ema: The decay of an exponential moving average of the weights, which is then validated and saved. At step n
+            it is at most (1 + n) / (10 + n).
         augment: The kinds of data augmentation. `True` means `flip`, `roll` and `zoom`. The others are `mirror`,
             `noise`, `crop`, `camera_error`, `clutter` and `color`.
         validate_every: The number of steps between validations. The default is one epoch.
         precision: `float32`, or `bfloat16` for mixed precision. `auto` uses `bfloat16` where the hardware has it.
-        compile: Whether to use `torch.compile`. `auto` does so for a long run on a GPU.
+        compile: Whether to use `torch.compile`. `auto` does so on CUDA, for a budget of at least 500,000 samples or 5
+            minutes. `true` always does, and on a CPU needs a C++ compiler. `false` also turns off the automatic CUDA
+            graph.
         cuda_graph: Whether to run each step as a CUDA graph. `auto` does so only for built-in networks.
         gets_points: Whether your network's constructor is given the dataset's `points`. It is false for runs from
             before format version 3.
         normalise: `truth` leaves the clouds normalised by the ground truth. `partial` normalises them by the input,
             as real scans need.
-        padding: How the input is padded, also when the run is scored. None is the dataset's own way.
+        padding: How the input is padded, such as `cyclic` or `zeros`, also when the run is scored. None is the
+            dataset's own way.
         output_points: The number of points to predict. None means as many as the ground truth has.
         authors_dataset: The dataset that an imported checkpoint trained on. Only `import-checkpoint` sets it, and the
             other settings then do not describe that training.
-        network: The keyword arguments of the network's constructor.
+        network: The keyword arguments of the network's constructor. They may nest, as in `network.encoder.depth`.
     """
 
     model: str

@@ -107,7 +107,7 @@ def evaluate(
     Returns:
         The result. Its `mean` has the metrics, such as `cd_l2`, `cd_l1` and `fscore`, without the factor of 1,000 that
         tables put on distances. `categories` has them for each category, and `intervals` has the confidence intervals.
-        `save(path)` writes it to a file. docs/formats.md describes every field.
+        `save(path)` writes it to a file. `help(result)` describes every field.
 
     Example:
         >>> import mpc_bench
