@@ -34,6 +34,11 @@ def page(browser, request):
         yield page
 
 
+def address(page):
+    """From the page itself. Playwright's `url` is a copy, which may lag behind."""
+    return page.evaluate("location.href")
+
+
 def add_variant(folder, source, name, factor=1, verified=False, **changes):
     """One of the sample board's entries, under another name and with its CD multiplied."""
     entry = read_entry(ROOT / f"leaderboard/entries/{SAMPLE}/{source}.json")
@@ -106,7 +111,7 @@ def sort(page, name):
 
 def test_links_reload_back_and_forward_show_the_same_view(page, site):
     page.goto(site)
-    visited = [(page.url, state(page))]
+    visited = [(address(page), state(page))]
     for step in (
         lambda: sort(page, "CD unseen"),
         lambda: sort(page, "CD unseen"),
@@ -115,7 +120,7 @@ def test_links_reload_back_and_forward_show_the_same_view(page, site):
         lambda: page.locator("[data-entry=net-2]:visible").click(),
     ):
         step()
-        visited.append((page.url, state(page)))
+        visited.append((address(page), state(page)))
     assert len({url for url, _ in visited}) == len(visited)
     assert visited[0][1]["tabs"] == f"{SAMPLE}/zeroshot/means"
     assert visited[2][0].endswith(f"{ZEROSHOT}/means?sort=cd-unseen&reversed")
@@ -125,7 +130,7 @@ def test_links_reload_back_and_forward_show_the_same_view(page, site):
     for move, order in (page.go_back, visited[-2::-1]), (page.go_forward, visited[1:]):
         for expected in order:
             move()
-            assert (page.url, state(page)) == expected
+            assert (address(page), state(page)) == expected
     page.reload()
     assert state(page) == visited[-1][1]
     page.goto(visited[2][0])  # pasted into the open tab, which loads nothing
@@ -141,21 +146,21 @@ def test_changing_task_or_board_keeps_the_rest_where_it_can(page, site):
     page.locator(".datasets button").first.click()  # the full dataset, which has no table
     assert "No entries yet" in page.locator("main").inner_text()
     choose(page, "duinnet-modelnet-mpc")
-    assert page.url.endswith("#duinnet-modelnet-mpc/denoise/cd?sort=in-chair&reversed")
+    assert address(page).endswith("#duinnet-modelnet-mpc/denoise/cd?sort=in-chair&reversed")
     choose(page, OTHER)
     choose(page, "means")
-    assert page.url.endswith(f"#{OTHER}/supervised/means?sort=in-chair&reversed")
+    assert address(page).endswith(f"#{OTHER}/supervised/means?sort=in-chair&reversed")
     assert page.locator("#notice").is_hidden()
 
 
 def test_a_link_to_what_is_not_there_says_so(page, site):
-    for address, message in [
+    for link, message in [
         ("#<img src=x onerror=alert(1)>%/denoise", "names the board “<img"),
         (f"#{SAMPLE}/supervised", "names the task “supervised”"),
         (f"{ZEROSHOT}/means?sort=size", "names the column “size”"),
         (f"{ZEROSHOT}/means?entry=gone", "names the entry “gone”"),
     ]:
-        page.goto(site + address.replace(">%", ">%25"))
+        page.goto(site + link.replace(">%", ">%25"))
         assert message in page.locator("#notice").inner_text()
         assert names(page)
     page.goto(f"{site}#%E0%A4")
@@ -228,7 +233,7 @@ def test_the_keyboard(page, site):
     page.locator("[data-name=means]:visible").focus()
     for key, view in ("ArrowLeft", "more"), ("ArrowRight", "means"), ("End", "more"), ("ArrowLeft", "fs"):
         page.keyboard.press(key)
-        assert page.url.endswith(f"{ZEROSHOT}/{view}")
+        assert address(page).endswith(f"{ZEROSHOT}/{view}")
         assert page.locator(":focus").get_attribute("data-name") == view
 
     page.locator("th:visible button").last.focus()
@@ -290,14 +295,14 @@ def test_back_after_a_jump_or_a_closed_entry(page, site):
     assert page.locator(":focus").inner_text() == "Submit an entry"
     page.go_back()
     page.wait_for_function("scrollY === 0")
-    assert page.url == f"{site}{ZEROSHOT}/means"
+    assert address(page) == f"{site}{ZEROSHOT}/means"
 
     choose(page, "cd")
     page.locator("[data-entry=net-1]:visible").click()
     page.get_by_role("button", name="Close").click()
     page.wait_for_url(f"{site}{ZEROSHOT}/cd")
     page.go_back()
-    assert (state(page)["entry"], page.url) == ("", f"{site}{ZEROSHOT}/means")
+    assert (state(page)["entry"], address(page)) == ("", f"{site}{ZEROSHOT}/means")
     page.goto(f"{site}#submit")
     page.reload()
     assert page.locator(":focus").inner_text() == "Submit an entry"
