@@ -73,8 +73,8 @@ class TrainSettings(Record):
         cuda_graph: Whether to run each step as a CUDA graph. `auto` does so only for built-in networks.
         gets_points: Whether your network's constructor is given the dataset's `points`. It is false for runs from
             before format version 3.
-        normalise: `truth` leaves the clouds normalised by the ground truth. `partial` normalises them by the input,
-            as real scans need.
+        normalise: `truth`, the default, leaves the clouds normalised by the ground truth. `partial` normalises them by
+            the input, as real scans need.
         padding: How the input is padded, such as `cyclic` or `zeros`, also when the run is scored. None is the
             dataset's own way.
         output_points: The number of points to predict. None means as many as the ground truth has.
